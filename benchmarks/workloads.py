@@ -1,0 +1,173 @@
+"""The workloads: data, priors, and who runs them for how long. Needs NumPy only, since every peer imports it."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+REFERENCE = ROOT / "tests" / "reference"
+DATA = ROOT / os.environ.get("GPOST_DATA", "../shared/data")
+FULL = (4, 500)  # chains, and warm-up (= draws) per chain; anything less is reported as shortened
+TRIALS, STUDENT_DF, CLASSES = 10, 4, 3
+DAYS = 7305
+DAY_SD = float(np.arange(DAYS).std(ddof=1))
+YEAR, TREND_BASIS, HARMONICS = 365.25 / DAY_SD, (20, 1.5 * (DAYS - 1) / 2 / DAY_SD), 20
+
+
+@dataclass(frozen=True)
+class Workload:
+    data: Callable  # () -> x, y
+    likelihood: str
+    priors: dict  # name in gpost's draws: (family, *arguments), spelt alike in gpost, NumPyro and PyMC
+    peers: dict  # peer: (chains, warm-up = draws per chain) of its NUTS run
+    form: str = "exact"  # of f: "exact", "ard" (a lengthscale per input), "hsgp" or "births"
+    basis: tuple | None = None  # functions per axis, half-width of the box
+    accept: float = 0.8  # the peers' target acceptance
+    rewrite: str | None = None  # a cheaper way to write the same density; the usual way is then extrapolated
+    extras: tuple = ()  # methods beside gpost's default and the peers' NUTS
+
+
+def watched_rows(n):
+    """The rows whose f enters ESS and R-hat: all, or 1,000 evenly spaced."""
+    return np.linspace(0, n - 1, min(n, 1000)).round().astype(int)
+
+
+def table(path):
+    values = np.loadtxt(path, delimiter=",", skiprows=1)
+    return np.ascontiguousarray(values[:, :-1]), values[:, -1].copy()
+
+
+def standardise(values):
+    sd = values.std(0, ddof=1)
+    return (values - values.mean(0)) / np.where(sd > 0, sd, 1)
+
+
+def ours(name):
+    return partial(table, REFERENCE / f"{name}.csv")
+
+
+def subset(name, n=150):
+    x, y = table(DATA / f"{name}.csv")
+    rows = np.random.default_rng(0).permutation(len(y))[:n]
+    return standardise(x[rows]), standardise(y[rows]) if name == "concrete" else y[rows]
+
+
+def births():
+    """Inputs: standardised day, and weekday (1 is Monday). Response: standardised log births."""
+    count, weekday, day = np.loadtxt(DATA / "births_usa_1969.csv", delimiter=",", skiprows=1, usecols=(4, 6, 7)).T
+    return np.column_stack([standardise(day), weekday]), standardise(np.log(count))
+
+
+def simulate(likelihood, n, lengthscale):
+    """Responses to unit-variance squared-exponential GP draws at n uniform points of [-3, 3]²."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, (n, 2))
+    omega = np.pi * np.arange(1, 41) / 16
+    scale = np.sqrt(np.sqrt(2 * np.pi) * lengthscale * np.exp(-0.5 * (lengthscale * omega) ** 2) / 8)
+    a, b = (np.sin(np.outer(column + 8, omega)) * scale for column in x.T)
+
+    def surface():
+        return ((a @ rng.standard_normal((40, 40))) * b).sum(1)
+
+    f = surface()
+    y = {
+        "gaussian": lambda: f + 0.5 * rng.standard_normal(n),
+        "bernoulli": lambda: rng.binomial(1, 1 / (1 + np.exp(-f))),
+        "binomial": lambda: rng.binomial(TRIALS, 1 / (1 + np.exp(-f))),
+        "poisson": lambda: rng.poisson(np.exp(1 + f)),
+        "negbinomial": lambda: rng.negative_binomial(4, 4 / (4 + np.exp(1 + f))),
+        "student": lambda: f + 0.3 * rng.standard_t(STUDENT_DF, n),
+        "categorical": lambda: np.argmax([2 * surface() + rng.gumbel(size=n) for _ in range(CLASSES)], axis=0),
+        "varying-noise": lambda: f + np.exp(0.6 * surface() - 1) * rng.standard_normal(n),
+    }[likelihood]()
+    return x, y - y.mean() if likelihood == "gaussian" else y.astype(float)
+
+
+LOGNORMAL, NORMAL = ("LogNormal", 0, 1), ("Normal", 0, 1)
+LATENT = {"amplitude": LOGNORMAL, "lengthscale": LOGNORMAL, "intercept": NORMAL}
+SURFACE = {"amplitude": LOGNORMAL, "lengthscale": ("Exponential", 1), "noise": LOGNORMAL}
+SURFACE_BASIS = SURFACE | {"amplitude": ("LogNormal", 0, 0.5)}  # the example's LogNormal(0, 1) on the variance
+BIRTHS = {
+    "trend.amplitude": ("HalfNormal", 1),
+    "trend.lengthscale": ("LogNormal", float(np.log(700 / DAY_SD)), 1),
+    "season.amplitude": ("HalfNormal", 1),
+    "season.lengthscale": ("HalfNormal", 0.1),
+    "weekday": NORMAL,
+    "noise": ("HalfNormal", 0.5),
+}
+NOISE_GP = {"noise.amplitude": ("LogNormal", -0.5, 0.5), "noise.lengthscale": LOGNORMAL, "noise.intercept": NORMAL}
+
+
+def ard(name, likelihood, log_lengthscale, **priors):
+    priors |= {"amplitude": LOGNORMAL, "lengthscale": ("LogNormal", log_lengthscale, 1)}
+    return Workload(partial(subset, name), likelihood, priors, {"numpyro": (1, 500), "pymc": (1, 500)}, "ard")
+
+
+def small(likelihood, priors):
+    return Workload(partial(simulate, likelihood, 100, 1.5), likelihood, LATENT | priors, {"numpyro": (1, 500)})
+
+
+HSGP20K = Workload(
+    partial(simulate, "gaussian", 20_000, 0.8),
+    "gaussian",
+    SURFACE_BASIS,
+    {"numpyro": (2, 500), "stan": (2, 500), "pymc": (2, 500)},
+    form="hsgp",
+    basis=(16, 4.5),
+    rewrite="sufficient statistics",
+)
+WORKLOADS = {
+    "moons50": Workload(
+        ours("moons50"),
+        "bernoulli",
+        LATENT,
+        {"numpyro": FULL, "stan": FULL, "pymc": FULL, "pyro": (1, 500), "tfp": (1, 500)},
+        extras=("nuts", "hmc", "advi", "cold", "threads"),
+    ),
+    "moons300": Workload(
+        ours("moons300"),
+        "bernoulli",
+        LATENT,
+        {"numpyro": (1, 150), "stan": (1, 150), "pymc": (1, 500)},
+        extras=("grad", "threads"),
+    ),
+    "exact640": Workload(
+        ours("surface_train"),
+        "gaussian",
+        SURFACE,
+        {"numpyro": (1, 100), "stan": (1, 100), "pymc": (1, 150)},
+        extras=("grad", "threads", "optimise"),
+    ),
+    "hsgp640": Workload(
+        ours("surface_train"),
+        "gaussian",
+        SURFACE_BASIS,
+        {"numpyro": FULL, "stan": FULL, "pymc": FULL},
+        form="hsgp",
+        basis=(5, 7.5),
+        accept=0.95,
+    ),
+    "hsgp20k": HSGP20K,
+    "binary20k": replace(
+        HSGP20K,
+        data=partial(simulate, "bernoulli", 20_000, 0.8),
+        likelihood="bernoulli",
+        priors=LATENT,
+        peers={"numpyro": (1, 250)},
+        rewrite="factored basis",
+    ),
+    "births3": Workload(births, "gaussian", BIRTHS, {"numpyro": FULL}, "births", rewrite="sufficient statistics"),
+    "pima": ard("pima", "bernoulli", 1, intercept=NORMAL),
+    "concrete": ard("concrete", "gaussian", 1, noise=("LogNormal", -1, 1)),
+    "ionosphere": ard("ionosphere", "bernoulli", 2, intercept=NORMAL),
+    "binomial": small("binomial", {}),
+    "poisson": small("poisson", {}),
+    "negbinomial": small("negbinomial", {"dispersion": ("LogNormal", 1, 1)}),
+    "student": small("student", {"noise": ("LogNormal", -1, 1)}),
+    "categorical": small("categorical", {}),
+    "varying-noise": small("varying-noise", NOISE_GP),
+}
