@@ -8,6 +8,10 @@ class GpostError(ValueError):
     """Input that gpost cannot use. The message names the cause and the remedy."""
 
 
+class OptionError(GpostError, TypeError):
+    """An option that does not exist."""
+
+
 class TooLargeError(GpostError):
     """A request that would not fit in memory, refused before any of it is allocated."""
 
@@ -28,11 +32,11 @@ class MissingValuesWarning(GpostWarning):
     """Rows with a missing value were left out."""
 
 
-def unknown(what: str, name: object, choices: Iterable[object]) -> GpostError:
+def unknown(what: str, name: object, choices: Iterable[object], error: type[GpostError] = GpostError) -> GpostError:
     """The error for a name that is not among the choices, with the nearest one if any is near."""
     names = [str(choice) for choice in choices]
     folded = {each.casefold(): each for each in names}
     nearest = get_close_matches(str(name).casefold(), folded, n=1)
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
-    return GpostError(f"Unknown {what} {name!r}.{hint} The choices are: {listed or 'none'}.")
+    return error(f"Unknown {what} {name!r}.{hint} The choices are: {listed or 'none'}.")

@@ -1,0 +1,263 @@
+"""The training data of a model, in memory or read part by part."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpost.data.encoding import Column, Encoding, complete_rows, distinct, in_order, per_row, to_numbers
+from gpost.data.rows import Rows
+from gpost.data.table import TIME_KINDS, Raw, Table
+from gpost.errors import GpostError
+from gpost.spec.base import Array
+from gpost.spec.discrete import Bernoulli
+from gpost.spec.likelihoods import Likelihood
+from gpost.spec.model import ModelSpec
+from gpost.spec.terms import GP, Group, Linear, Term
+
+SAMPLE_ROWS = 30_000  # rows held for default priors, pilot fits and pictures
+MOST_CLASSES = 50
+T = TypeVar("T")
+
+
+class Source(ABC):
+    """Rows that are read a part at a time, because they may not fit in memory. Pass one to `fit` as X."""
+
+    @abstractmethod
+    def head(self) -> Any:
+        """A small frame with the columns and types of every part."""
+
+    @abstractmethod
+    def sum(self, function: Callable[[Any, int], T]) -> T:
+        """function(frame, index) of each part, added with `+` in the parts' order."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What one look at some rows finds. Scans add."""
+
+    sizes: tuple[int, ...]
+    missing: dict[str, int]
+    dropped: int
+    ranges: dict[str, tuple[float, float]]
+    levels: dict[str, frozenset[Any]]
+
+    def __add__(self, other: "Scan") -> "Scan":
+        ranges = {
+            n: (min(low, other.ranges[n][0]), max(high, other.ranges[n][1])) for n, (low, high) in self.ranges.items()
+        }
+        return Scan(
+            self.sizes + other.sizes,
+            {name: number + other.missing[name] for name, number in self.missing.items()},
+            self.dropped + other.dropped,
+            ranges,
+            {name: levels | other.levels[name] for name, levels in self.levels.items()},
+        )
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the columns that a model uses from a table."""
+
+    kinds: dict[str, str]
+    levelled: tuple[str, ...]
+    y: Any
+    likelihood: Likelihood
+
+    def _outputs(self, table: Table) -> tuple[dict[str, Raw], Raw | None]:
+        known = {name: per_row(value, name, table) for name, value in self.likelihood.known.items()}
+        return known, None if self.y is None else per_row(self.y, "y", table)
+
+    def scan(self, table: Table) -> Scan:
+        known, y = self._outputs(table)
+        used = {name: table[name] for name in (*self.kinds, *self.levelled)} | known
+        if y:
+            used[self.y if isinstance(self.y, str) else "the response"] = y
+        keep = complete_rows(table.size, list(used.values()))
+        ranges = {}
+        for name, kind in self.kinds.items():
+            values = to_numbers(table[name], name, keep, kind)
+            ranges[name] = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
+        missing, size = {name: int(raw.missing.sum()) for name, raw in used.items()}, int(keep.sum())
+        levels = {name: frozenset(distinct(table[name], keep)[0]) for name in self.levelled}
+        return Scan((size,), missing, table.size - size, ranges, levels)
+
+    def labels(self, table: Table) -> tuple[Any, ...]:
+        y = self._outputs(table)[1]
+        if not self.likelihood.labelled or y is None:
+            return ()
+        values, positions = distinct(y, ~y.missing)
+        if isinstance(self.likelihood, Bernoulli):
+            if len(values) > 2:
+                rarest = np.bincount(positions).argmin()
+                row = np.flatnonzero(~y.missing)[np.argmax(positions == rarest)]
+                raise GpostError(
+                    f"Bernoulli needs two labels, but the response has {len(values)}; row {row} has "
+                    f"{values[rarest]!r}. Correct it, or use Categorical."
+                )
+            for pair in [(False, True)] if y.kind == "flag" else [(0, 1), (-1, 1)]:
+                if set(values) <= set(pair):
+                    return pair
+        if not 2 <= len(values) <= MOST_CLASSES:
+            raise GpostError(
+                f"The response has {len(values)} distinct label(s), and a classifier needs 2 to {MOST_CLASSES}. "
+                "For one class alone, code it as 0 or 1 and use Bernoulli; for numbers, use another likelihood."
+            )
+        return in_order(values)
+
+    def rows(self, encoding: Encoding, table: Table) -> tuple[Rows, Array]:
+        rows, complete = encoding.encode(table, *self._outputs(table))
+        if self.y is not None:
+            check_support(self.likelihood, rows, complete)
+        return rows, complete
+
+
+def known_arguments(likelihood: Likelihood, rows: Rows) -> dict[str, Any]:
+    """The likelihood's arguments, with None for those that are sampled."""
+    stated = {name: getattr(likelihood, name) for name in likelihood.arguments}
+    return {name: value if isinstance(value, float | int) else None for name, value in stated.items()} | rows.known
+
+
+def check_support(likelihood: Likelihood, rows: Rows, complete: Array) -> None:
+    for broken, rule in likelihood.violations(rows.y, **known_arguments(likelihood, rows)):
+        for row in np.flatnonzero(broken)[:1]:
+            found = ", ".join(f"{name} {values[row]:g}" for name, values in {"response": rows.y, **rows.known}.items())
+            raise GpostError(
+                f"Row {np.flatnonzero(complete)[row]} has {found}, but under {type(likelihood).__name__} {rule}. "
+                "Correct the row, or choose another likelihood."
+            )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`rows` is None for data that was streamed. `sample` is all the rows, or SAMPLE_ROWS of them at random."""
+
+    encoding: Encoding
+    size: int
+    sample: Rows
+    rows: Rows | None
+    dropped: int
+    missing: dict[str, int]
+    left_out: Array  # positions of the dropped rows, for data in memory
+    stream: Callable[[Callable[[Rows], Any]], Any] | None = None
+
+    def sum(self, function: Callable[[Rows], T]) -> T:
+        """`function` of all the rows, or the sum of it over their parts."""
+        return self.stream(function) if self.stream else function(self.require_rows("This"))
+
+    def require_rows(self, purpose: str) -> Rows:
+        if self.rows is None:
+            raise GpostError(
+                f"{purpose} needs all {self.size:,} rows in memory, and they were read part by part. Only Gaussian "
+                "models on a basis or inducing points stream. Fit a frame in memory (for Dask, call .compute())."
+            )
+        return self.rows
+
+    def pilot(self) -> "Dataset":
+        """The sample, as a data set of its own."""
+        return replace(self, size=len(self.sample), rows=self.sample, stream=None)
+
+
+def name_columns(model: ModelSpec, table: Table, y: Any) -> ModelSpec:
+    """The model with every `on` and `by` spelt out as names of the table's columns."""
+    if not table.names:
+        raise GpostError("X has no columns. Pass at least one input.")
+    outputs = {
+        table.source(table.resolve(each)) for each in (y, *model.likelihood.known.values()) if isinstance(each, str)
+    }
+
+    def spell_out(term: Term) -> Term:
+        if getattr(term, "by", None) is not None:
+            term = term.replace(by=table.resolve(vars(term)["by"]))
+        if isinstance(term, Group):
+            return term.replace(on=table.resolve(term.on))
+        if isinstance(term, GP | Linear):
+            rest = [name for name in table.names if name not in outputs and name != getattr(term, "by", None)]
+            if not (term.on or rest):
+                raise GpostError("X has no input columns besides the response. Add at least one.")
+            term = term.replace(on=[table.resolve(key) for key in term.on or rest])
+            if isinstance(y, str) and y in term.on:
+                raise GpostError(f"{y!r} is both the response and an input. Take it out of the inputs.")
+        return term
+
+    return model.with_terms([spell_out(term) for term in model.all_terms])
+
+
+def _reader(model: ModelSpec, table: Table, y: Any) -> Reader:
+    numeric: list[str] = []
+    levelled: list[str] = []
+    for term in model.all_terms:
+        if isinstance(term, GP):
+            numeric += term.on
+        if isinstance(term, Group):
+            levelled.append(term.on)
+            numeric += [term.by] if term.by else []
+        for name in term.on if isinstance(term, Linear) else [term.by] if isinstance(term, GP) and term.by else []:
+            by_flag = isinstance(term, GP) and table[name].kind == "flag"
+            (levelled if table[name].kind == "text" or by_flag else numeric).append(name)
+    kinds = {name: table[name].kind if table[name].kind in TIME_KINDS else "number" for name in numeric}
+    return Reader(kinds, tuple(dict.fromkeys(levelled)), y, model.likelihood)
+
+
+def _on_part(function: Callable[[Rows], T], reader: Reader, encoding: Encoding, frame: Any, index: int) -> T:
+    return function(reader.rows(encoding, Table(frame))[0])
+
+
+def _scan_part(reader: Reader, frame: Any, index: int) -> Scan:
+    try:
+        return reader.scan(Table(frame))
+    except GpostError as error:
+        raise GpostError(f"In part {index} of the data: {error}") from None
+
+
+def _sample_part(reader: Reader, encoding: Encoding, chosen: Array, starts: Array, frame: Any, index: int) -> Rows:
+    inside = chosen[(chosen >= starts[index]) & (chosen < starts[index + 1])]
+    return reader.rows(encoding, Table(frame))[0][inside - starts[index]]
+
+
+def prepare(model: ModelSpec, data: Any, y: Any) -> tuple[ModelSpec, Dataset]:
+    """Check and encode the data. Returns the model with its columns spelt out, and the data set."""
+    source = data if isinstance(data, Source) else None
+    table = Table(source.head() if source else data)
+    if source and not (model.conjugate and all(isinstance(v, str) for v in (y, *model.likelihood.known.values()))):
+        raise GpostError(
+            "This model needs its rows in memory. Only a Gaussian likelihood streams, with the response named as a "
+            "column. Fit a frame in memory instead (for Dask, call .compute())."
+        )
+    if not source and table.size == 0:
+        raise GpostError("X has no rows. Pass at least one.")
+    model = name_columns(model, table, y)
+    reader = _reader(model, table, y)
+    scan = source.sum(partial(_scan_part, reader)) if source else reader.scan(table)
+    size, missing = sum(scan.sizes), {name: number for name, number in scan.missing.items() if number}
+    if size == 0:
+        raise GpostError(f"No row is complete. Missing values by column: {missing}. Leave out the empty columns.")
+
+    used = {table.source(name) for name in (*reader.kinds, *reader.levelled)}
+    own_name = y if isinstance(y, str) else getattr(y, "name", None)
+    encoding = Encoding(
+        tuple(name for name in table.names if name in used or not table.named),
+        table.named,
+        {name: Column(kind, *scan.ranges[name], 0.0, 0.0) for name, kind in reader.kinds.items()},
+        {name: in_order(levels) for name, levels in scan.levels.items()},
+        own_name if isinstance(own_name, str) and own_name else "y",
+        reader.labels(table),
+    )
+    # The sample depends on the number of rows alone, so that splitting them into parts changes nothing.
+    chosen = np.sort(np.random.default_rng(0).choice(size, min(size, SAMPLE_ROWS), replace=False))
+    if source:
+        rows, left_out = None, np.empty(0, np.intp)
+        sample = source.sum(partial(_sample_part, reader, encoding, chosen, np.cumsum((0, *scan.sizes))))
+    else:
+        rows, complete = reader.rows(encoding, table)
+        sample, left_out = rows[chosen] if size > SAMPLE_ROWS else rows, np.flatnonzero(~complete)
+    columns = {
+        name: replace(each, mean=float(sample.numbers[name].mean()), sd=float(sample.numbers[name].std()))
+        for name, each in encoding.columns.items()
+    }
+    encoding = replace(encoding, columns=columns)
+    stream = (lambda function: source.sum(partial(_on_part, function, reader, encoding))) if source else None
+    return model, Dataset(encoding, size, sample, rows, scan.dropped, missing, left_out, stream)

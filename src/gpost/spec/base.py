@@ -1,0 +1,86 @@
+"""The immutable record that every description is built on."""
+
+import dataclasses
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpost.errors import GpostError, OptionError, unknown
+
+Array = NDArray[Any]
+
+
+@dataclass_transform(frozen_default=True)
+class Spec:
+    """Subclasses become frozen dataclasses that name the nearest option when one is misspelt."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, init: bool = True) -> None:
+        dataclasses.dataclass(frozen=True, repr=False, init=init)(cls)
+
+    def __new__(cls, *args: Any, **options: Any) -> Self:
+        names = [field.name for field in dataclasses.fields(cls)]
+        for name in options.keys() - names:
+            raise unknown(f"{cls.__name__} option", name, names, OptionError)
+        return super().__new__(cls)
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some options changed."""
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        options = []
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.default is dataclasses.MISSING:
+                options.append(show(value))
+            elif isinstance(value, np.ndarray) or value != field.default:
+                options.append(f"{field.name}={show(value)}")
+        return f"{type(self).__name__}({', '.join(options)})"
+
+    def _set(self, name: str, value: Any) -> None:
+        """Store the checked form of an option, from `__post_init__`."""
+        object.__setattr__(self, name, value)
+
+
+def show(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.5g}"
+    if isinstance(value, tuple):
+        return f"[{', '.join(map(show, value))}]"
+    return f"<{len(value)} values>" if isinstance(value, np.ndarray) else repr(value)
+
+
+def number(value: Any, name: str, positive: bool = False) -> float:
+    """`value` as a finite float, or an error that names the option."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not abs(float(value)) < np.inf:
+        raise GpostError(f"{name} must be a finite number, not {value!r}.")
+    if positive and value <= 0:
+        raise GpostError(f"{name} must be above zero, not {value!r}.")
+    return float(value)
+
+
+def count(value: Any, name: str, least: int = 1) -> int:
+    """`value` as a whole number, or an error that names the option."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise GpostError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def fraction(value: Any, name: str) -> float:
+    if not 0 < number(value, name) < 1:
+        raise GpostError(f"{name} must lie between 0 and 1, such as 0.9, not {value!r}.")
+    return float(value)
+
+
+def choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise unknown(name, value, choices)
+    return value
+
+
+def is_sequence(value: Any) -> bool:
+    return not isinstance(value, str) and hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
