@@ -1,0 +1,66 @@
+"""Dask dataframes as data: statistics are gathered where the partitions are, and predictions stay lazy."""
+
+import operator
+import sys
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from gpost.data.dataset import Source
+from gpost.errors import GpostError
+
+HEAD_ROWS = 1000
+T = TypeVar("T")
+
+
+def is_dask(data: Any) -> bool:
+    """Whether `data` is a Dask dataframe or series. Imports nothing: whoever made one has imported Dask."""
+    module = sys.modules.get("dask.dataframe")
+    return module is not None and isinstance(data, module.DataFrame | module.Series)
+
+
+class DaskSource(Source):
+    """The partitions of a Dask dataframe, read by whichever scheduler is current."""
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame.to_frame() if frame.ndim == 1 else frame
+
+    @cached_property
+    def _head(self) -> Any:
+        # Dask's own description of the columns has no rows, and so cannot tell dates from text.
+        for partition in self.frame.partitions:
+            if len(head := partition.map_partitions(_first_rows, meta=self.frame._meta).compute()):
+                return head
+        raise GpostError("X has no rows. Pass at least one.")
+
+    def head(self) -> Any:
+        return self._head
+
+    def sum(self, function: Callable[[Any, int], T]) -> T:
+        from dask import delayed
+
+        gather, add = delayed(function, traverse=False), delayed(operator.add)
+        sums = [gather(part, index) for index, part in enumerate(self.frame.to_delayed())]
+        while len(sums) > 1:  # a fixed tree, so that the rounding does not depend on which worker finishes first
+            sums = [add(*sums[at : at + 2]) if at + 1 < len(sums) else sums[at] for at in range(0, len(sums), 2)]
+        return sums[0].compute()
+
+
+def as_source(frame: Any) -> Source:
+    return DaskSource(frame)
+
+
+def predict_lazily(predict: Callable[[Any], Any], frame: Any) -> Any:
+    """A Dask dataframe of `predict(partition)`, with the partitions and index of `frame`."""
+    source = DaskSource(frame)
+    first = source.head().iloc[:1]
+    empty = predict(first).set_axis(first.index).iloc[:0]  # a wrong column or option fails now, not on a worker
+    return source.frame.map_partitions(partial(_predict_part, predict, empty), meta=empty)
+
+
+def _first_rows(part: Any) -> Any:
+    return part.head(HEAD_ROWS)
+
+
+def _predict_part(predict: Callable[[Any], Any], empty: Any, part: Any) -> Any:
+    return predict(part).set_axis(part.index) if len(part) else empty
