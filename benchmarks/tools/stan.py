@@ -58,6 +58,7 @@ def run(job):
     job.fields["versions"]["cmdstan"] = re.search(r"stanc3 v?([\d.]+)", texts[0])[1]
     if job.method == "grad":  # by Stan's own clock, which leaves out reading the data
         job.fields |= {"gradients": GRADIENTS, "run_s": float(re.search(r"([\d.]+) seconds \(Total\)", texts[0])[1])}
+        del job.fields["run_cpu_s"]
         return None
     lines = [[line for line in text.splitlines() if line and line[0] != "#"] for text in texts]
     names = np.array([name.split(".")[0] for name in lines[0][0].split(",")])
