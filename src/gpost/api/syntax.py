@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gpost.errors import GpostError
 
 LONGEST = 20_000  # characters
+LONGEST_WORD = 1000
 DEEPEST = 12  # brackets
 TOKEN = re.compile(
     r"""(?P<text>'[^']*'|"[^"]*")
@@ -88,6 +89,8 @@ def parse(text: str) -> list[Node]:
 
 
 def _atom(token: re.Match[str]) -> Node:
+    if len(token[0]) > LONGEST_WORD:
+        raise GpostError(f"{token[0][:20]!r}... is longer than {LONGEST_WORD} characters. Shorten it.")
     match token.lastgroup:
         case "text":
             return token[0][1:-1]
