@@ -132,10 +132,12 @@ def notes(row):
         items.append(f"{row['chains']:g} × ({row['length']:g}+{row['length']:g})" + ", shortened" * shortened)
     if row["method"] in ("advi", "optimise"):
         items.append(f"amplitude {number(row.get('amplitude'))}")
+    if row["seeds"] > 1:
+        items.append(f"{row['seeds']} seeds")
     if row.get("divergences"):
         items.append(f"{row['divergences']:g} divergent")
     if row.get("unconverged") and row["method"] not in ("hmc", "advi"):
-        items.append(f"{row['unconverged']} of {row['seeds']} not converged")
+        items.append(f"{row['unconverged']} not converged")
     return "; ".join(items)
 
 

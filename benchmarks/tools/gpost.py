@@ -10,12 +10,8 @@ from ..workloads import HARMONICS, STUDENT_DF, TREND_BASIS, TRIALS, WORKLOADS, Y
 from . import ADVI_RATE, ADVI_STEPS, GRADIENTS, HMC_STEP, HMC_STEPS, serve
 
 
-def prior(family, *arguments):
-    return gpost.Exponential(rate=arguments[0]) if family == "Exponential" else getattr(gpost, family)(*arguments)
-
-
 def make_model(workload):
-    p = {name: prior(*spec) for name, spec in workload.priors.items()}
+    p = {name: getattr(gpost, family)(*arguments) for name, (family, *arguments) in workload.priors.items()}
 
     def scales(term):
         return {name: p[term + name] for name in ("amplitude", "lengthscale")}
@@ -90,6 +86,7 @@ def run(job):
     info = fit.info
     if job.method == "grad":
         job.fields |= {"run_s": info.seconds["sampling"], "gradients": int(info.gradients)}
+        del job.fields["run_cpu_s"]
     if job.method in ("grad", "cold"):
         return None
     job.fields |= {"converged": bool(info.converged), "divergences": int(info.divergences or 0)}
