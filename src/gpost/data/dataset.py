@@ -87,8 +87,10 @@ class Reader:
 
     def labels(self, table: Table) -> tuple[Any, ...]:
         y = self._outputs(table)[1]
-        if not self.likelihood.labelled or y is None:
+        if not self.likelihood.labelled:
             return ()
+        if y is None:
+            return tuple(range(getattr(self.likelihood, "classes", None) or 2))
         values, positions = distinct(y, ~y.missing)
         if isinstance(self.likelihood, Bernoulli):
             if len(values) > 2:
@@ -146,7 +148,7 @@ class Dataset:
 
     def sum(self, function: Callable[[Rows], T]) -> T:
         """`function` of all the rows, or the sum of it over their parts."""
-        return self.stream(function) if self.stream else function(self.require_rows("This"))
+        return self.stream(function) if self.stream and self.rows is None else function(self.require_rows("This"))
 
     def require_rows(self, purpose: str) -> Rows:
         if self.rows is None:
@@ -155,10 +157,6 @@ class Dataset:
                 "models on a basis or inducing points stream. Fit a frame in memory (for Dask, call .compute())."
             )
         return self.rows
-
-    def pilot(self) -> "Dataset":
-        """The sample, as a data set of its own."""
-        return replace(self, size=len(self.sample), rows=self.sample, stream=None)
 
 
 def name_columns(model: ModelSpec, table: Table, y: Any) -> ModelSpec:

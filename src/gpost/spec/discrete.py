@@ -195,8 +195,12 @@ def contrasts(classes: int) -> Array:
 
 
 class Categorical(Likelihood):
-    """A softmax over C labels. The C − 1 orthonormal contrasts of the class scores share one kernel."""
+    """A softmax over C labels. The C − 1 orthonormal contrasts of the class scores share one kernel.
 
+    A fit takes its classes from the labels. `classes` says how many to simulate from the prior.
+    """
+
+    classes: int | None = None
     discrete: ClassVar[bool] = True
     labelled: ClassVar[bool] = True
 

@@ -1,0 +1,1 @@
+"""`Model` and `Fit`, and formulas."""

@@ -1,0 +1,196 @@
+"""`Fit`, and the comparison of fits."""
+
+import textwrap
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gpost.api.distributed import is_dask, predict_lazily
+from gpost.covariance.resources import numerics
+from gpost.errors import GpostError
+from gpost.posterior import checks, draws, paths, prediction, summary
+from gpost.posterior.query import make_query
+from gpost.posterior.record import Info, Posterior
+from gpost.spec.base import Array, choice, count, fraction, show
+from gpost.spec.discrete import Bernoulli, contrasts
+from gpost.spec.terms import Group
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def generator(seed: Any) -> np.random.Generator:
+    return (
+        seed
+        if isinstance(seed, np.random.Generator)
+        else np.random.default_rng(seed if seed is None else count(seed, "seed", 0))
+    )
+
+
+class Fit:
+    """The posterior of a model. Its methods and shapes are the same whichever method or approximation made it."""
+
+    def __init__(self, posterior: Posterior, info: Info) -> None:
+        self.posterior, self.info = posterior, info
+
+    def __reduce__(self) -> Any:
+        return Fit, (self.posterior, self.info)
+
+    @property
+    def model(self) -> Any:
+        """The model, with every default prior filled in."""
+        return self.posterior.model
+
+    @property
+    def labels(self) -> tuple[Any, ...]:
+        """A classifier's labels, in order. For Bernoulli, the last one counts as 1."""
+        return self.posterior.encoding.labels
+
+    @cached_property
+    def _named(self) -> dict[str, draws.Named]:
+        with numerics():
+            return draws.named_draws(self.posterior)
+
+    @property
+    def draws(self) -> dict[str, Array]:
+        """Each sampled parameter as (chain, draw), with a last axis if there are several."""
+        return {name: each.squeezed.copy() for name, each in self._named.items()}
+
+    def latent(self, rows: Any = None) -> Array:
+        """f at the training rows, or at those in a slice or list: (chain, draw, row), then class for `Categorical`."""
+        positions = np.atleast_1d(np.arange(self.posterior.data.size)[slice(None) if rows is None else rows])
+        with numerics():
+            f = draws.latent(self.posterior, positions)
+        f = (contrasts(len(self.labels)) @ f).mT if self.posterior.assembly.categorical else f[:, 0]
+        return f.reshape(*self.posterior.shape, *f.shape[1:])
+
+    def weights(self, term: str | None = None) -> Array:
+        """A GP term's standard-normal coefficients, η of the exact GP or β of a basis: (chain, draw, weight).
+
+        `Categorical` adds a last axis over contrasts. Exact terms computed as one dense matrix share their η.
+        """
+        with numerics():
+            u = draws.term_weights(self.posterior, term)
+        u = u.mT if self.posterior.assembly.categorical else u[:, 0]
+        return u.reshape(*self.posterior.shape, *u.shape[1:]).copy()
+
+    def summary(self, level: float = 0.9, interval: str = "central", weights: bool = False) -> "pd.DataFrame":
+        """Mean, sd, median, interval ("central" or "hdi"), ESS and R-hat. `weights` adds those of `weights()`."""
+        named = self._named
+        if weights:
+            named = named | {"weights": draws.Named(self.weights().reshape(*self.posterior.shape, -1), (), ())}
+        return summary.summary_frame(named, fraction(level, "level"), choice(interval, "interval", ("central", "hdi")))
+
+    def predict(
+        self,
+        X: Any,
+        kind: str = "mean",
+        level: float = 0.9,
+        *,
+        terms: Any = None,
+        derivative: Any = None,
+        draws: int | None = None,
+        **known: Any,
+    ) -> prediction.Prediction:
+        """The posterior mean, sd and interval at each row of `X`. A Dask frame gives a lazy Dask frame.
+
+        Args:
+            kind: "mean" (a probability, a rate per unit or an expected value), "latent" (f), "response" (a new
+                observation) or "noise".
+            terms: the names of the terms to add up, "intercept" among them. All by default.
+            derivative: an input's name, for the slope of f along it (per day, for dates).
+            draws: the most draws to average over. By default a balanced subset of 32 to 1,024.
+            known: `trials`, `exposure` or `noise` for each new response, if not a column of `X`.
+        """
+        options = {"terms": terms, "derivative": derivative, "draws": draws and count(draws, "draws")}
+        if is_dask(X):
+            return predict_lazily(partial(self._predict_frame, kind=kind, level=level, **options, **known), X)
+        with numerics():
+            query, complete = make_query(self.posterior, X, kind, terms, derivative, known)
+            request = prediction.Request(self.posterior, query, complete, kind, options["draws"])
+            return prediction.predict(request, fraction(level, "level"), X.index if hasattr(X, "iloc") else None)
+
+    def _predict_frame(self, frame: Any, **options: Any) -> "pd.DataFrame":
+        return self.predict(frame, **options).to_frame()
+
+    def sample(
+        self,
+        X: Any,
+        n: int = 20,
+        kind: str = "mean",
+        *,
+        terms: Any = None,
+        derivative: Any = None,
+        seed: Any = None,
+        **known: Any,
+    ) -> Array:
+        """Joint posterior draws at the rows of `X`, as (n, row). The options are those of `predict`.
+
+        With one seed, the draws of the terms add up to the draws of the whole.
+        """
+        with numerics():
+            query, complete = make_query(self.posterior, X, kind, terms, derivative, known)
+            return paths.sample(self.posterior, query, complete, kind, count(n, "n"), generator(seed))
+
+    def loo(self) -> checks.Loo:
+        """Leave-one-out cross-validation: `elpd`, `se`, `p_loo`, and `pointwise`, `khat` and `reliable` by row."""
+        if "loo" not in self.posterior.cache:
+            with numerics():
+                self.posterior.cache["loo"] = checks.loo(self.posterior)
+        return self.posterior.cache["loo"]
+
+    def score(self, X: Any, y: Any = None, level: float = 0.9, **known: Any) -> dict[str, float]:
+        """On held-out rows: the mean log density, with RMSE, CRPS and coverage, or with accuracy and log loss.
+
+        `y` is an array or a column's name, and by default the column that was fitted. Incomplete rows are left out.
+        """
+        with numerics():
+            response = self.posterior.encoding.response if y is None else y
+            query = make_query(self.posterior, X, "response", None, None, known, response)[0]
+            if not len(query.rows):
+                raise GpostError("No row is complete, so there is nothing to score.")
+            return checks.score(self.posterior, query, fraction(level, "level"))
+
+    def _description(self) -> list[tuple[str, str]]:
+        info, model, response = self.info, self.model, self.posterior.encoding.response
+        likelihood = "Gaussian(noise=a model of its log)" if model.noise_model else repr(model.likelihood)
+        if isinstance(model.likelihood, Bernoulli):
+            likelihood += f", where {self.labels[1]!r} counts as 1"
+        elif self.labels:
+            likelihood += f" over {', '.join(map(repr, self.labels))}"
+        left_out = f", {info.rows_left_out:,} left out" if info.rows_left_out else ""
+        lines = [("response", f"{response} ({info.rows:,} rows{left_out})"), ("likelihood", likelihood)]
+        for term in model.all_terms:
+            lines.append((term.name, repr(getattr(term, "kernel", None) or term.replace(name=None))))
+            if term.name in info.approximations:
+                share = info.variance_left_out.get(term.name, 0)
+                note = f"; leaves out {100 * share:.2g}% of the variance" if share > 1e-6 else ""
+                lines.append(("", info.approximations[term.name] + note))
+        sampler = (
+            f"{info.method}; {info.chains} × {info.draws:,} draws in {info.seconds['total']:.3g} s; seed {info.seed}"
+        )
+        verdict = f"R-hat at most {info.rhat:.3f}, effective sample size at least {info.ess:,.0f}"
+        verdict = verdict if info.khat is None else f"Pareto k-hat {info.khat:.2f}"
+        verdict += f", {info.divergences} divergences" if info.method in ("NUTS", "HMC") else ""
+        lines += [("intercept", show(model.intercept)), ("method", sampler)]
+        lines.append(("converged", f"{'yes' if info.converged else 'NO'}: {verdict}"))
+        return lines + [("warning", text) for text in info.warnings]
+
+    def __repr__(self) -> str:
+        lines = self._description()
+        width = max(len(label) for label, _ in lines) + 2
+        wrap = partial(textwrap.fill, width=120, subsequent_indent=" " * width, max_lines=5, placeholder=" ...")
+        groups = {term.name for term in self.model.all_terms if isinstance(term, Group)}
+        shown = {name: each for name, each in self._named.items() if name not in groups or len(each.labels) <= 12}
+        with numerics():
+            table = summary.summary_text(shown)
+        return "\n".join(wrap(label.ljust(width) + text) for label, text in lines) + "\n\n" + table
+
+
+def compare(fits: Mapping[str, Fit]) -> "pd.DataFrame":
+    """Rank fits by leave-one-out elpd, best first, with the standard error of each one's difference from the best."""
+    if not isinstance(fits, Mapping) or not fits or not all(isinstance(each, Fit) for each in fits.values()):
+        raise GpostError("compare takes a dict of fits, as in compare({'a': fit_a, 'b': fit_b}).")
+    return checks.rank({name: each.loo() for name, each in fits.items()})

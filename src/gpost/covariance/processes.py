@@ -1,0 +1,168 @@
+"""Kernels tied to columns and to places in the parameter table."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpost.data.rows import Rows
+from gpost.spec.base import Array
+from gpost.spec.kernels import Stationary
+
+JITTER = 1e-10  # times amplitude², on the diagonal of every kernel matrix that is factorised
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One kernel of a product, with the places of its parameters in `values`."""
+
+    kernel: Stationary
+    lengths: Array
+    shape: Array
+    period: int | None
+    period_is_free: bool
+
+    def embed(self, values: Array, x: Array) -> Array:
+        """Coordinates (axis, row) in which the kernel's r is the Euclidean distance."""
+        lengths = values[self.lengths][:, None]
+        if self.period is None:
+            return x / lengths
+        angle = x * (2 * np.pi / values[self.period])
+        return np.concatenate([np.cos(angle) / lengths, np.sin(angle) / lengths])
+
+    def squares(self, values: Array, gaps: Array) -> Array:
+        """(lengthscale, pair): r² is their sum, each over its lengthscale squared."""
+        if self.period is not None:
+            gaps = 2 * np.sin(gaps * (np.pi / values[self.period]))
+        return np.square(gaps) if len(self.lengths) == len(gaps) else np.square(gaps).sum(0, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Multiplier:
+    """What `by` does: a numeric column, the indicator of one level, or (`level` −1) every level apart."""
+
+    column: str
+    level: int | None = None
+
+    def of(self, rows: Rows) -> Array:
+        if self.level is None:
+            return rows.numbers[self.column]
+        return np.ones(len(rows)) if self.level < 0 else (rows.codes[self.column] == self.level).astype(float)
+
+    def of_pairs(self, a: Rows, b: Rows, first: Any, second: Any) -> Array:
+        """The factor on the covariance of a[first] and b[second]."""
+        if self.level is not None and self.level < 0:
+            return a.codes[self.column][first] == b.codes[self.column][second]
+        return self.of(a)[first] * self.of(b)[second]
+
+
+@dataclass(frozen=True)
+class Process:
+    """The prior covariance of one term. With no factors it is a nugget."""
+
+    term: str
+    amplitude: int
+    columns: tuple[str, ...] = ()
+    centre: tuple[float, ...] = ()
+    factors: tuple[Factor, ...] = ()
+    by: Multiplier | None = None
+
+    def inputs(self, rows: Rows) -> Array:
+        """(input, row), about the centre of the training rows."""
+        return rows.matrix(self.columns) - np.array(self.centre)[:, None]
+
+    def kernel(self, values: Array, a: Array, b: Array) -> Array:
+        """k(a, b) for inputs of shape (input, row), without the multiplier."""
+        from scipy.spatial.distance import cdist
+
+        result = values[self.amplitude] ** 2
+        for factor in self.factors:
+            r2 = cdist(factor.embed(values, a).T, factor.embed(values, b).T, "sqeuclidean")
+            correlation = factor.kernel.of_squared(r2, *values[factor.shape])
+            result = np.multiply(correlation, result, out=correlation)
+        return result
+
+    def between(self, values: Array, a: Rows, b: Rows, same: bool = False) -> Array:
+        """The covariance matrix. `same` says that a and b are the same rows, perhaps shifted."""
+        if not self.factors:
+            return np.eye(len(a), len(b)) * (same * values[self.amplitude] ** 2)
+        result = self.kernel(values, self.inputs(a), self.inputs(b))
+        return result * self.by.of_pairs(a, b, np.s_[:, None], np.s_[:]) if self.by else result
+
+    def along(self, values: Array, a: Rows, b: Rows) -> Any:
+        """The diagonal of `between` for the same rows."""
+        result = values[self.amplitude] ** 2
+        for factor in self.factors if a is not b else ():
+            gaps = factor.embed(values, self.inputs(a)) - factor.embed(values, self.inputs(b))
+            result = result * factor.kernel.of_squared(np.square(gaps).sum(0), *values[factor.shape])
+        return result * self.by.of_pairs(a, b, np.s_[:], np.s_[:]) if self.by else result
+
+
+class Evaluated(NamedTuple):
+    """A packed kernel matrix, with the squares, r² and correlation of each factor for its gradient."""
+
+    packed: Array
+    parts: list[tuple[Array, Array, Array]]
+
+
+class Triangle:
+    """A process on all pairs of some fixed points, as a packed lower triangle. Distances are computed once."""
+
+    def __init__(self, process: Process, x: Array, rows: Rows | None = None) -> None:
+        self.process, self.size = process, x.shape[1]
+        first, second = np.triu_indices(self.size)
+        self.diagonal = np.flatnonzero(first == second)
+        self.multiplier, self.jitter = None, JITTER
+        if process.by and rows is not None:
+            self.multiplier = process.by.of_pairs(rows, rows, first, second)
+            self.jitter *= float(self.multiplier[self.diagonal].max()) or 1.0
+        self.gaps: Any = x.take(first, axis=1)
+        for axis, column in zip(self.gaps, x, strict=True):
+            axis -= column[second]
+        self.squares: list[Any] = [None] * len(process.factors)
+
+    def _squares(self, index: int, values: Array) -> Array:
+        factor = self.process.factors[index]
+        if factor.period_is_free:
+            return factor.squares(values, self.gaps)
+        if self.squares[index] is None:
+            self.squares[index] = factor.squares(values, self.gaps)
+            if all(each is not None for each in self.squares):
+                self.gaps = None
+        return self.squares[index]
+
+    def evaluate(self, values: Array) -> Evaluated:
+        variance = values[self.process.amplitude] ** 2
+        packed, parts = variance, []
+        for index, factor in enumerate(self.process.factors):
+            squares, weights = self._squares(index, values), values[factor.lengths] ** -2
+            r2 = squares[0] * weights[0] if len(weights) == 1 else weights @ squares
+            correlation = factor.kernel.of_squared(r2, *values[factor.shape])
+            packed = correlation * packed
+            parts.append((squares, r2, correlation))
+        if not parts:
+            packed = np.zeros(self.size * (self.size + 1) // 2)
+        if self.multiplier is not None:
+            packed *= self.multiplier
+        packed[self.diagonal] += variance * (self.jitter if parts else 1)
+        return Evaluated(packed, parts)
+
+    def pull(self, values: Array, evaluated: Evaluated, sensitivity: Array, out: Array) -> None:
+        """Add the gradient of sensitivity · packed to `out`."""
+        amplitude = values[self.process.amplitude]
+        out[self.process.amplitude] += 2 * (sensitivity @ evaluated.packed) / amplitude
+        if self.multiplier is not None:
+            sensitivity = sensitivity * self.multiplier
+        for factor, (squares, r2, correlation) in zip(self.process.factors, evaluated.parts, strict=True):
+            weight = sensitivity
+            for _, _, other in evaluated.parts:
+                weight = weight if other is correlation else weight * other
+            shape, lengths = values[factor.shape], values[factor.lengths]
+            rate = weight * factor.kernel.slope(r2, correlation, *shape)
+            out[factor.lengths] -= (squares @ rate) * (2 * amplitude**2 / lengths**3)
+            for index, slot in enumerate(factor.shape):
+                out[slot] += amplitude**2 * (weight @ factor.kernel.shape_slope(index, r2, correlation, *shape))
+            if factor.period_is_free:
+                angle = self.gaps * (2 * np.pi / values[factor.period])  # the square is 2 − 2 cos(angle)
+                change = ((angle * np.sin(angle)) @ rate / lengths**2).sum()
+                out[factor.period] -= 2 * amplitude**2 * change / values[factor.period]

@@ -1,0 +1,59 @@
+"""The prior of all the latent functions on the training rows: what the samplers see of a model's terms."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpost.covariance.basis import consecutive
+from gpost.covariance.conditional import Conditional, Joint, Sites
+from gpost.covariance.dense import DenseSolver
+from gpost.covariance.predictor import Predictor, State
+from gpost.covariance.weightspace import WeightSolver
+from gpost.data.rows import Rows
+from gpost.spec.base import Array
+
+
+class Solver:
+    """Arrays over the rows hold the latent functions end to end."""
+
+    def __init__(self, predictors: Sequence[Predictor], rows: Rows) -> None:
+        self.predictors, self.rows = predictors, rows
+        made: dict[Predictor, DenseSolver | WeightSolver] = {
+            each: DenseSolver(each, rows) if each.exact else WeightSolver(each, rows) for each in set(predictors)
+        }
+        self.members = [made[each] for each in predictors]
+        self.size = sum(each.size for each in predictors)
+        self.dense = any(each.exact for each in predictors)
+
+    def absorb(self, target: Array, precision: Array) -> list[Sites]:
+        """Digest sites once, to condition on them at any parameter values."""
+        if len(self.members) == 1:
+            return [self.members[0].absorb(target, precision)]
+        shape = len(self.members), -1
+        triples = zip(self.members, target.reshape(shape), precision.reshape(shape), strict=True)
+        return [member.absorb(y, w) for member, y, w in triples]
+
+    def condition(
+        self, values: Array, sites: list[Sites] | None, scale: float = 1.0, prune: bool = True
+    ) -> Conditional:
+        """`scale` multiplies every precision. A pullback needs `prune=False`."""
+        if len(self.members) == 1:
+            return self.members[0].condition(State(self.predictors[0], values), sites and sites[0], scale, prune)  # type: ignore[arg-type]
+        states = {each: State(each, values) for each in set(self.predictors)}  # classes share one factor of K
+        pairs = zip(self.members, sites or [None] * len(self.members), strict=True)
+        return Joint([member.condition(states[member.predictor], own, scale, prune) for member, own in pairs])
+
+    def latent(self, coefficients: Array) -> Array:
+        """f from the stacked `coefficients` of conditionals."""
+        pairs = zip(self.members, consecutive([member.width for member in self.members]), strict=True)
+        return np.concatenate([member.latent(coefficients[..., at]) for member, at in pairs], axis=-1)
+
+    @property
+    def pass_operations(self) -> float:
+        """The rough cost of f and its likelihood at every row."""
+        return len(self.rows) * (300.0 * len(self.predictors) + 4 * self.size)
+
+    @property
+    def absorb_operations(self) -> float:
+        """The rough cost of digesting new sites."""
+        return 0.0 if self.dense else len(self.rows) * sum(each.size**2 for each in self.predictors) / 2

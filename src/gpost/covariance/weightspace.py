@@ -1,0 +1,155 @@
+"""The weight-space solver, for latent functions made of blocks alone. Given the statistics, it never sees a row."""
+
+import numpy as np
+
+from gpost.covariance import linalg
+from gpost.covariance.basis import Basis, Statistics
+from gpost.covariance.conditional import Conditional, Sites
+from gpost.covariance.predictor import Predictor, Section, State
+from gpost.data.rows import Rows
+from gpost.spec.base import Array
+
+PRUNED_FROM = 64  # weights
+PRUNED_NATS = 0.01  # the signal-to-noise ratios of the weights left out of a factorisation add up to less than this
+EXACT_VARIANCE_FLOPS = 2e8
+
+
+class WeightSolver:
+    def __init__(self, predictor: Predictor, rows: Rows, reused: bool = True) -> None:
+        self.predictor, self.width = predictor, predictor.size
+        self.basis = Basis(predictor.features, rows, reused)
+
+    def absorb(self, target: Array, precision: Array) -> Sites:
+        return Sites(target, precision, self.basis.statistics(target - self.predictor.level, precision))
+
+    def condition(self, state: State, sites: Sites | None, scale: float, prune: bool) -> "WeightConditional":
+        return WeightConditional(self.basis, state, sites, scale, prune)
+
+    def latent(self, coefficients: Array) -> Array:
+        return self.basis.apply(coefficients) + self.predictor.level
+
+
+class WeightConditional(Conditional):
+    """Weights that the sites barely inform may be left out of the factorisation: there, u = z."""
+
+    def __init__(self, basis: Basis, state: State, sites: Sites | None, scale: float, prune: bool) -> None:
+        self.basis, self.state, self.sites, self.scale = basis, state, sites, scale
+        self.active: Array | None = None
+        if sites is None:
+            return
+        statistics: Statistics = sites.statistics
+        self.projection, self.squares = statistics.projection, statistics.squares
+        if state.mean is not None:
+            moved = statistics.gram @ state.mean
+            self.squares += state.mean @ (moved - 2 * self.projection)
+            self.projection = self.projection - moved
+        shift = state.times(self.projection, transpose=True)
+        if prune and len(shift) > PRUNED_FROM and not state.triangles:
+            ratios = state.scales**2 * statistics.gram.diagonal()
+            order = ratios.argsort()
+            self.active = np.sort(
+                order[min(ratios[order].cumsum().searchsorted(PRUNED_NATS / scale), len(order) - 1) :]
+            )
+            scales, shift = state.scales[self.active], shift[self.active]
+            precision = statistics.gram.take(self.active, 0).take(self.active, 1).T
+            precision *= scales * scale
+            precision *= scales[:, None]
+        else:
+            precision = state.sandwich(statistics.gram)
+            precision *= scale
+        self.factor = linalg.cholesky(linalg.add_to_diagonal(precision, 1))
+        self.active_centre = linalg.solve(self.factor, shift * scale)
+
+    @property
+    def centre(self) -> Array:  # type: ignore[override]
+        if self.active is None:
+            return self.active_centre
+        centre = np.zeros(len(self.projection))
+        centre[self.active] = self.active_centre
+        return centre
+
+    def _solve(self, right: Array, transpose: bool = False) -> Array:
+        if self.active is None:
+            return super()._solve(right, transpose)
+        result = right.copy()
+        result[self.active] = linalg.solve(self.factor, right[self.active], transpose)
+        return result
+
+    @property
+    def _misfit(self) -> float:
+        """(y − offset)ᵀ(AAᵀ + W⁻¹)⁻¹(y − offset)."""
+        squares = self.scale * self.squares
+        # The floor is the rounding error of the difference, which must not pass for a perfect fit.
+        return max(squares - self.active_centre @ self.active_centre, 0) + 1e-14 * squares
+
+    @property
+    def log_evidence(self) -> float:
+        return self.log_jacobian - self._misfit / 2
+
+    @property
+    def mean(self) -> Array:
+        return self._solve(self.centre, transpose=True)
+
+    def spread(self, loading: Array) -> Array:
+        """R⁻¹ loading: its columns' inner products are posterior covariances."""
+        return self._solve(loading)
+
+    def add_covariance(self, total: Array) -> None:
+        """Add the covariance of the coefficients to `total`, for a root of scales."""
+        scales = self.state.scales
+        active = np.arange(len(scales)) if self.active is None else self.active
+        linalg.add_to_diagonal(total, np.where(np.isin(np.arange(len(scales)), active), 0, scales**2))
+        total[np.ix_(active, active)] += linalg.symmetrise(linalg.inverse(self.factor)) * np.outer(
+            *[scales[active]] * 2
+        )
+
+    def evidence_gradient(self, out: Array) -> float:
+        assert self.sites is not None
+        mean, shrinkage = self.mean, np.zeros(len(self.projection))
+        inverse = linalg.triangular_inverse(self.factor)
+        shrinkage[slice(None) if self.active is None else self.active] = 1 - linalg.squared_norms(inverse)
+        gram = self.sites.statistics.gram
+
+        def section(at: slice, thin: bool) -> Array:  # C = μμᵀ + H⁻¹ − I
+            if thin:
+                return mean[at] ** 2 - shrinkage[at]
+            return linalg.add_to_diagonal(inverse[:, at].T @ inverse[:, at] + np.outer(mean[at], mean[at]), -1)
+
+        self.state.pull(section, lambda: self.scale * (self.projection - gram @ self.state.times(mean)), out)
+        return -(self._misfit - mean @ mean + shrinkage.sum()) / 2
+
+    def marginals(self, precise: bool = False) -> tuple[Array, Array]:
+        mean, variance = self.latent(self.mean), np.empty(len(self.basis.rows))
+        if precise or len(variance) * self.basis.size**2 < EXACT_VARIANCE_FLOPS:
+            for span, matrix in self.basis.matrices():
+                variance[span] = linalg.squared_norms(self.spread(self.state.times(matrix, transpose=True)))
+        else:
+            z = np.random.default_rng(0).standard_normal((self.basis.size, 12))
+            variance = linalg.squared_norms(self.basis.apply(self.state.times(self._solve(z, True)).T)) / z.shape[1]
+        return mean, np.maximum(variance, 1e-200)
+
+    def block_weights(self, z: Array) -> Array:
+        return self.weights(z)
+
+    def coefficients(self, u: Array) -> Array:
+        return self.state.coefficients(u)
+
+    def latent(self, u: Array) -> Array:
+        return self.basis.apply(self.state.coefficients(u)) + self.state.predictor.level
+
+    def gather(self, gradient: Array) -> Array:
+        return self.state.times(self.basis.project(gradient), transpose=True)
+
+    def loading(self) -> Array:
+        return self.state.times(np.hstack([matrix for _, matrix in self.basis.matrices()]), transpose=True).T
+
+    def _gram(self) -> Array:
+        assert self.sites is not None
+        return self.state.sandwich(self.sites.statistics.gram)
+
+    def _quadratic(self, matrix: Array) -> Array:
+        inner = self.state.times(self.state.times(matrix).T)
+        return np.concatenate([np.einsum("ij,ij->j", inner @ each, each) for _, each in self.basis.matrices()])
+
+    def _pull_prior(self, section: Section, offset_gradient: Array, out: Array) -> None:
+        self.state.pull(section, lambda: self.basis.project(offset_gradient), out)

@@ -1,0 +1,98 @@
+"""The joint posterior of θ and the whitened z, for likelihoods under which f cannot be integrated out."""
+
+from math import inf
+
+import numpy as np
+from numpy.random import Generator
+
+from gpost.covariance.conditional import Conditional
+from gpost.covariance.linalg import Singular
+from gpost.covariance.solver import Solver
+from gpost.data.rows import spans
+from gpost.inference.observations import Observations
+from gpost.inference.sites import MANY_ROWS, FrozenSites, tilt
+from gpost.inference.trace import Trace, watched_rows
+from gpost.spec.base import Array
+from gpost.spec.parameters import Parameters
+
+
+class JointDensity:
+    """log p(θ) + log |∂u/∂z| − |u|²/2 + log p(y | f, θ). It is exact whatever the sites; with none, z = u."""
+
+    def __init__(
+        self, parameters: Parameters, solver: Solver, observations: Observations, sites: FrozenSites | None
+    ) -> None:
+        self.parameters, self.solver, self.observations, self.sites = parameters, solver, observations, sites
+        self.watched = watched_rows(observations.functions * len(observations.rows))
+
+    def condition(self, theta: Array, values: Array, prune: bool = True) -> Conditional:
+        return self.solver.condition(values, self.sites.at(theta) if self.sites else None, prune=prune)
+
+    def __call__(self, point: Array) -> tuple[float, Array]:
+        """The log density at (θ, z), and its gradient."""
+        theta, z = point[: self.parameters.size], point[self.parameters.size :]
+        values, log_prior, gradient, stretches = self.parameters.differentiate(theta)
+        out, observations = np.zeros(len(values)), self.observations
+        try:
+            sites = self.sites.at(theta) if self.sites else None
+            conditional = self.solver.condition(values, sites, prune=False)
+            u, f = conditional.push(z)
+            value = log_prior + conditional.log_jacobian + observations.total(f, values) - u @ u / 2
+        except Singular:
+            return -inf, np.zeros(len(point))
+        moving = self.sites is not None and self.sites.moving
+        pullback = conditional.pullback(z, u, observations.score(f, values), out, moving)
+        if observations.sampled:
+            observations.pull(observations.unflatten(f), values, out)
+        gradient += out[self.parameters.free] * stretches
+        if self.sites and sites:
+            gradient += self.sites.pull(theta, sites, pullback)
+        gradient = np.concatenate([gradient, pullback.z])
+        return (value, gradient) if abs(value + gradient.sum()) < inf else (-inf, np.zeros(len(point)))
+
+    def push(self, thetas: Array, z: Array, prune: bool = True) -> tuple[Array, Trace]:
+        """The log density at each (θ, z), and the draws that they stand for."""
+        all_values, density = self.parameters.evaluate(thetas)
+        u, watched = np.zeros(z.shape), np.zeros((len(z), len(self.watched)))
+        width, rows = sum(each.width for each in self.solver.members), len(self.observations.rows)
+        for span in spans(len(thetas), int(np.clip(2**23 // (rows * self.observations.functions), 1, 16))):
+            coefficients = np.zeros((span.stop - span.start, width))
+            for index in range(span.start, span.stop):
+                try:
+                    conditional = self.condition(thetas[index], all_values[index], prune)
+                    u[index] = conditional.weights(z[index])
+                    coefficients[index - span.start] = conditional.coefficients(u[index])
+                    density[index] += conditional.log_jacobian
+                except Singular:
+                    density[index] = -inf
+            f = self.solver.latent(coefficients)
+            watched[span], f = f[:, self.watched], self.observations.unflatten(f)
+            for part in spans(rows, 4096):  # small enough to stay in the cache
+                density[span] += self.observations[part].log_density(f[..., part], all_values[span]).sum(-1)
+        return np.fmax(density - np.vecdot(u, u) / 2, -inf), Trace(thetas, u, watched)
+
+    def weigh(self, thetas: Array, rng: Generator) -> tuple[Array, Trace]:
+        """Draw z ~ N(0, I) for each θ, and give the joint density over the density of z."""
+        z = rng.standard_normal((len(thetas), self.solver.size))
+        density, trace = self.push(thetas, z)
+        return density + np.vecdot(z, z) / 2, trace
+
+    def approximate(self, thetas: Array, rng: Generator) -> tuple[Array, None]:
+        """EP's log density of each θ at the frozen sites: good enough to fit a proposal to."""
+        assert self.sites is not None
+        all_values, density = self.parameters.evaluate(thetas)
+        observations, fine = self.observations, len(self.observations.rows) <= MANY_ROWS
+        for index, (theta, values) in enumerate(zip(thetas, all_values, strict=True)):
+            try:
+                sites = self.sites.at(theta)
+                conditional = self.solver.condition(values, sites)
+                density[index] += conditional.log_evidence
+                if self.sites.moving:
+                    own = np.concatenate([each[:2] for each in sites], axis=1)
+                    moments = [observations.unflatten(each) for each in (*conditional.marginals(), *own)]
+                    density[index] += tilt(observations, values, moments, fine).log_mass.sum()
+                elif observations.sampled:
+                    density[index] += tilt(observations, values, self.sites.moments, False).log_mass.sum()
+            except Singular:
+                density[index] = -inf
+        return density, None

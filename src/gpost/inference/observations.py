@@ -1,0 +1,54 @@
+"""A likelihood tied to the responses and to its parameters' places in `values`."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpost.data.rows import Rows
+from gpost.spec.base import Array
+from gpost.spec.likelihoods import Likelihood
+
+
+@dataclass(frozen=True)
+class Observations:
+    """f has shape (..., function, row), and `values` either no leading axes or the same ones."""
+
+    likelihood: Likelihood
+    rows: Rows
+    slots: dict[str, int]
+    sampled: tuple[str, ...]  # the names in `slots` that are not fixed
+    functions: int
+    stacked: bool  # whether the likelihood expects the function axis
+
+    def __getitem__(self, span: Any) -> "Observations":
+        return replace(self, rows=self.rows[span])
+
+    def arguments(self, values: Array) -> dict[str, Any]:
+        if values.ndim == 1:
+            return {name: values[slot] for name, slot in self.slots.items()} | self.rows.known
+        return {name: values[..., slot, None] for name, slot in self.slots.items()} | self.rows.known
+
+    def own(self, f: Array) -> Array:
+        """f in the shape that the likelihood takes."""
+        return f if self.stacked else f[..., 0, :]
+
+    def unflatten(self, f: Array) -> Array:
+        return f.reshape(*f.shape[:-1], self.functions, -1)
+
+    def log_density(self, f: Array, values: Array) -> Array:
+        """One term for each row."""
+        return self.likelihood.log_density(self.rows.y, self.own(f), **self.arguments(values))
+
+    def total(self, flat: Array, values: Array) -> Any:
+        """The log likelihood, for the functions laid end to end as the solver gives them."""
+        f = self.unflatten(flat) if self.stacked else flat
+        return self.likelihood.log_density(self.rows.y, f, **self.arguments(values)).sum(-1)
+
+    def score(self, flat: Array, values: Array) -> Array:
+        f = self.unflatten(flat) if self.stacked else flat
+        return self.likelihood.score(self.rows.y, f, **self.arguments(values)).reshape(flat.shape)
+
+    def pull(self, f: Array, values: Array, out: Array, weights: Any = 1.0) -> None:
+        """Add to `out` the gradient of the weighted log likelihood in its sampled parameters."""
+        for name in self.sampled:
+            slopes = self.likelihood.slope(name, self.rows.y, self.own(f), **self.arguments(values))
+            out[self.slots[name]] += (weights * slopes).sum()

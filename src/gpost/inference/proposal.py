@@ -1,0 +1,113 @@
+"""The independence proposal for θ: a mixture of Student-t densities, fitted by adaptive importance sampling."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import softmax
+
+from gpost.inference.search import Mode
+from gpost.spec.base import Array
+from gpost.spec.parameters import Parameters
+
+DEGREES_OF_FREEDOM = 8
+WIDE_SHARE, PRIOR_SHARE = 0.07, 0.02  # these two parts keep every importance weight bounded
+
+
+@dataclass(frozen=True)
+class Mixture:
+    weights: Array
+    means: Array
+    scales: Array
+
+    @classmethod
+    def around(cls, modes: Sequence[Mode]) -> "Mixture":
+        weights = softmax([mode.log_mass / 3 for mode in modes])  # a rough mass should not starve a mode
+        return cls(weights, np.array([mode.theta for mode in modes]), np.array([mode.covariance for mode in modes]))
+
+    @cached_property
+    def roots(self) -> Array:
+        return np.linalg.cholesky(self.scales)
+
+    def draw(self, rng: Generator, size: int, heavy: bool = True) -> Array:
+        part = self.weights.cumsum()[:-1].searchsorted(rng.random(size))
+        stretch = np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, (size, 1))) if heavy else 1
+        return self.means[part] + stretch * np.matvec(self.roots[part], rng.normal(size=(size, self.means.shape[1])))
+
+    def log_parts(self, points: Array) -> Array:
+        """(part, point), up to one constant."""
+        gaps = (points - self.means[:, None]) @ np.linalg.inv(self.roots).mT
+        heights = np.log(self.weights) - np.log(self.roots.diagonal(0, 1, 2)).sum(1)
+        power = (DEGREES_OF_FREEDOM + points.shape[1]) / 2
+        return heights[:, None] - power * np.log1p(np.einsum("kij,kij->ki", gaps, gaps) / DEGREES_OF_FREEDOM)
+
+    def log_density(self, points: Array) -> Array:
+        return np.logaddexp.reduce(self.log_parts(points))
+
+    def defended(self, parameters: Parameters) -> "Mixture":
+        """With a wide copy of each part, and a stand-in for the prior."""
+        centre, spread = parameters.centre_and_spread()
+        return Mixture(
+            np.r_[(1 - WIDE_SHARE - PRIOR_SHARE) * self.weights, WIDE_SHARE * self.weights, PRIOR_SHARE],
+            np.r_[self.means, self.means, [centre]],
+            np.r_[self.scales, (1 + 12 / max(len(centre), 3)) * self.scales, [np.diag(2 * spread**2)]],
+        )
+
+    def refit(self, points: Array, weights: Array, size: float) -> "Mixture":
+        """Weighted EM from this mixture. The points are worth `size` draws, and more parts are added as that allows."""
+        dimensions, mixture = points.shape[1], self
+        affordable = min(size / (12 + 1.5 * dimensions * (dimensions + 3)), 5)
+        for _ in range(3):
+            for _ in range(4):
+                shares = softmax(mixture.log_parts(points), axis=0) * weights * size
+                counts, held = shares.sum(1), dimensions + 2.0  # each part's old shape counts as `held` points
+                means = (shares @ points + mixture.means) / (counts + 1)[:, None]
+                gaps = points - means[:, None]
+                scatter = (gaps * shares[..., None]).mT @ gaps
+                scales = (0.95 * scatter + held * mixture.scales) / (counts + held)[:, None, None]
+                mixture = Mixture(softmax(0.8 * np.log(counts + 0.01 * size)), means, scales)
+            if len(mixture.weights) + 1 > affordable:
+                break
+            mixture = mixture._split()
+        return mixture
+
+    def _split(self) -> "Mixture":
+        """Halve the heaviest part along its longest axis."""
+        part = self.weights.argmax()
+        variances, directions = np.linalg.eigh(self.scales[part])
+        shift, order = 0.6 * np.sqrt(variances[-1]) * directions[:, -1], np.r_[: len(self.weights), part]
+        weights, means, scales = self.weights[order], self.means[order], self.scales[order]
+        weights[[part, -1]] /= 2
+        means[[part, -1]] += [shift, -shift]
+        scales[[part, -1]] -= np.outer(shift, shift)
+        return Mixture(weights, means, scales)
+
+
+def effective_size(log_weights: Array) -> float:
+    return float(1 / np.square(softmax(log_weights)).sum())
+
+
+def adapt(
+    log_density: Callable[[Array], Array], mixture: Mixture, parameters: Parameters, rng: Generator, batch: int
+) -> tuple[Mixture, Array, Array]:
+    """Refit the mixture to all the points so far, round by round. Also returns the points and their weights."""
+    proposals: list[Mixture] = []
+    points, values, best = np.empty((0, parameters.size)), np.empty(0), 0.0
+    for _ in range(10):
+        proposals.append(mixture.defended(parameters))
+        new = proposals[-1].draw(rng, batch)
+        points, values = np.r_[points, new], np.r_[values, np.fmax(log_density(new), -1e300)]
+        efficiency = effective_size(values[-batch:] - proposals[-1].log_density(new)) / batch
+        ratios = values - np.logaddexp.reduce([each.log_density(points) for each in proposals])
+        ratios = np.minimum(ratios, np.sort(ratios)[-3])
+        size = effective_size(ratios)
+        # Too few good points cannot fix a shape: flatten the weights until enough count.
+        power = next((p for p in 0.7 ** np.arange(40) if effective_size(p * ratios) > 0.2 * batch), 0.0)
+        weights = softmax(power * ratios)
+        mixture = mixture.refit(points, weights, effective_size(power * ratios))
+        if efficiency > 0.7 or (size > batch and (efficiency > 0.5 or efficiency < 1.1 * best)):
+            break
+        best = max(best, efficiency)
+    return mixture, points, weights

@@ -1,0 +1,232 @@
+"""Gaussian sites for other likelihoods, by expectation propagation (EP). They affect speed, never the posterior."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from gpost.covariance.conditional import Conditional, Pullback, Sites
+from gpost.covariance.linalg import Singular
+from gpost.covariance.solver import Solver
+from gpost.data.rows import spans
+from gpost.inference.evidence import Evidence
+from gpost.inference.observations import Observations
+from gpost.spec.base import Array
+from gpost.spec.parameters import Parameters
+
+MANY_ROWS = 2000  # beyond this each row tells little, and a few nodes and a Newton step do as well as EP
+FLOOR = 0.02  # of the mean leverage: the least that a site's precision times its marginal variance may be
+
+
+@cache
+def normal_nodes(dimensions: int, fine: bool) -> tuple[Array, Array]:
+    """Nodes (node, dimension) and weights that integrate against a standard normal."""
+    if dimensions == 1 and fine:
+        nodes = np.linspace(-6, 6, 33)[:, None]
+        weights = np.exp(-(nodes[:, 0] ** 2) / 2)
+    elif dimensions <= 2:
+        points, shares = np.polynomial.hermite_e.hermegauss(9 if fine else 3)
+        index = np.indices([len(points)] * dimensions).reshape(dimensions, -1).T
+        nodes, weights = points[index], shares[index].prod(1)
+    else:
+        half = ndtri(lattice((24 if fine else 8) * dimensions, dimensions))
+        nodes = np.concatenate([half, -half]) @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+        weights = np.ones(len(nodes))
+    return nodes, weights / weights.sum()
+
+
+def lattice(points: int, dimensions: int) -> Array:
+    """Evenly spread points of the unit cube, each coordinate hitting the middle of every one of `points` strata."""
+    ratio = 2.0
+    for _ in range(40):
+        ratio = (1 + ratio) ** (1 / (dimensions + 1))  # the generalised golden ratio
+    phases = np.outer(np.arange(1, points + 1), ratio ** -np.arange(1.0, dimensions + 1)) % 1
+    return (phases.argsort(0).argsort(0) + 0.5) / points
+
+
+class Tilted(NamedTuple):
+    """log E[likelihood / site] for each row, and the changes to w and to the slope at the mean that EP asks for."""
+
+    log_mass: Array
+    precision: Array
+    slope: Array
+
+
+def tilt(
+    observations: Observations, values: Array, moments: Sequence[Array], fine: bool, zoom: bool = False, out: Any = None
+) -> Tilted:
+    """`moments` are the marginal mean and variance and the site's target and precision, each (function, row).
+
+    If `out` is given, the gradient of the total log mass in the likelihood's parameters is added to it.
+    """
+    nodes, weights = normal_nodes(observations.functions, fine)
+    xi, result = nodes[:, :, None], Tilted(np.empty(len(observations.rows)), *np.empty((2, *moments[0].shape)))
+    linear, quadratic = weights[:, None] * nodes, weights[:, None] * (nodes**2 - 1)
+    for span in spans(len(observations.rows), max(2**16 // nodes.size, 64)):
+        mean, variance, target, precision = (each[:, span] for each in moments)
+        here, sd = observations if len(mean[0]) == len(observations.rows) else observations[span], np.sqrt(variance)
+        f = mean + xi * sd
+        ratio = here.log_density(f, values) + (precision / 2 * (f - target) ** 2).sum(1)
+        peak = ratio.max(0)
+        ratio = np.fmax(ratio - peak, -1e30)
+        mass = np.exp(ratio) * weights[:, None]
+        total = mass.sum(0)
+        result.log_mass[span] = peak + np.log(total)
+        if out is not None:
+            here.pull(f, values, out, mass / total)
+        # Stein's identities give the mean slope and curvature of the log ratio, however far its peak is.
+        slope, curvature = linear.T @ ratio, -quadratic.T @ ratio
+        if fine:
+            shift = nodes.T @ mass / total
+            spread = np.maximum((nodes**2).T @ mass / total - shift**2, 0.1)
+            near = zoom or np.abs(shift).max(0) < 2.5
+            slope, curvature = np.where(near, shift / spread, slope), np.where(near, 1 / spread - 1, curvature)
+        result.precision[:, span], result.slope[:, span] = curvature / variance, slope / sd
+    return result
+
+
+def updated(moments: Sequence[Array], tilted: Tilted, step: float) -> tuple[Array, Array]:
+    """The sites after a damped step. Where curvature is negative, w stops at a floor and the mean is still matched."""
+    mean, variance, target, precision = moments
+    floor = FLOOR * np.maximum((precision * variance).mean(1, keepdims=True), 1e-9) / variance
+    change = np.maximum(tilted.precision, floor - precision)
+    slope = tilted.slope * (1 + change * variance) / np.maximum(1 + tilted.precision * variance, 0.25)
+    new_precision = precision + step * change
+    return mean + (precision * (target - mean) + step * slope) / new_precision, new_precision
+
+
+def match_rows(observations: Observations, values: Array, mean: Array, variance: Array) -> tuple[Array, Array, Array]:
+    """Match each row alone under its own normal prior (function, row), zooming in on likelihoods that are sharp.
+
+    Returns the sites' targets and precisions, and the log of the prior expectation of each row's likelihood.
+    """
+    target, precision = mean, 1e-3 / variance
+    for _ in range(10):
+        inflation = 1 + precision * variance
+        moments = target + (mean - target) / inflation, variance / inflation, target, precision
+        tilted = tilt(observations, values, moments, fine=True, zoom=True)
+        log_mass = tilted.log_mass - (np.log(inflation) + precision * (mean - target) ** 2 / inflation).sum(0) / 2
+        target, precision = updated(moments, tilted, 1.0)
+        if (tilted.precision * moments[1]).max() < 3:
+            break
+    return target, precision, log_mass
+
+
+class Propagation(Evidence):
+    """EP's approximation to the evidence. Each call refits the sites, starting from the last ones."""
+
+    def __init__(self, parameters: Parameters, solver: Solver, observations: Observations, start: Any) -> None:
+        self.parameters, self.solver, self.observations = parameters, solver, observations
+        self.precise = {observations.slots[name]: 4 / len(observations.rows) for name in observations.sampled}
+        self.fine = len(observations.rows) <= MANY_ROWS
+        self.target, self.precision = start
+        self.sites = solver.absorb(*start)
+
+    def moments(self, conditional: Conditional, target: Array, precision: Array, precise: bool = False) -> list[Array]:
+        return [self.observations.unflatten(each) for each in (*conditional.marginals(precise), target, precision)]
+
+    def settle(self, values: Array, tolerance: float = 0.06) -> tuple[Conditional, list[Array], Tilted]:
+        """Sweep until the marginals move by less than `tolerance` of their sd."""
+        target, precision, sites = self.target, self.precision, self.sites
+        step, last = 0.8 if self.fine else 1.0, np.inf
+        previous: Any = None
+        for sweep in range(25):
+            conditional = self.solver.condition(values, sites)
+            moments = self.moments(conditional, target, precision)
+            tilted = tilt(self.observations, values, moments, self.fine)
+            if not np.isfinite(tilted.log_mass.sum() + tilted.precision.sum()):
+                raise Singular
+            if previous:
+                moves = (moments[0] - previous[0]) ** 2 / moments[1] + np.log(moments[1] / previous[1]) ** 2 / 2
+                change = np.sqrt(moves.mean()) / step
+                if change < tolerance or sweep == 24:
+                    break
+                step, last = max(step * (0.6 if change > last else 1), 0.15), change
+            target, precision = (each.ravel() for each in updated(moments, tilted, step))
+            previous, sites = moments, self.solver.absorb(target, precision)
+        if change < 1:
+            self.target, self.precision, self.sites = target, precision, sites
+        return conditional, moments, tilted
+
+    def condition(self, values: Array) -> Conditional:
+        return self.settle(values)[0]
+
+    def precisions(self, values: Array) -> Array:
+        return self.observations.unflatten(self.precision).sum(1)
+
+    def _value(self, values: Array, out: Array) -> float:
+        conditional, moments, tilted = self.settle(values)
+        conditional.evidence_gradient(out)  # at a fixed point the sites add no gradient
+        if self.observations.sampled:
+            tilt(self.observations, values, moments, self.fine, out=out)
+        return conditional.log_evidence + tilted.log_mass.sum()
+
+
+class FrozenSites:
+    """Sites as a fixed function of θ. This one is constant, so the solver digests it once."""
+
+    moving = False
+
+    def __init__(self, propagation: Propagation, theta: Array) -> None:
+        self.moments = propagation.settle(propagation.parameters.values(theta), 0.03)[1]
+        self.solver = propagation.solver
+        self.sites = self.solver.absorb(self.moments[2].ravel(), self.moments[3].ravel())
+
+    def at(self, theta: Array) -> list[Sites]:
+        return self.sites
+
+    def pull(self, theta: Array, sites: list[Sites], pullback: Pullback) -> Any:
+        return 0.0
+
+
+class MovingSites(FrozenSites):
+    """Near each centre, log w and (y − origin)·√w follow θ linearly, by secants through centre ± each axis."""
+
+    moving = True
+    REACH = 4.0
+
+    def __init__(self, propagation: Propagation, regions: Sequence[tuple[Array, Array]]) -> None:
+        """`regions` holds a centre and a covariance for each mode."""
+        self.solver, self.regions = propagation.solver, []
+        for centre, covariance in regions:
+            values, axes = propagation.parameters.values, np.linalg.cholesky(covariance)
+            mean, _, target, precision = (each.ravel() for each in propagation.settle(values(centre), 0.03)[1])
+            # Labels fix no location, and their f grows with the amplitude. Other responses pin f near its mean.
+            origin = 0 * mean if propagation.observations.likelihood.labelled else mean
+            middle = propagation.target, propagation.precision, propagation.sites
+            level, ends = _encode(target, precision, origin), []
+            for theta in np.concatenate([centre + axes.T, centre - axes.T]):
+                try:
+                    moments = propagation.settle(values(theta), 0.03)[1]
+                    ends.append(_encode(moments[2].ravel(), moments[3].ravel(), origin))
+                except Singular:
+                    ends.append(level)
+                propagation.target, propagation.precision, propagation.sites = middle
+            slopes = np.subtract(*np.reshape(ends, (2, len(centre), len(level)))) / 2
+            self.regions.append((centre, np.linalg.inv(axes), origin, level, slopes))
+
+    def _nearest(self, theta: Array) -> tuple[Any, ...]:
+        if len(self.regions) == 1:
+            return self.regions[0]
+        return min(self.regions, key=lambda region: np.square(region[1] @ (theta - region[0])).sum())
+
+    def at(self, theta: Array) -> list[Sites]:
+        centre, inverse_axes, origin, level, slopes = self._nearest(theta)
+        offset = inverse_axes @ (theta - centre)
+        code = level + np.tanh(offset / self.REACH) @ slopes * self.REACH
+        root = np.exp(code[: len(origin)])
+        return self.solver.absorb(origin + code[len(origin) :] / root, root * root)
+
+    def pull(self, theta: Array, sites: list[Sites], pullback: Pullback) -> Any:
+        """The gradient in θ that acts through the sites."""
+        centre, inverse_axes, origin, _, slopes = self._nearest(theta)
+        target, precision = np.concatenate([each[:2] for each in sites], axis=1)
+        in_log_root = 2 * precision * pullback.precision - (target - origin) * pullback.target
+        in_code = np.concatenate([in_log_root, pullback.target / np.sqrt(precision)])
+        return (slopes @ in_code / np.cosh(inverse_axes @ (theta - centre) / self.REACH) ** 2) @ inverse_axes
+
+
+def _encode(target: Array, precision: Array, origin: Array) -> Array:
+    return np.concatenate([np.log(precision) / 2, (target - origin) * np.sqrt(precision)])

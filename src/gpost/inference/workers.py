@@ -1,0 +1,59 @@
+"""Independent jobs, run here or in other processes, with one progress bar. Results never depend on where."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from gpost.covariance.resources import numerics
+
+T = TypeVar("T")
+WORTH_PROCESSES = 4e10  # operations, about two seconds: starting processes costs about one
+WORTH_RUNNING_PROCESSES = 5e9
+QUIET_SECONDS = 2.0
+
+
+def _run(job: Callable[[], T]) -> T:
+    with numerics():
+        return job()
+
+
+class Workers:
+    def __init__(self, cores: int | None = 1, progress: bool | None = False) -> None:
+        """With `progress=None`, the bar shows on a terminal or in a notebook. It always waits for long work."""
+        self.cores, self.started, self.in_processes = cores, time.monotonic(), False
+        self.visible = progress if progress is not None else "ipykernel" in sys.modules or sys.stderr.isatty()
+        self._bar: Any = None
+
+    def map(self, jobs: Sequence[Callable[[], T]], operations: float, label: str) -> list[T]:
+        results = []
+        self.show(label, 0, len(jobs))
+        for result in self._results(jobs, operations):
+            results.append(result)
+            self.show(label, len(results), len(jobs))
+        return results
+
+    def _results(self, jobs: Sequence[Callable[[], T]], operations: float) -> Any:
+        worthwhile = operations > (WORTH_RUNNING_PROCESSES if self.in_processes else WORTH_PROCESSES)
+        if worthwhile and self.cores != 1 and len(jobs) > 1:
+            import joblib
+
+            if (cores := self.cores or min(joblib.cpu_count(only_physical_cores=True), 8)) > 1:
+                self.in_processes = True
+                parallel = joblib.Parallel(cores, return_as="generator", batch_size=1, max_nbytes=None)
+                return parallel(joblib.delayed(_run)(job) for job in jobs)
+        return (job() for job in jobs)
+
+    def show(self, label: str, done: int = 0, total: int = 1) -> None:
+        if not self.visible or time.monotonic() - self.started < QUIET_SECONDS:
+            return
+        if self._bar is None:
+            from tqdm import tqdm
+
+            self._bar = tqdm(leave=False, bar_format="{desc} {percentage:3.0f}%|{bar:30}| {elapsed}")
+        self._bar.desc, self._bar.n, self._bar.total = f"gpost: {label}", done, total
+        self._bar.refresh()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

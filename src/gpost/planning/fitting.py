@@ -1,0 +1,161 @@
+"""A whole fit: prepare the data, plan, sample, check, and fit again if a form fell short."""
+
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from gpost.covariance.blocks import CoefficientBlock
+from gpost.covariance.design import Anchors, Dense, Form, Hilbert, Layout
+from gpost.covariance.processes import JITTER
+from gpost.data.dataset import Dataset, prepare
+from gpost.errors import ApproximationWarning, ConvergenceWarning, GpostWarning, MissingValuesWarning
+from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT
+from gpost.inference.evidence import GaussianEvidence
+from gpost.inference.sampling import Run, Sampler
+from gpost.inference.trace import Trace
+from gpost.inference.workers import Workers
+from gpost.planning.defaults import fill_in
+from gpost.planning.forms import Chooser, describe
+from gpost.planning.planner import Planner, Trial
+from gpost.planning.sizing import Need
+from gpost.posterior.assembly import Assembly
+from gpost.posterior.record import Info, Posterior
+from gpost.spec.methods import Options
+from gpost.spec.model import ModelSpec
+
+UNRESOLVED_SLACK = 8  # an automatic form that misses the tolerances even with this slack is reported
+MOST_DIVERGENCES = 0.01  # as a share of the draws
+
+
+def fit(model: ModelSpec, data: Any, y: Any, options: Options) -> tuple[Posterior, Info, list[GpostWarning]]:
+    started = perf_counter()
+    seed = int(np.random.default_rng().integers(2**32)) if options.seed is None else options.seed
+    rng, workers = np.random.default_rng(seed), Workers(options.cores, options.progress)
+    model, dataset = prepare(model, data, y)
+    model = fill_in(model, dataset)
+    planner, sampling = Planner(Layout(model, dataset.encoding), dataset, rng, workers), 0.0
+    try:
+        trial = planner.plan()
+        for growth in 1.25, 1.5, None:
+            before = perf_counter()
+            run = Sampler(trial.evidence, trial.modes, _coefficient_places(trial.assembly), options, rng, workers).run()
+            sampling += perf_counter() - before
+            thetas = run.trace.theta.reshape(np.prod(run.trace.theta.shape[:2]), -1)
+            thetas = thetas[:: max(len(thetas) // 250, 1)]
+            if growth is None or (grown := planner.settle(trial, True, thetas, growth)) is trial:
+                break
+            trial = grown
+        needs = planner.needs(trial, thetas)
+        coarse = _approximation_warnings(planner, trial, needs)
+    finally:
+        workers.close()
+
+    doubts = _convergence_warnings(run, options, len(trial.modes))
+    warnings = _missing_warnings(dataset) + coarse + doubts
+    approximated = {name: form for name, form in trial.forms.items() if isinstance(form, Hilbert | Anchors)}
+    left_out = {name: needs[name].variance_left_out(form) for name, form in approximated.items()}
+    chains, draws = run.trace.theta.shape[:2]
+    total, extras = perf_counter() - started, dict[str, Any](run.statistics)
+    info = Info(
+        run.method,
+        not doubts,
+        *run.diagnostics.worst,
+        chains=chains,
+        warmup=run.warmup,
+        draws=draws,
+        seed=seed,
+        rows=dataset.size,
+        rows_left_out=dataset.dropped,
+        modes=len(trial.modes),
+        approximations={name: describe(planner.chooser.terms[name], form) for name, form in trial.forms.items()},
+        variance_left_out=left_out,
+        resolved=not coarse,
+        jitter=JITTER * any(not isinstance(form, Hilbert) for form in trial.forms.values()),
+        warnings=[str(warning) for warning in warnings],
+        seconds={"planning": total - sampling, "sampling": sampling, "total": total},
+        elbo=run.elbo,
+        **extras,
+    )
+    evidence = trial.evidence
+    statistics = evidence.sites[0].statistics if isinstance(evidence, GaussianEvidence) else None
+    information = evidence.precisions(trial.best_values)
+    posterior = Posterior(model, replace(dataset, stream=None), trial.forms, statistics, information, run.trace, seed)
+    return posterior, info, warnings
+
+
+def _coefficient_places(assembly: Assembly) -> Any:
+    blocks = {name: block for name, block in assembly.layout.blocks.items() if isinstance(block, CoefficientBlock)}
+    places = [at[block.sds > 0] for name, block in blocks.items() for at in assembly.places(name)]
+    return np.concatenate([np.empty(0, int), *places])
+
+
+def _missing_warnings(data: Dataset) -> list[GpostWarning]:
+    counts = ", ".join(f"{number:,} in {name}" for name, number in data.missing.items())
+    text = f"{data.dropped:,} of {data.dropped + data.size:,} rows were left out for missing values ({counts})."
+    return [MissingValuesWarning(text)] if data.dropped else []
+
+
+def _approximation_warnings(planner: Planner, trial: Trial, needs: dict[str, Need]) -> list[GpostWarning]:
+    texts = []
+    for name, form in trial.forms.items():
+        term = planner.chooser.terms[name]
+        if not isinstance(form, Hilbert | Anchors):
+            continue
+        used = f"{name}, as {describe(term, form)},"
+        if getattr(term.approx, "m", None):
+            if size := planner.sufficient_size(trial, name, needs[name]):
+                texts.append(f"{used} is too coarse to give the exact GP's answer. Use {size}, or leave `m` out.")
+        elif name in planner.unexplained or needs[name].shortfall(form, UNRESOLVED_SLACK) > 1:
+            texts.append(
+                f"{used} is the finest that is affordable, and the data have finer structure than it resolves. "
+                "Expect a smoother fit and a larger noise than the exact GP's. Give a larger `m`, use Exact(), "
+                "or fit smaller regions apart."
+            )
+    return [ApproximationWarning(text) for text in texts]
+
+
+def _convergence_warnings(run: Run, options: Options, modes: int) -> list[GpostWarning]:
+    (rhat, ess), texts = run.diagnostics.worst, []
+    if "khat" in run.statistics:
+        if not run.statistics["khat"] < 0.7:
+            texts.append(
+                f"ADVI fits this posterior poorly (Pareto k-hat {run.statistics['khat']:.2f}; below 0.7 is good), "
+                "so expect biased means and intervals that are too narrow. Use method='auto' for exact draws."
+            )
+    elif not run.diagnostics.passed:
+        remedy = "Tighten very wide priors, remove terms that duplicate each other, or ask for more `draws`."
+        if run.method == "HMC":
+            remedy = "Change `step_size` and `steps`, or use method='auto'."
+        elif options.draws:
+            remedy = "Leave `draws` out, to sample until the checks pass."
+        texts.append(
+            f"The fit has not converged: R-hat is {rhat:.3f} (needs to be below {RHAT_LIMIT}) and the effective "
+            f"sample size {ess:.0f} (needs {ESS_TARGET}). {remedy}"
+        )
+    divergences = run.statistics.get("divergences", 0)
+    if divergences > MOST_DIVERGENCES * np.prod(run.trace.theta.shape[:2]):
+        texts.append(
+            f"{divergences} transitions diverged, so the draws may miss part of the posterior. "
+            "Use a smaller step, as with NUTS(target_accept=0.95), or tighter priors."
+        )
+    if modes > 1 and run.method in ("NUTS", "HMC", "ADVI"):
+        texts.append(
+            f"The posterior has {modes} separate modes, and {run.method} cannot be relied on to weigh them. "
+            "Use method='auto' with few hyperparameters, or priors that single one out."
+        )
+    return [ConvergenceWarning(text) for text in texts]
+
+
+def prior_record(model: ModelSpec, data: Any) -> Posterior:
+    """The prior as a posterior given no rows, with no draws yet. Only a basis that is fully stated is used."""
+    model, dataset = prepare(model, data, None)
+    model = fill_in(model, dataset)
+    chooser = Chooser(Layout(model, dataset.encoding), dataset)
+    forms: dict[str, Form] = {
+        name: chooser.trial_basis(name, 0, 0) if chooser.is_settled(name) else Dense() for name in chooser.terms
+    }
+    nothing = dataset.sample[:0]
+    dataset = replace(dataset, size=0, sample=nothing, rows=nothing)
+    return Posterior(model, dataset, forms, None, np.zeros(0), Trace(*np.empty((3, 1, 0, 0))), 0)

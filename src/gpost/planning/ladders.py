@@ -1,0 +1,63 @@
+"""Where the search for modes looks: along each term's lengthscales, and at the peaks of a periodogram."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpost.covariance.design import Anchors, Hilbert
+from gpost.covariance.processes import Factor, Process
+from gpost.inference.search import Ladder
+from gpost.posterior.assembly import Assembly
+from gpost.spec.base import Array
+
+RUNG_RATIO = 2.5
+
+
+def ladders(assembly: Assembly) -> list[Ladder]:
+    parameters, result = assembly.parameters, []
+    z = np.outer([0, -6, 2.5], np.ones(parameters.size))
+    centre, lowest, highest = parameters.values(parameters.from_normal(z))
+    for process in assembly.layout.processes.values():
+        for factor in process.factors:
+            for slots, rungs in _rungs(assembly, process, factor, lowest, highest):
+                values = np.tile(centre, (len(rungs), 1))
+                values[:, slots] = np.clip(rungs, lowest[slots], highest[slots])
+                coordinates = np.flatnonzero(np.isin(parameters.free, slots))
+                thetas = parameters.unconstrain(values)[:, coordinates]
+                thetas = thetas[np.r_[True, np.diff(thetas, axis=0).any(1)]]
+                if len(thetas) > 1:
+                    result.append(Ladder(coordinates, thetas, connected=slots is factor.lengths))
+    return result
+
+
+def _rungs(
+    assembly: Assembly, process: Process, factor: Factor, lowest: Array, highest: Array
+) -> Iterator[tuple[Array, Array]]:
+    form, x = assembly.forms[process.term], process.inputs(assembly.data.sample)
+    if factor.period is not None:
+        if factor.period_is_free and len(x[0]) > 3 and np.ptp(x[0]) > 0:
+            periods = _likely_periods(x[0], assembly.data.sample.y, lowest[factor.period], highest[factor.period])
+            yield np.array([factor.period]), periods[:, None]
+        return
+    ranges = np.where(np.ptp(x, axis=1) > 0, np.ptp(x, axis=1), 1)
+    finest = 0.7 / min(assembly.data.size, len(np.unique(x[0])) if len(x) == 1 else np.inf) ** (1 / len(x))
+    if isinstance(form, Anchors):
+        return
+    if isinstance(form, Hilbert):
+        finest = max(finest, (0.7 * np.ptp(form.bounds, axis=1) / form.counts / ranges).min())
+    shares = np.geomspace(min(finest, 0.3), 1, 1 + int(np.ceil(np.log(1 / min(finest, 0.3)) / np.log(RUNG_RATIO))))
+    yield factor.lengths, np.outer(shares, ranges if len(factor.lengths) > 1 else ranges.mean())
+
+
+def _likely_periods(x: Array, y: Array, shortest: float, longest: float) -> Array:
+    """The strongest periods left by a cubic trend, with their doubles and triples, whose harmonics they may be."""
+    span, t = np.ptp(x), (x - x.mean()) / np.ptp(x)
+    residual = y - np.polynomial.polynomial.polyval(t, np.linalg.lstsq(np.vander(t, 4, True), y)[0])
+    top = min(span / shortest, 0.5 * span / np.median(np.diff(np.unique(x))))
+    low = min(max(span / longest, 1.0), top / 2)
+    cycles = np.linspace(low, top, int(np.clip(10 * (top - low), 20, 2e7 / len(x))))
+    power = np.array([abs(np.exp(2j * np.pi * each * t) @ residual) for each in cycles])
+    peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
+    best = span / cycles[peaks[np.argsort(-power[peaks])][:6]]
+    periods = np.r_[best, 2 * best[:2], 3 * best[:1], np.sqrt(shortest * longest)]
+    return periods[(periods >= shortest) & (periods <= longest)]

@@ -1,0 +1,230 @@
+"""Finding the modes of θ and forms that suit them, each of which depends on the other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.random import Generator
+
+from gpost.covariance.basis import Basis
+from gpost.covariance.design import Anchors, Dense, Form, Hilbert, Layout
+from gpost.data.dataset import Dataset
+from gpost.data.rows import Rows
+from gpost.inference.evidence import Evidence
+from gpost.inference.proposal import Mixture
+from gpost.inference.search import Mode, find_modes
+from gpost.inference.workers import Workers
+from gpost.planning.forms import EXACT_ROWS, PILOT_ROWS, Chooser
+from gpost.planning.ladders import ladders
+from gpost.planning.sizing import Need
+from gpost.posterior.assembly import Assembly
+from gpost.spec.base import Array
+from gpost.spec.terms import HSGP, Inducing
+
+ADEQUATE_SLACK = 3  # a form is kept while it meets the tolerances with this slack
+MARGIN = 1.08  # on every size, so that the next check seldom asks for more
+
+
+@dataclass
+class Trial:
+    """The modes of θ under one choice of forms."""
+
+    assembly: Assembly
+    evidence: Evidence
+    modes: list[Mode]
+
+    @property
+    def forms(self) -> dict[str, Form]:
+        return dict(self.assembly.forms)
+
+    @property
+    def starts(self) -> list[Array]:
+        return [mode.theta for mode in self.modes]
+
+    @property
+    def best_values(self) -> Array:
+        return self.assembly.parameters.values(self.modes[0].theta)
+
+
+class Planner:
+    def __init__(self, layout: Layout, data: Dataset, rng: Generator, workers: Workers) -> None:
+        self.layout, self.data, self.rng, self.workers = layout, data, rng, workers
+        self.chooser = Chooser(layout, data)
+        self.unexplained: dict[str, float] = {}  # terms whose neighbouring residuals stay correlated
+
+    def explore(self, forms: dict[str, Form], starts: Sequence[Array], thorough: bool) -> Trial:
+        assembly = Assembly(self.layout, forms, self.data)
+        evidence, rungs = assembly.evidence(), ladders(assembly) if thorough else []
+        return Trial(assembly, evidence, find_modes(evidence, starts, rungs, lambda: self.workers.show("searching")))
+
+    def needs(self, trial: Trial, thetas: Array | None = None) -> dict[str, Need]:
+        """What each term needs at `thetas`, or else at draws from the normal approximation to the modes."""
+        if thetas is None:
+            weights = np.exp([mode.log_mass - trial.modes[0].log_mass for mode in trial.modes]) ** 0.7
+            mixture = replace(Mixture.around(trial.modes), weights=weights / weights.sum())
+            thetas = mixture.draw(self.rng, 100, heavy=False)
+        values, data = self.layout.parameters.values(thetas), self.data
+        trial.evidence.condition(trial.best_values)
+        information = trial.evidence.precisions(trial.best_values) * data.size / trial.assembly.data.size
+        result = {}
+        for function, group in enumerate(self.chooser.groups()):
+            total = information.max() if trial.assembly.categorical else information[function]
+            for name in group:
+                process, share = self.layout.processes[name], 1.0
+                if process.by and process.by.level is None:
+                    share = float(np.mean(process.by.of(data.sample) ** 2))
+                elif process.by:
+                    share = np.bincount(data.sample.codes[process.by.column]).max() / len(data.sample)
+                columns = [data.encoding.columns[each] for each in process.columns]
+                result[name] = Need(process, columns, data.sample, data.size, values, total * share)
+        return result
+
+    def is_adequate(self, name: str, form: Form, need: Need) -> bool:
+        """Whether the form leaves nothing of ours to improve."""
+        if not isinstance(form, Hilbert | Anchors) or self.chooser.is_settled(name):
+            return True
+        if isinstance(form, Hilbert) and form.open and not need.walls_are_far(form):
+            return False
+        counts = self.chooser.stated[name][0]
+        if counts and isinstance(form, Hilbert):
+            return need.harmonics(ADEQUATE_SLACK, 0.8) <= form.harmonics
+        return need.shortfall(form, ADEQUATE_SLACK) <= 1
+
+    def plan(self) -> Trial:
+        forms = self.chooser.first_forms()
+        self.layout.check_sizes(forms or {}, self.data.size)
+        if forms is not None and (self.data.size <= 2 * len(self.data.sample) or Dense() in forms.values()):
+            trial = self.explore(forms, [self.layout.parameters.centre_and_spread()[0]], thorough=True)
+        else:
+            # First learn from fewer rows: as many as the dense form can search, or all those of the sample.
+            size = PILOT_ROWS if forms is None else len(self.data.sample)
+            rows = self.data.sample[np.sort(self.rng.permutation(len(self.data.sample))[:size])]
+            pilot = Planner(self.layout, replace(self.data, size=size, sample=rows, rows=rows), self.rng, self.workers)
+            trial = (
+                pilot.plan()
+                if forms
+                else pilot.explore(
+                    pilot.chooser.first_forms() or {}, [self.layout.parameters.centre_and_spread()[0]], thorough=True
+                )
+            )
+            self.unexplained = pilot.unexplained
+            return self.settle(trial)
+        if all(map(self.chooser.is_settled, forms)):
+            return trial
+        return self.settle(self.look_closer(self.settle(trial)), keep=True)
+
+    def settle(self, trial: Trial, keep: bool = False, thetas: Array | None = None, margin: float = MARGIN) -> Trial:
+        """Choose forms for the modes and find the modes again, until they agree. `keep` accepts the present forms."""
+        for _ in range(6):
+            needs, thetas = self.needs(trial, thetas), None
+            if keep and all(self.is_adequate(name, form, needs[name]) for name, form in trial.forms.items()):
+                break
+            forms = self.chooser.choose(needs, margin)
+            if trial.assembly.data is self.data and self._alike(forms, trial, strictly=not keep):
+                break
+            if trial.assembly.data is self.data and all(map(_is_exact, [*forms.values(), *trial.forms.values()])):
+                assembly = Assembly(self.layout, forms, self.data)  # the same posterior, and so the same modes
+                return Trial(assembly, assembly.evidence(), trial.modes)
+            became_dense = Dense() in forms.values() and not trial.assembly.dense
+            trial, keep = self.explore(forms, trial.starts, thorough=became_dense), True
+        return trial
+
+    def _alike(self, forms: dict[str, Form], trial: Trial, strictly: bool) -> bool:
+        """Whether new forms would be no real change, as happens at the limit of size."""
+        for name, new in forms.items():
+            old = trial.forms[name]
+            if isinstance(new, Anchors) and isinstance(old, Anchors):
+                lengths = np.concatenate([factor.lengths for factor in self.layout.processes[name].factors])
+                moved = np.abs(np.log(new.reference[lengths] / old.reference[lengths])).mean()
+                alike = new.points.shape == old.points.shape and moved < 0.1
+            elif isinstance(new, Hilbert) and isinstance(old, Hilbert) and not strictly:
+                sizes = ([*form.counts, form.harmonics, *np.diff(form.bounds).ravel()] for form in (new, old))
+                alike = np.allclose(*sizes, rtol=0.1, atol=0)
+            else:
+                alike = type(new) is type(old) and new == old
+            if not alike:
+                return False
+        return True
+
+    def look_closer(self, trial: Trial) -> Trial:
+        """A basis can pass every rule on a fit that calls the finer structure noise. Where neighbouring rows have
+        like residuals, search again on finer bases, and keep whichever has the higher evidence.
+        """
+        for name, term in self.chooser.terms.items():
+            form, chooser = trial.forms[name], self.chooser
+            if isinstance(form, Dense) or _is_exact(form) or (correlation := self.correlation(trial, name)) == 0:
+                continue
+            if self.data.size <= PILOT_ROWS or getattr(term.approx, "m", None) or not getattr(form, "counts", True):
+                continue
+            if isinstance(form, Hilbert) or (not isinstance(term.approx, Inducing) and chooser.prefers_waves(name)):
+                weights, finest = 250.0, min(chooser.budget(name), 2.0 * self.data.size)
+                while correlation and weights < finest:
+                    weights = min(3 * weights, finest)
+                    finer = self.explore(
+                        trial.forms | {name: chooser.trial_basis(name, weights, 1.15)}, trial.starts, True
+                    )
+                    if finer.modes[0].log_mass > trial.modes[0].log_mass + 2:
+                        trial = self.settle(finer)
+                        correlation = 0 if isinstance(trial.forms[name], Dense) else self.correlation(trial, name)
+                if finest >= self.data.size and len(term.on) == 1:
+                    continue  # the search reached the spacing of the rows
+            if correlation > 0.1 and self.data.size <= EXACT_ROWS and not isinstance(term.approx, Inducing):
+                exact = self.explore(trial.forms | {name: Dense()}, trial.starts, thorough=True)
+                trial = exact if exact.modes[0].log_mass > trial.modes[0].log_mass + 2 else trial
+            elif correlation > 0.1:
+                self.unexplained[name] = correlation
+        return trial
+
+    def correlation(self, trial: Trial, name: str) -> float:
+        """The correlation between each row's residual and its nearest neighbour's, or 0 if chance explains it."""
+        assembly, rows, values = trial.assembly, self.data.sample, trial.best_values
+        if assembly.dense or len(rows) < 20:
+            return 0.0
+        conditional, observations = trial.evidence.condition(values), assembly.observations(rows)
+        coefficients = conditional.coefficients(conditional.weights(np.zeros(assembly.parts[-1].stop)))
+        pairs = zip(assembly.predictors, assembly.parts, strict=True)
+        f = np.concatenate(
+            [Basis(each.features, rows, False).apply(coefficients[at]) + each.level for each, at in pairs]
+        )
+        scores = rows.y - f if assembly.model.conjugate else observations.score(f, values)
+        function = next(index for index, group in enumerate(self.chooser.groups()) if name in group)
+        process, residual = self.layout.processes[name], observations.unflatten(scores)[function]
+        residual = np.clip(residual - residual.mean(), -3 * residual.std(), 3 * residual.std())
+        products = residual * residual[_neighbours(process.inputs(rows), rows, process.by)]
+        significant = products.sum() > 4 * np.sqrt(2 * products @ products)
+        return float(products.sum() / (residual @ residual)) if significant else 0.0
+
+    def sufficient_size(self, trial: Trial, name: str, need: Need) -> str | None:
+        """For a size that the user gave: one that would do, or None if theirs does."""
+        form, approx = trial.forms[name], self.chooser.terms[name].approx
+        assert isinstance(form, Hilbert | Anchors)
+        if self.correlation(trial, name) > 0.1:
+            # The fit may have missed structure altogether, so its lengthscale is no guide: plan afresh.
+            model = self.layout.model
+            terms = [each.replace(approx="auto") if each.name == name else each for each in model.all_terms]
+            fresh = Planner(Layout(model.with_terms(terms), self.data.encoding), self.data, self.rng, self.workers)
+            need = fresh.needs(fresh.plan())[name]
+        if need.shortfall(form, ADEQUATE_SLACK) <= 1:
+            return None
+        if isinstance(approx, HSGP) and isinstance(form, Hilbert):
+            wanted = need.hilbert(self.chooser.stated[name][1], margin=MARGIN)
+            return (
+                f"m={(wanted.counts if wanted.counts[1:] else wanted.counts[0]) if wanted.counts else wanted.harmonics}"
+            )
+        anchors = need.anchors(2000, False, need.short_reference(1))
+        return f"m={anchors.points.shape[1]}" if anchors else "more than m=2000"
+
+
+def _is_exact(form: Form) -> bool:
+    return isinstance(form, Dense) or (isinstance(form, Anchors) and form.exact)
+
+
+def _neighbours(x: Array, rows: Rows, by: object) -> Array:
+    """The position of each row's nearest other row, on the same curve where there are several."""
+    from scipy.spatial import KDTree
+
+    points = (x / np.maximum(x.std(1, keepdims=True), 1e-300)).T
+    if getattr(by, "level", None) is not None:
+        points = np.c_[points, 1e3 * rows.codes[vars(by)["column"]]]
+    nearest = KDTree(points, balanced_tree=False).query(points, 2, eps=0 if len(x) < 4 else 1)[1]
+    return np.where(nearest[:, 0] == np.arange(len(points)), nearest[:, 1], nearest[:, 0])

@@ -1,0 +1,99 @@
+"""A model, the form of each term and the training rows, put together as the numerical objects."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from gpost.covariance.basis import Basis, Statistics, consecutive
+from gpost.covariance.conditional import Sites
+from gpost.covariance.design import Form, Layout
+from gpost.covariance.features import Features
+from gpost.covariance.resources import numerics
+from gpost.covariance.solver import Solver
+from gpost.data.dataset import Dataset, known_arguments
+from gpost.data.rows import Rows, spans
+from gpost.inference.evidence import Evidence, GaussianEvidence
+from gpost.inference.observations import Observations
+from gpost.inference.sites import Propagation, match_rows
+from gpost.spec.base import Array
+from gpost.spec.discrete import Categorical
+from gpost.spec.model import ModelSpec
+from gpost.spec.priors import Prior
+
+NOISE_FLOOR = 1e-6  # times the response's spread, added in quadrature to a Gaussian noise
+
+
+def typical_values(model: ModelSpec, sample: Rows) -> list[tuple[float, float]]:
+    """A centre and a spread for the latent function, then for the log noise if that is modelled."""
+    rows = (
+        sample if len(sample.y) else Rows(2, {}, y=np.array([0.0, 2.0]), known=dict.fromkeys(sample.known, np.ones(2)))
+    )
+    centre, spread = model.likelihood.typical(rows.y, **known_arguments(model.likelihood, rows))
+    result = [(centre if len(sample.y) else 0.0, spread)]
+    return [*result, (float(np.log(spread / 2)), 1.0)] if model.noise_model else result
+
+
+def _precision(rows: Rows, floor: float) -> Array:
+    return 1 / (rows.known["noise"] ** 2 + floor**2) if rows.known else np.ones(len(rows))
+
+
+def _statistics(features: list[Features], level: float, floor: float, rows: Rows) -> Statistics:
+    with numerics():
+        parts = (rows[span] for span in spans(max(len(rows), 1), 2**20))
+        each = (Basis(features, part, False).statistics(part.y - level, _precision(part, floor)) for part in parts)
+        return sum(each, next(each))
+
+
+class Assembly:
+    def __init__(self, layout: Layout, forms: Mapping[str, Form], data: Dataset) -> None:
+        self.layout, self.forms, self.data = layout, forms, data
+        self.model, self.parameters = layout.model, layout.parameters
+        self.likelihood = self.model.effective_likelihood
+        self.predictors = layout.predictors(forms, data.sample if data.rows is None else data.rows, data.size)
+        self.parts = consecutive([each.size for each in self.predictors])
+        self.dense = any(each.exact for each in self.predictors)
+        if self.dense and data.size > len(data.sample):
+            data.require_rows("The exact GP")
+        self.categorical = isinstance(self.likelihood, Categorical)
+        self.typical = np.resize(typical_values(self.model, data.sample), (len(self.predictors), 2))
+        self.noise_floor = NOISE_FLOOR * self.typical[0, 1]
+
+    def observations(self, rows: Rows) -> Observations:
+        slots = self.layout.arguments
+        sampled = tuple(name for name, slot in slots.items() if isinstance(self.parameters.entries[slot], Prior))
+        functions = len(self.predictors)
+        return Observations(self.likelihood, rows, slots, sampled, functions, functions > 1 or self.categorical)
+
+    def precision(self, rows: Rows) -> Array:
+        """Under a Gaussian likelihood, each row's precision before a sampled or fixed noise scales it."""
+        return _precision(rows, self.noise_floor)
+
+    def evidence(self, statistics: Statistics | None = None) -> Evidence:
+        """`statistics` are those of an earlier call, which spare a pass over the rows."""
+        data, first = self.data, self.predictors[0]
+        if not self.model.conjugate:
+            rows = data.require_rows("This likelihood")
+            observations, values = (
+                self.observations(rows),
+                self.parameters.values(self.parameters.centre_and_spread()[0]),
+            )
+            centres, spreads = (np.broadcast_to(each[:, None], (len(each), len(rows))) for each in self.typical.T)
+            start = [each.ravel() for each in match_rows(observations, values, centres, spreads**2)[:2]]
+            return Propagation(self.parameters, Solver(self.predictors, rows), observations, start)
+        if self.dense:
+            solver, sites = Solver([first], first.rows), Sites(first.rows.y, self.precision(first.rows))
+        else:
+            statistics = statistics or data.sum(partial(_statistics, first.features, first.level, self.noise_floor))
+            solver = Solver([first], data.sample[:0])
+            sites = Sites(np.empty(0), self.precision(data.sample).mean(keepdims=True), statistics)
+        noise = self.layout.arguments.get("noise")
+        return GaussianEvidence(self.parameters, solver, sites, data.size, noise, self.noise_floor)
+
+    def places(self, term: str) -> list[Array]:
+        """Where a term's weights lie in u, for each latent function that has it as blocks."""
+        places = [
+            [np.arange(part.start, part.stop) + whole.start for block, part in predictor.placed if block.term == term]
+            for predictor, whole in zip(self.predictors, self.parts, strict=True)
+        ]
+        return [np.concatenate(each) for each in places if each]

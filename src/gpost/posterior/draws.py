@@ -1,0 +1,182 @@
+"""Draws as users name them: parameters, f at the training rows, and the standard-normal weights."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from gpost.covariance import linalg
+from gpost.covariance.basis import Basis
+from gpost.covariance.blocks import CoefficientBlock, GroupBlock, KernelMatrix
+from gpost.covariance.design import Anchors
+from gpost.covariance.predictor import State
+from gpost.covariance.processes import JITTER, Triangle
+from gpost.covariance.resources import require_memory
+from gpost.covariance.solver import Solver
+from gpost.errors import GpostError, unknown
+from gpost.posterior.record import Posterior
+from gpost.spec.base import Array
+from gpost.spec.discrete import contrasts
+from gpost.spec.priors import Prior
+from gpost.spec.terms import GP
+
+
+class Named(NamedTuple):
+    """Draws (chain, draw, entry) of one parameter, with a label and a prior (None where it has none alone) for each."""
+
+    draws: Array
+    labels: tuple[str, ...]
+    priors: tuple[Prior | None, ...]
+
+    @property
+    def squeezed(self) -> Array:
+        return self.draws[..., 0] if self.draws.shape[2] == 1 else self.draws
+
+
+def named_draws(posterior: Posterior) -> dict[str, Named]:
+    """Every sampled parameter, in the user's units."""
+    assembly, values = posterior.assembly, posterior.values
+    layout, result = assembly.layout, {}
+    for name, slots in assembly.parameters.slots.items():
+        entries = [assembly.parameters.entries[slot] for slot in slots]
+        if name not in layout.blocks and any(isinstance(entry, Prior) for entry in entries):
+            priors = tuple(entry if isinstance(entry, Prior) else None for entry in entries)
+            result[name] = Named(values[:, slots], assembly.parameters.labels[name], priors)
+    for name, block in layout.blocks.items():
+        u, labels = np.stack([posterior.flat.weights[:, at] for at in assembly.places(name)], 1), layout.labels[name]
+        if isinstance(block, CoefficientBlock):
+            level = next((each.level for each in assembly.predictors if each.intercept == name), 0.0)
+            draws, priors = block.mean(values)[:, None] + block.sds * u + level, layout.priors[name]
+        else:
+            assert isinstance(block, GroupBlock)
+            draws, priors = values[:, block.amplitude, None, None] * u, (None,) * block.size
+        if assembly.categorical:
+            classes = posterior.encoding.labels
+            draws, priors = contrasts(len(classes)) @ draws, (None,) * len(classes) * block.size
+            labels = tuple(f"{each}, {label}" if label else str(each) for each in classes for label in labels or [""])
+        if block.size and (isinstance(block, GroupBlock) or any(layout.priors[name])):
+            result[name] = Named(draws.reshape(len(draws), -1), labels, priors)
+    return {name: each._replace(draws=each.draws.reshape(*posterior.shape, -1)) for name, each in result.items()}
+
+
+def runs(posterior: Posterior, index: Array) -> Iterator[tuple[Array, slice]]:
+    """The parameter values of each stretch of the draws at `index` that share them, and so share factorisations."""
+    values = posterior.values[index]
+    starts = np.flatnonzero(np.r_[True, (values[1:] != values[:-1]).any(1)])
+    return ((values[start], slice(start, stop)) for start, stop in zip(starts, [*starts[1:], len(index)], strict=True))
+
+
+def whole_weights(posterior: Posterior, values: Array, stored: Array, rng: Generator) -> Array:
+    """All of u for some draws at `values`, drawing those weights of an exact GP that the sampler integrated out."""
+    if stored.shape[1] == posterior.assembly.parts[-1].stop:
+        return stored
+    conditional: Any = posterior.evidence.condition(values)
+    return conditional.complete(stored, rng)
+
+
+def _weights_and_latent(posterior: Posterior) -> tuple[Array, Array]:
+    """For a fit with a dense term: u and f (draw, function · row) of every draw."""
+    if "dense" not in posterior.cache:
+        assembly, stored = posterior.assembly, posterior.flat.weights
+        solver, rng = Solver(assembly.predictors, posterior.sample), np.random.default_rng([posterior.seed, 1])
+        u, f = np.empty((len(stored), solver.size)), np.empty((len(stored), len(solver.members) * posterior.data.size))
+        for values, span in runs(posterior, np.arange(len(stored))):
+            if stored.shape[1] < solver.size:
+                conditional: Any = posterior.evidence.condition(values)
+                u[span] = conditional.complete(stored[span], rng)
+            else:
+                conditional, u[span] = solver.condition(values, None), stored[span]
+            f[span] = conditional.latent(u[span])
+        posterior.cache["dense"] = u, f
+    return posterior.cache["dense"]
+
+
+def coefficients(posterior: Posterior) -> list[Array]:
+    """For a fit on blocks alone: (draw, feature) for each latent function."""
+    if "coefficients" not in posterior.cache:
+        assembly, u = posterior.assembly, posterior.flat.weights
+        result = [np.empty((len(u), each.size)) for each in assembly.predictors]
+        for values, span in runs(posterior, np.arange(len(u))):
+            for predictor, part, out in zip(assembly.predictors, assembly.parts, result, strict=True):
+                out[span] = State(predictor, values).coefficients(u[span, part])
+        posterior.cache["coefficients"] = result
+    return posterior.cache["coefficients"]
+
+
+def latent(posterior: Posterior, positions: Array, index: Any = slice(None)) -> Array:
+    """f (draw, function, row) at some training rows, for the draws at `index`."""
+    predictors, draws = posterior.assembly.predictors, len(posterior.values[index])
+    remedy = "Ask for some rows, as in latent(rows=slice(1000)), or use predict for the mean and sd."
+    require_memory(
+        2.0 * draws * len(predictors) * len(positions), f"{draws:,} draws at {len(positions):,} rows", remedy
+    )
+    if posterior.assembly.dense:
+        return _weights_and_latent(posterior)[1][index].reshape(draws, len(predictors), -1)[..., positions]
+    result = np.empty((draws, len(predictors), len(positions)))
+    rows = posterior.data.require_rows("f at the training rows")[positions]
+    for function, (predictor, each) in enumerate(zip(predictors, coefficients(posterior), strict=True)):
+        for span, matrix in Basis(predictor.features, rows, reused=False).matrices():
+            result[:, function, span] = each[index] @ matrix + predictor.level
+    return result
+
+
+def term_weights(posterior: Posterior, term: str | None) -> Array:
+    """The standard-normal weights of a GP term: (draw, function, weight)."""
+    assembly = posterior.assembly
+    names = [str(each.name) for each in posterior.model.all_terms if isinstance(each, GP)]
+    own = [name for name in names if any(each.name == name for each in posterior.model.terms)]
+    if term is None and len(own) != 1:
+        raise GpostError(f"weights() needs the name of one GP term. The choices are: {names}.")
+    if (term := term or own[0]) not in names:
+        raise unknown("GP term", term, names)
+    form = posterior.forms[term]
+    if isinstance(form, Anchors) and form.exact:
+        return _whiten(posterior, term)
+    if places := assembly.places(term):
+        return np.stack([posterior.flat.weights[:, at] for at in places], 1)
+    pairs, u = zip(assembly.predictors, assembly.parts, strict=True), _weights_and_latent(posterior)[0]
+    return np.stack([u[:, at][:, each.block_size :] for each, at in pairs if term in [p.term for p in each.exact]], 1)
+
+
+def _whiten(posterior: Posterior, term: str) -> Array:
+    """η = chol(K)⁻¹f for an exact GP that was computed at low rank. The jitter supplies the directions left out."""
+    assembly, rows, rng = posterior.assembly, posterior.sample, np.random.default_rng([posterior.seed, 1])
+    process, result = assembly.layout.processes[term], []
+    kernel = KernelMatrix([Triangle(process, process.inputs(rows), rows)])
+    for predictor, part in zip(assembly.predictors, assembly.parts, strict=True):
+        own = [(index, block, at) for index, (block, at) in enumerate(predictor.placed) if block.term == term]
+        eta = rng.standard_normal((len(posterior.values), len(rows))) * np.sqrt(JITTER)
+        for values, span in runs(posterior, np.arange(len(eta))) if own else ():
+            roots, u = State(predictor, values).roots, posterior.flat.weights[span, part]
+            f = sum(u[:, at] @ block.loading(values, roots[index], rows) for index, block, at in own)
+            jittered = f + eta[span] * values[process.amplitude]
+            eta[span] = linalg.solve(kernel.root(kernel.evaluate(values)).factor, jittered.T).T
+        result += [eta] if own else []
+    return np.stack(result, 1)
+
+
+def representative(posterior: Posterior, most: int) -> Array:
+    """At most `most` draws whose first two moments match all the draws', far better than thinning would.
+
+    The draws are halved again and again, keeping of each pair the one that offsets the imbalance so far.
+    """
+    if ("representative", most) not in posterior.cache:
+        index = np.arange(len(posterior.values))
+        plain = _standardised(np.c_[posterior.flat.theta, posterior.flat.watched])
+        sampled = _standardised(posterior.values[:, posterior.assembly.parameters.free])
+        features = np.c_[plain, _standardised(np.c_[plain**2, sampled**2]), sampled]
+        imbalance = np.zeros(features.shape[1])
+        while len(index) > most:
+            pairs, kept = index[: len(index) // 2 * 2].reshape(-1, 2), []
+            for (first, second), gap in zip(pairs.tolist(), features[pairs[:, 0]] - features[pairs[:, 1]], strict=True):
+                keep_first = imbalance @ gap <= 0
+                imbalance += gap if keep_first else -gap
+                kept.append(first if keep_first else second)
+            index, imbalance = np.array(kept), imbalance / 2
+        posterior.cache["representative", most] = index
+    return posterior.cache["representative", most]
+
+
+def _standardised(columns: Array) -> Array:
+    return (columns - columns.mean(0)) / np.maximum(columns.std(0), 1e-300)

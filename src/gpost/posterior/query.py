@@ -1,0 +1,133 @@
+"""A checked request about f at new rows: which terms, and whether their values or their slopes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpost.covariance.blocks import CoefficientBlock
+from gpost.covariance.design import Hilbert
+from gpost.covariance.predictor import State
+from gpost.covariance.processes import Process
+from gpost.data.dataset import check_support
+from gpost.data.encoding import per_row
+from gpost.data.rows import Rows
+from gpost.errors import GpostError, OptionError, unknown
+from gpost.posterior.record import Posterior
+from gpost.spec.base import Array, choice
+from gpost.spec.likelihoods import Likelihood
+from gpost.spec.terms import GP
+
+KINDS = ("mean", "latent", "response", "noise")
+SLOPE_STEP = 1e-4  # of the shortest lengthscale
+
+
+@dataclass(frozen=True)
+class Query:
+    """A slope is the central difference of f, which is linear in f: so all that follows holds for both."""
+
+    rows: Rows
+    terms: frozenset[str]
+    derivative: str | None = None
+    step: float = 0.0
+
+    def __getitem__(self, span: Any) -> "Query":
+        return replace(self, rows=self.rows[span])
+
+    @property
+    def stencil(self) -> list[tuple[Rows, float]]:
+        if self.derivative is None:
+            return [(self.rows, 1.0)]
+        return [(self.rows.shifted(self.derivative, step), 0.5 / step) for step in (self.step, -self.step)]
+
+    def of(self, function: Callable[[Rows], Array]) -> Array:
+        if self.derivative is None:
+            return function(self.rows)
+        (above, weight), (below, _) = self.stencil
+        return (function(above) - function(below)) * weight
+
+    def variance(self, process: Process, values: Array) -> Any:
+        stencil = self.stencil
+        return sum(v * w * process.along(values, a, b) for a, v in stencil for b, w in stencil)
+
+    def covariance(self, process: Process, values: Array) -> Any:
+        return sum(v * w * process.between(values, a, b, True) for a, v in self.stencil for b, w in self.stencil)
+
+    def level(self, state: State) -> float:
+        return state.predictor.level if state.predictor.intercept in self.terms and not self.derivative else 0.0
+
+    def offset(self, state: State) -> Array:
+        """The part of the chosen terms that does not depend on u."""
+        offset = np.full(len(self.rows), self.level(state))
+        for block, part in state.predictor.placed if state.mean is not None else ():
+            if isinstance(block, CoefficientBlock) and block.term in self.terms:
+                offset += state.mean[part] @ self.of(lambda rows: block.features.on(rows).dense())  # type: ignore[index]  # noqa: B023
+        return offset
+
+
+def make_query(
+    posterior: Posterior, data: Any, kind: str, terms: Any, derivative: Any, known: dict[str, Any], y: Any = None
+) -> tuple[Query, Array]:
+    """The query on the complete rows of `data`, and which rows those are."""
+    choice(kind, "kind", KINDS)
+    encoding, likelihood = posterior.encoding, posterior.assembly.likelihood
+    table, arguments = encoding.table(data), {}
+    for name in known.keys() - likelihood.known.keys():
+        raise unknown("option", name, ["kind", "level", "terms", "derivative", *likelihood.known], OptionError)
+    for name, stated in likelihood.known.items() if kind in ("response", "noise") else ():
+        if name not in known and not (isinstance(stated, str) and table.source(stated) in table.names):
+            column = f"add the column {stated!r}, or " if isinstance(stated, str) else ""
+            raise GpostError(f"A new response needs its {name}: {column}pass {name}= with a value for each row.")
+        arguments[name] = per_row(known.get(name, stated), name, table)
+    rows, complete = encoding.encode(table, arguments, None if y is None else per_row(y, "y", table))
+    if arguments or y is not None:
+        check_support(likelihood, rows if y is not None else replace(rows, y=np.zeros(len(rows))), complete)
+    _check_bounds(posterior, rows, complete)
+    query = Query(rows, _chosen_terms(posterior, terms))
+    if derivative is None:
+        return query, complete
+    if kind == "response" or kind == "noise" or (kind == "mean" and type(likelihood).mean is not Likelihood.mean):
+        raise GpostError("Slopes are those of the latent function. Pass kind='latent' with `derivative`.")
+    if isinstance(derivative, int) and 0 <= derivative < len(encoding.layout):
+        derivative = encoding.layout[derivative]
+    if derivative not in encoding.columns:
+        raise unknown("numeric input", derivative, encoding.columns)
+    return replace(query, derivative=derivative, step=_slope_step(posterior, query.terms, derivative)), complete
+
+
+def _chosen_terms(posterior: Posterior, terms: Any) -> frozenset[str]:
+    """The named terms. A latent function of which none is named keeps all of its own."""
+    functions = [[intercept, *names] for _, intercept, names in posterior.assembly.layout.functions]
+    everything = dict.fromkeys(name for names in functions for name in names)
+    chosen = list(everything) if terms is None else [terms] if isinstance(terms, str) else list(terms)
+    for name in chosen or [""]:
+        if name not in everything:
+            raise unknown("term", name, everything)
+    return frozenset(chosen).union(*(names for names in functions if not set(names) & set(chosen)))
+
+
+def _slope_step(posterior: Posterior, terms: frozenset[str], column: str) -> float:
+    shortest, lowest = posterior.encoding.columns[column].sd or 1.0, np.quantile(posterior.values, 0.01, axis=0)
+    for process in posterior.assembly.layout.processes.values():
+        for factor in process.factors if process.term in terms and column in process.columns else ():
+            if factor.kernel.smoothness < 1:
+                raise GpostError(f"{process.term} has a Matern12 kernel, whose curves have no slope. Use Matern32.")
+            length = lowest[np.resize(factor.lengths, len(process.columns))[process.columns.index(column)]]
+            shortest = min(shortest, length if factor.period is None else length * lowest[factor.period] / 6)
+    extent = max(abs(posterior.encoding.columns[column].low), abs(posterior.encoding.columns[column].high))
+    # A power of two, well above the spacing of floats there, adds to the inputs without rounding.
+    return 2.0 ** np.round(np.log2(max(SLOPE_STEP * shortest, 4 * np.spacing(extent))))
+
+
+def _check_bounds(posterior: Posterior, rows: Rows, complete: Array) -> None:
+    for term in posterior.model.all_terms:
+        form = posterior.forms.get(str(term.name))
+        if isinstance(term, GP) and isinstance(form, Hilbert) and not form.open:
+            for name, (low, high) in zip(term.on, form.bounds, strict=False):
+                x, show = rows.numbers[name], posterior.encoding.columns[name].show
+                for row in np.flatnonzero((x < low) | (x > high))[:1]:
+                    raise GpostError(
+                        f"{name!r} is {show(x[row])} in row {np.flatnonzero(complete)[row]}, outside the bounds you "
+                        f"gave, [{show(low)}, {show(high)}]. Widen them, or leave `bounds` out to predict at any distance."
+                    )
