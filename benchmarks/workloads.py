@@ -139,7 +139,7 @@ WORKLOADS = {
         ours("surface_train"),
         "gaussian",
         SURFACE,
-        {"numpyro": (1, 100), "stan": (1, 100), "pymc": (1, 150)},
+        {"numpyro": (1, 100), "stan": (1, 150), "pymc": (1, 150)},
         extras=("grad", "threads", "optimise"),
     ),
     "hsgp640": Workload(
