@@ -153,7 +153,38 @@ class Fit:
                 raise GpostError("No row is complete, so there is nothing to score.")
             return checks.score(self.posterior, query, fraction(level, "level"))
 
-    def _description(self) -> list[tuple[str, str]]:
+    def plot(self, kind: str = "auto", ax: Any = None, **options: Any) -> Any:
+        """Draw the picture that suits the model, or the one named by `kind`. Returns the axes. See `gpost.plots`."""
+        from gpost.plots import plot
+
+        return plot(self, kind, ax, **options)
+
+    def report(self, path: Any) -> None:
+        """Write one self-contained HTML page: the verdict, the summary and the pictures."""
+        from gpost.plots.report import write_report
+
+        write_report(self, path)
+
+    def _repr_html_(self) -> str:
+        from gpost.plots.report import notebook_html
+
+        return notebook_html(self)
+
+    def to_arviz(self, log_likelihood: bool = True) -> Any:
+        """The labelled draws, data and pointwise log likelihood, in the container of the installed ArviZ."""
+        from gpost.posterior.export import to_arviz
+
+        with numerics():
+            return to_arviz(self.posterior, self.info, log_likelihood)
+
+    def save(self, path: Any) -> None:
+        """Write one netCDF file, atomically. `gpost.load` reads it back."""
+        from gpost.posterior.storage import save
+
+        save(self.posterior, self.info, path)
+
+    def description(self) -> list[tuple[str, str]]:
+        """The (label, text) lines that head the print-out."""
         info, model, response = self.info, self.model, self.posterior.encoding.response
         likelihood = "Gaussian(noise=a model of its log)" if model.noise_model else repr(model.likelihood)
         if isinstance(model.likelihood, Bernoulli):
@@ -179,7 +210,7 @@ class Fit:
         return lines + [("warning", text) for text in info.warnings]
 
     def __repr__(self) -> str:
-        lines = self._description()
+        lines = self.description()
         width = max(len(label) for label, _ in lines) + 2
         wrap = partial(textwrap.fill, width=120, subsequent_indent=" " * width, max_lines=5, placeholder=" ...")
         groups = {term.name for term in self.model.all_terms if isinstance(term, Group)}

@@ -1,6 +1,7 @@
 """`Model`, and the one-line `fit`."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -62,6 +63,13 @@ def fit(formula: str, data: Any, likelihood: Any = None, **options: Any) -> Fit:
     data = as_source(data) if is_dask(data) else data
     spec, response = parse_formula(formula, data, likelihood)
     return _fit(Model(*spec.terms, intercept=spec.intercept, likelihood=spec.likelihood), data, response, options)
+
+
+def load(path: Any, custom: Sequence[type] = ()) -> Fit:
+    """Read a saved fit. Nothing in the file is executed, so list any kernel or likelihood classes of your own."""
+    from gpost.posterior import storage
+
+    return Fit(*storage.load(path, Model, custom))
 
 
 class Simulation(NamedTuple):

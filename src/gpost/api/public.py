@@ -1,7 +1,7 @@
 """Every public name. The package loads them from here when one is first used."""
 
 from gpost.api.fit import Fit, compare
-from gpost.api.model import Model, fit
+from gpost.api.model import Model, fit, load
 from gpost.errors import (
     ApproximationWarning,
     ConvergenceWarning,
@@ -80,4 +80,5 @@ __all__ = [
     "Uniform",
     "compare",
     "fit",
+    "load",
 ]
