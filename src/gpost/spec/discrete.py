@@ -82,7 +82,7 @@ class Binomial(Proportion):
     def _check_argument(self, name: str, value: Any) -> Any:
         if value is None:
             raise GpostError("Binomial needs `trials`: a number, a column's name or an array.")
-        return float(count(value, name))
+        return float(count(int(value) if isinstance(value, float) and value.is_integer() else value, name))
 
     def log_density(self, y: Array, f: Array, trials: Any) -> Array:
         return self._log_odds_part(y, f, trials) - (np.log1p(trials) + special.betaln(y + 1, trials - y + 1))

@@ -1,0 +1,64 @@
+"""Data, models and Monte Carlo comparisons that several test files share."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+
+import gpost
+
+REFERENCE = Path(__file__).parent / "reference"
+DATA = Path(os.environ.get("GPOST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+STANDARD = gpost.LogNormal(0, 1)
+
+
+def reference_rows(name):
+    table = np.loadtxt(REFERENCE / f"{name}.csv", delimiter=",", skiprows=1)
+    return table[:, :2], table[:, 2]
+
+
+def reference_posterior(name):
+    return json.loads((REFERENCE / f"{name}.json").read_text())
+
+
+def public_data(name):
+    """Other people's data is read in place, and is not part of the repository."""
+    if not (DATA / f"{name}.csv").exists():
+        pytest.skip(f"{name}.csv is not in {DATA}")
+    return pd.read_csv(DATA / f"{name}.csv")
+
+
+def isotropic(amplitude, lengthscale, approx="exact", **options):
+    kernel = gpost.SquaredExponential(amplitude=amplitude, lengthscale=lengthscale, isotropic=True)
+    return gpost.GP(kernel, approx=approx, **options)
+
+
+def moons_model():
+    return gpost.Model(isotropic(STANDARD, STANDARD), intercept=gpost.Normal(0, 1), likelihood=gpost.Bernoulli())
+
+
+def standard_error(draws):
+    """Of the mean, for draws (chain, draw, ...)."""
+    return array_stats.mcse(np.moveaxis(draws, (0, 1), (-2, -1)), chain_axis=-2, draw_axis=-1)
+
+
+def assert_mean(draws, expected, error=0.0):
+    """Within 4.5 standard errors, which a correct sampler misses once in 150,000 comparisons."""
+    z = (draws.mean((0, 1)) - np.asarray(expected)) / np.hypot(standard_error(draws), error)
+    assert np.abs(z).max() < 4.5, f"mean {draws.mean((0, 1))}, expected {expected}, z {z}"
+
+
+def assert_moments(draws, mean, sd, error=0.0):
+    """`error` is the reference's own, in its mean."""
+    mean, sd = np.asarray(mean), np.asarray(sd)
+    assert_mean(draws, mean, error)
+    assert_mean((draws - mean) ** 2, sd**2, 2 * sd * np.asarray(error))
+
+
+def squared_exponential(a, b, lengthscale):
+    a, b = np.reshape(a, (len(a), -1)) / lengthscale, np.reshape(b, (len(b), -1)) / lengthscale
+    return np.exp(-((a[:, None] - b) ** 2).sum(-1) / 2)
