@@ -135,7 +135,7 @@ def check_support(likelihood: Likelihood, rows: Rows, complete: Array) -> None:
 
 @dataclass(frozen=True)
 class Dataset:
-    """`rows` is None for data that was streamed. `sample` is all the rows, or SAMPLE_ROWS of them at random."""
+    """`rows` is None if streamed, or saved without them. `sample` is all the rows, or SAMPLE_ROWS of them at random."""
 
     encoding: Encoding
     size: int
@@ -153,8 +153,9 @@ class Dataset:
     def require_rows(self, purpose: str) -> Rows:
         if self.rows is None:
             raise GpostError(
-                f"{purpose} needs all {self.size:,} rows in memory, and they were read part by part. Only Gaussian "
-                "models on a basis or inducing points stream. Fit a frame in memory (for Dask, call .compute())."
+                f"{purpose} needs all {self.size:,} rows in memory, and they were read part by part or left out of "
+                "the saved file, as only Gaussian models on a basis or inducing points allow. Fit a frame in memory "
+                "(for Dask, call .compute())."
             )
         return self.rows
 

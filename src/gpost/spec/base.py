@@ -19,7 +19,7 @@ class Spec:
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     def __init_subclass__(cls, init: bool = True) -> None:
-        dataclasses.dataclass(frozen=True, repr=False, init=init)(cls)
+        dataclasses.dataclass(frozen=True, repr=False, eq=False, init=init)(cls)
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
         names = [field.name for field in dataclasses.fields(cls)]
@@ -30,6 +30,16 @@ class Spec:
     def replace(self, **changes: Any) -> Self:
         """A copy with some options changed."""
         return dataclasses.replace(self, **changes)
+
+    def _key(self) -> tuple[Any, ...]:
+        values = (getattr(self, field.name) for field in dataclasses.fields(self))
+        return type(self), *((each.shape, each.tobytes()) if isinstance(each, np.ndarray) else each for each in values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Spec) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
 
     def __repr__(self) -> str:
         options = []

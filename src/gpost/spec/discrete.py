@@ -25,6 +25,7 @@ class Proportion(Likelihood):
     """Successes with probability link⁻¹(f)."""
 
     discrete: ClassVar[bool] = True
+    log_concave: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -99,6 +100,7 @@ class Counts(Likelihood):
 
     exposure: Any = 1.0
     discrete: ClassVar[bool] = True
+    log_concave: ClassVar[bool] = True
 
     def _check_argument(self, name: str, value: Any) -> Any:
         if name != "exposure":
@@ -202,6 +204,7 @@ class Categorical(Likelihood):
 
     classes: int | None = None
     discrete: ClassVar[bool] = True
+    log_concave: ClassVar[bool] = True
     labelled: ClassVar[bool] = True
 
     def class_scores(self, f: Array) -> Array:

@@ -32,13 +32,14 @@ class Likelihood(Spec):
     """
 
     discrete: ClassVar[bool] = False
+    log_concave: ClassVar[bool] = False  # in f; it lets the sampler fit closer sites
     labelled: ClassVar[bool] = False  # the response holds class labels
 
     def __post_init__(self) -> None:
         for name in self.arguments:
             value = getattr(self, name)
             if is_sequence(value):
-                self._set(name, np.array(value))
+                self._set(name, _per_row(value, name))
             elif not isinstance(value, str):
                 self._set(name, self._check_argument(name, value))
 
@@ -47,7 +48,7 @@ class Likelihood(Spec):
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        return _argument_names(type(self))
+        return _argument_names(type(self).log_density)
 
     @property
     def known(self) -> dict[str, Any]:
@@ -107,9 +108,19 @@ class Likelihood(Spec):
         )
 
 
+def _per_row(values: Any, name: str) -> Array:
+    """A float copy, with NaN for each kind of missing value."""
+    try:
+        if hasattr(values, "isna"):  # pandas' NA has no float
+            values = values.to_numpy(dtype=float, na_value=np.nan)
+        return np.ma.array(values, dtype=float, copy=True).filled(np.nan)
+    except (TypeError, ValueError):
+        raise GpostError(f"{name} must hold a number for each row. Convert it, or give a column's name.") from None
+
+
 @cache
-def _argument_names(kind: type[Likelihood]) -> tuple[str, ...]:
-    parameters = list(inspect.signature(kind.log_density).parameters.values())[3:]
+def _argument_names(log_density: Any) -> tuple[str, ...]:
+    parameters = list(inspect.signature(log_density).parameters.values())[3:]
     return tuple(each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD)
 
 
@@ -123,7 +134,9 @@ class Gaussian(Likelihood):
     noise: Any = None
 
     def _check_argument(self, name: str, value: Any) -> Any:
-        return value if hasattr(value, "terms") or value == 0 else parameter(value, name)
+        if hasattr(value, "terms"):
+            return value
+        return 0.0 if parameter(value, name, positive=False) == 0 else parameter(value, name)
 
     def log_density(self, y: Array, f: Array, noise: Any) -> Array:
         return normal_log_density(y - f, noise)

@@ -50,8 +50,8 @@ class ModelSpec(Spec, init=False):
         self._set("likelihood", as_likelihood(likelihood))
 
     def replace(self, **changes: Any) -> Self:
-        terms = changes.pop("terms", self.terms)
-        return type(self)(*terms, **{"intercept": self.intercept, "likelihood": self.likelihood} | changes)
+        options = vars(self) | changes
+        return type(self)(*options.pop("terms"), **options)
 
     def __repr__(self) -> str:
         intercept = [] if self.intercept is None else [f"intercept={show(self.intercept)}"]
