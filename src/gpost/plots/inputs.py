@@ -1,0 +1,219 @@
+"""A fit's columns as pictures need them: grids to predict on, the rows that were observed, and names for axes."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from gpost.covariance.design import Hilbert
+from gpost.data.dataset import known_arguments
+from gpost.data.encoding import to_numbers
+from gpost.data.rows import Rows
+from gpost.data.table import TRANSFORMED, read
+from gpost.errors import GpostError, unknown
+from gpost.plots.canvas import plain
+from gpost.posterior.prediction import Prediction
+from gpost.posterior.query import make_query
+from gpost.posterior.record import Info, Posterior
+from gpost.spec.base import Array, is_sequence
+from gpost.spec.discrete import Binomial, Counts
+from gpost.spec.terms import GP
+
+INVERSES: dict[str, Any] = {
+    "log": np.exp,
+    "log2": np.exp2,
+    "log10": lambda x: 10.0**x,
+    "log1p": np.expm1,
+    "sqrt": np.square,
+    "exp": np.log,
+}
+DRAWS = 128  # averaged in a picture: more would not move a line by its own width
+MOST_DOTS = 3000
+
+Frame: TypeAlias = dict[str, Any]
+
+
+class Fitted(Protocol):
+    """What pictures use of a `Fit`."""
+
+    posterior: Posterior
+    info: Info
+
+    def predict(self, X: Any, *arguments: Any, **options: Any) -> Prediction: ...
+
+    def sample(self, X: Any, *arguments: Any, **options: Any) -> Array: ...
+
+    def description(self) -> list[tuple[str, str]]: ...
+
+
+Fits: TypeAlias = Fitted | Mapping[str, Fitted]
+
+
+def by_name(fits: Fits) -> dict[str, Fitted]:
+    """Fits to overlay. One alone has the empty name."""
+    named = {str(name): fit for name, fit in fits.items()} if isinstance(fits, Mapping) else {"": fits}
+    if not named or not all(hasattr(fit, "posterior") for fit in named.values()):
+        raise GpostError("Pass a fit, or a dict of fits to overlay, as in {'a': fit_a, 'b': fit_b}.")
+    return named
+
+
+def draws_for(fit: Fitted) -> int | None:
+    """A Gaussian likelihood averages over few draws as it is."""
+    return None if fit.posterior.model.conjugate else DRAWS
+
+
+def some(rows: Rows, most: int = MOST_DOTS) -> Rows:
+    return rows if len(rows) <= most else rows[np.sort(np.random.default_rng(0).choice(len(rows), most, False))]
+
+
+class Inputs:
+    """Values are encoded, as in `Rows`: days for dates, codes for levels, and the log itself for "log(x)"."""
+
+    def __init__(self, fit: Fitted, at: Mapping[str, Any] | None = None) -> None:
+        """`at` holds columns at the given values, in place of their medians and commonest levels."""
+        if not hasattr(fit, "posterior"):
+            raise GpostError(f"This picture takes one fit, not a {type(fit).__name__}.")
+        self.posterior, self.at = fit.posterior, dict(at or {})
+        self.encoding, self.rows = fit.posterior.encoding, fit.posterior.sample
+        self.columns, self.levels = self.encoding.columns, self.encoding.levels
+        for name in self.at.keys() - {self.source(name)[0] for name in (*self.columns, *self.levels)}:
+            raise unknown("column in `at`", name, self.encoding.layout)
+
+    def source(self, name: str, values: Any = 1.0) -> tuple[str, Any]:
+        """The column that `name` reads, and its values: x and exp(values) for "log(x)"."""
+        match = name not in self.encoding.layout and TRANSFORMED.fullmatch(name)
+        return self.source(match[2], INVERSES[match[1]](values)) if match else (name, values)
+
+    def varying(self, names: Any = None) -> list[str]:
+        """The numeric inputs that are not constant, counting x and log(x) as one."""
+        first: dict[str, str] = {}
+        for name in self.columns if names is None else names:
+            if name in self.columns and self.columns[name].low < self.columns[name].high:
+                first.setdefault(self.source(name)[0], name)
+        return list(first.values())
+
+    def everything(self) -> list[str]:
+        return [*self.varying(), *(name for name in self.levels if name not in self.columns)]
+
+    def check(self, name: Any, numeric: bool = False) -> str:
+        choices = [*self.columns, *(() if numeric else self.levels)]
+        if name not in choices:
+            raise unknown("numeric input" if numeric else "input", name, dict.fromkeys(choices))
+        return name
+
+    def _numbers(self, name: str, values: Array) -> Frame:
+        column = self.columns[name]
+        source, raw = self.source(name, values)
+        if source in self.levels:  # only the values that the fit saw have an effect of their own
+            seen, first = np.unique(self.rows.numbers[name], return_index=True)
+            return self._codes(source, self.rows.codes[source][first][np.searchsorted(seen[:-1], values)])
+        if column.kind == "zoned date":
+            import pandas as pd
+
+            return {source: pd.Series(column.decode(raw)).dt.tz_localize("UTC")}
+        return {source: column.decode(raw)}
+
+    def _codes(self, name: str, codes: Array) -> Frame:
+        levels = self.levels[name]
+        return {name: np.array(levels, dtype=None if len(set(map(type, levels))) == 1 else object)[codes]}
+
+    def frame(self, varied: Mapping[str, Array]) -> Frame:
+        """Rows to predict at, with every input that is not `varied` held still."""
+        size, frame = len(next(iter(varied.values()))), {}
+        for name, values in self.rows.numbers.items():
+            frame |= self._numbers(name, np.full(size, np.quantile(values, 0.5, method="lower")))
+        for name in self.levels.keys() - frame.keys():
+            frame |= self._codes(name, np.full(size, self.commonest(name, 1)[0]))
+        frame |= {name: [value] * size for name, value in self.at.items()}
+        for name, values in varied.items():
+            frame |= self._numbers(name, values) if name in self.columns else self._codes(name, values)
+        return frame
+
+    def frame_of(self, rows: Rows) -> Frame:
+        return self.frame(rows.codes | rows.numbers)
+
+    def commonest(self, name: str, most: int) -> Array:
+        """The codes of the commonest levels, in order."""
+        return np.sort(np.argsort(-np.bincount(self.rows.codes[name]), kind="stable")[:most])
+
+    def read(self, X: Any, y: Any = None, **known: Any) -> Rows:
+        """Other rows with their responses, less the incomplete ones."""
+        response = self.encoding.response if y is None else y
+        rows = make_query(self.posterior, X, "response", None, None, known, response)[0].rows
+        if not len(rows):
+            raise GpostError("No row is complete, so there is nothing to draw.")
+        return rows
+
+    def read_inputs(self, X: Any) -> tuple[Rows, Array]:
+        """The complete rows of `X`, and which they are."""
+        return self.encoding.encode(self.encoding.table(X), {})
+
+    def limits(self, name: str, given: Any = None, margin: float = 0.0) -> tuple[float, float]:
+        """The ends of an axis: those given, or the data's with a margin that stays inside any stated bounds."""
+        column = self.columns[name]
+        if given is not None:
+            if not is_sequence(given) or len(given) != 2:
+                raise GpostError(f"The limits of {name!r} must be (low, high), not {given!r}.")
+            low, high = to_numbers(read(list(given), "limits"), "limits", np.ones(2, bool), column.kind)
+            return low, high
+        margin *= (column.high - column.low) * all(each in self.encoding.layout for each in self.columns)
+        low, high = column.low - margin, column.high + margin
+        for term in self.posterior.model.all_terms:
+            form = self.posterior.forms.get(str(term.name))
+            if isinstance(term, GP) and isinstance(form, Hilbert) and not form.open:
+                walls = dict(zip(term.on, form.bounds, strict=False)).get(name, (low, high))
+                low, high = max(low, walls[0]), min(high, walls[1])
+        return low, high
+
+    def scales(self, name: str, term: str | None = None) -> tuple[float, float]:
+        """The shortest distance along an input over which f changes, and the longest period (0 for none)."""
+        values, shortest, period = np.median(self.posterior.values, axis=0), np.inf, 0.0
+        for process in self.posterior.assembly.layout.processes.values():
+            for factor in process.factors if term in (None, process.term) and name in process.columns else ():
+                length = values[np.resize(factor.lengths, len(process.columns))[process.columns.index(name)]]
+                if factor.period is not None:
+                    length, period = min(length, 1) * values[factor.period] / 6, max(period, values[factor.period])
+                shortest = min(shortest, length)
+        return shortest, period
+
+    def shown(self, name: str, values: Array) -> Array:
+        """Values as an axis takes them: dates as dates, and durations in days."""
+        column = self.columns.get(name)
+        return column.decode(values) if column and "date" in column.kind else values
+
+    def label_axis(self, axis: Any, name: str) -> None:
+        kind = self.columns[name].kind if name in self.columns else ""
+        axis.set_label_text(plain(name) + {"duration": " (days)", "zoned date": " (UTC)"}.get(kind, ""))
+        if "date" in kind:
+            from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+            axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+            axis.set_major_formatter(ConciseDateFormatter(locator))
+
+    def observed(self, rows: Rows, quantity: str) -> Array | None:
+        """The responses on the scale of a predicted quantity, or None if they are not comparable with it."""
+        likelihood = self.posterior.assembly.likelihood
+        if quantity == "response":
+            return rows.y
+        if quantity == "noise" or (quantity == "latent" and likelihood.discrete):
+            return None
+        known = known_arguments(likelihood, rows)
+        size = known["trials"] if isinstance(likelihood, Binomial) else 1
+        size = known["exposure"] if isinstance(likelihood, Counts) else size
+        return rows.y / np.where(size > 0, size, np.nan)
+
+    def quantity_label(self, quantity: str) -> str:
+        likelihood, response, labels = self.posterior.assembly.likelihood, self.encoding.response, self.encoding.labels
+        if quantity == "noise":
+            return f"noise sd of {response}"
+        if quantity == "latent":
+            return f"latent f of {response}" if likelihood.discrete else response
+        if labels:
+            return (
+                f"probability of {response}" if self.posterior.assembly.categorical else f"P({response} = {labels[1]})"
+            )
+        if quantity == "mean" and isinstance(likelihood, Binomial):
+            return f"{response} per trial"
+        if quantity == "mean" and isinstance(likelihood, Counts) and not np.array_equal(likelihood.exposure, 1.0):
+            return f"{response} per {likelihood.exposure if isinstance(likelihood.exposure, str) else 'exposure'}"
+        return response
