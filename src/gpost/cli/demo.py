@@ -42,9 +42,9 @@ def run_demo(out: Path) -> None:
     )
 
     started = perf_counter()
-    top, bottom = figure.subfigures(2, 1, height_ratios=[5, 3])
-    maps(fit, top, limits=[(-1.75, 2.75), (-1.25, 1.75)])
-    posterior(fit, bottom)
+    rows = figure.add_gridspec(2, 1, height_ratios=[5, 3])
+    maps(fit, figure.add_subfigure(rows[0]), limits=[(-1.75, 2.75), (-1.25, 1.75)])
+    posterior(fit, figure.add_subfigure(rows[1]))
     with replacing(out) as temporary:
         figure.savefig(temporary, format=suffix, dpi=110)
     print(f"Predicted and drawn in {perf_counter() - started:.2f} s: {out}")

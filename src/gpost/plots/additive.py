@@ -34,7 +34,7 @@ def terms(fit: Fitted, ax: Any = None, *, names: Any = None, level: float = 0.9,
 
 def draw_all(painters: list[Painter], ax: Any) -> Any:
     shown = painters[:MOST_PANELS]
-    axes = panels(ax, len(shown), (4.8, 3.1) if shown[1:] else WIDE, columns=2 if len(shown) <= 6 else 0)
+    axes = panels(ax, len(shown), (4.8, 3.2) if shown[1:] else WIDE, columns=2 if len(shown) <= 6 else 0)
     for each, paint in zip(axes, shown, strict=True):
         paint(each)
     note_left_out(axes, len(painters), "first", "names")
@@ -107,7 +107,8 @@ def _profile(fit: Fitted, term: Term, sweep: Sweep, level: float, centred: bool,
     sweep.legend(ax, sweep.draw(ax, bands))
     sweep.rug(ax)
     ax.set_ylabel(plain(_effect_label(inputs, term), 36))
-    title(ax, term.name)
+    if term.name != sweep.name:
+        title(ax, term.name)
 
 
 def _map(fit: Fitted, term: Term, plane: Plane, layer: Any, centred: bool, ax: Any) -> None:

@@ -34,12 +34,15 @@ def panels(ax: Any, number: int, size: tuple[float, float] = (3.4, 2.6), columns
         from matplotlib import pyplot
 
         ax = pyplot.figure
-    columns = min(columns or (2 if number == 4 else 3 if number <= 9 else 4), number)
+    columns = min(columns or (3 if number in (5, 6, 9) else 4), number)
     rows = -(-number // columns)
     if callable(ax):
         ax = ax(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+        ax.get_layout_engine().set(h_pad=0.08, w_pad=0.08)
     if hasattr(ax, "add_subplot"):
-        axes = np.array([ax.add_subplot(rows, columns, place + 1, **settings) for place in range(number)])
+        spare = columns == 2 and number % 2  # the first panel takes a whole row, to leave no gap
+        places = [(1, 1 + spare), *range(2 + spare, number + 1 + spare)]
+        axes = np.array([ax.add_subplot(rows, columns, place, **settings) for place in places])
         for each in axes:
             each.spines[["top", "right"]].set_visible(False)
         return axes

@@ -21,7 +21,7 @@ from gpost.plots.canvas import (
     plain,
     returned,
 )
-from gpost.plots.inputs import Fits, Fitted, Inputs, by_name, draws_for, some
+from gpost.plots.inputs import Fits, Fitted, Inputs, by_name, some
 from gpost.spec.base import Array
 from gpost.spec.likelihoods import Gaussian, StudentTNoise
 
@@ -73,7 +73,7 @@ class Sweep:
 
     def bands(self, fit: Fitted, quantity: str, level: float) -> list[Array]:
         """The mean, lower and upper, as `draw` takes them."""
-        result = fit.predict(self.inputs.frame(self.varied), quantity, level, draws=draws_for(fit))
+        result = fit.predict(self.inputs.frame(self.varied), quantity, level)
         return [result.mean, result.lower, result.upper]
 
     def draw(self, ax: Any, bands: Any, name: str = "", colour: int = 0) -> dict[str, Any]:
@@ -166,14 +166,20 @@ def curve(
         entries |= sweep.draw(ax, bands, name, first)
         for path in fit.sample(sweep.inputs.frame(sweep.varied), paths, quantity, seed=0) if paths != 0 else ():
             for place, values in enumerate(sweep.curves(path)):
-                ax.plot(sweep.inputs.shown(x, sweep.x), values, color=f"C{first + place}", alpha=0.35, linewidth=0.6)
+                ax.plot(
+                    sweep.inputs.shown(sweep.name, sweep.x),
+                    values,
+                    color=f"C{first + place}",
+                    alpha=0.35,
+                    linewidth=0.6,
+                )
     _, fit, sweep, _ = drawn[0]
     alone, inputs, likelihood = len(entries) == 1, sweep.inputs, fit.posterior.model.likelihood
     noisy = isinstance(likelihood, Gaussian | StudentTNoise) and not likelihood.known
     if alone and x in inputs.columns:
         entries = {f"mean, {100 * level:g}% band": next(iter(entries.values()))}
         if noisy and quantity == "mean":
-            edges = inputs.shown(x, sweep.x), *sweep.bands(fit, "response", level)[1:]
+            edges = inputs.shown(sweep.name, sweep.x), *sweep.bands(fit, "response", level)[1:]
             entries["band of a new observation"] = ax.fill_between(*edges, color="C0", alpha=0.1, linewidth=0)
     if truth is not None:
         rows, values = read_truth(inputs, truth)
@@ -185,7 +191,7 @@ def curve(
         style = dots(len(rows)) | {"linewidths": 0.8, "marker": "x"}
         entries["held out"] = ax.scatter(sweep.places(rows), heights, color="C3", **style)
     if limits is not None and ends:
-        ax.set_xlim(inputs.shown(x, np.array(ends)))
+        ax.set_xlim(inputs.shown(sweep.name, np.array(ends)))
     ax.set_ylabel(plain(inputs.quantity_label(quantity)))
     sweep.legend(ax, entries)
     return ax
@@ -230,12 +236,12 @@ def effects(
     # One call shares each draw's factorisation among the panels.
     frames = [table.frame(each.varied) for each in sweeps]
     whole = {name: [value for frame in frames for value in frame[name]] for name in frames[0]}
-    result = fit.predict(whole, quantity, level, draws=draws_for(fit))
+    result = fit.predict(whole, quantity, level)
     cuts = np.cumsum([len(each.x) for each in sweeps])[:-1]
     found = list(zip(sweeps, np.split(np.array([result.mean, result.lower, result.upper]), cuts, axis=1), strict=True))
     if inputs is None:
         found = sorted(found, key=lambda pair: -np.ptp(pair[1][0], axis=0).max())[:MOST_PANELS]
-    axes = panels(ax, len(found), (3.0, 2.4) if found[1:] else WIDE)
+    axes = panels(ax, len(found), (2.9, 2.4) if found[1:] else WIDE)
     low, high = min(bands[1].min() for _, bands in found), max(bands[2].max() for _, bands in found)
     for each, (sweep, bands) in zip(axes, found, strict=True):
         entries = sweep.draw(each, bands)

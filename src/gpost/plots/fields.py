@@ -165,7 +165,7 @@ def surface(
         raise GpostError("A Categorical fit has no single surface. Use 'maps'.")
     plane, entries = Plane.over(table, inputs, limits, points, margin=0), {}
     frame, shape = table.frame(plane.varied), plane.grid[0].shape
-    result = fit.predict(frame, quantity, level, draws=draws_for(fit))
+    result = fit.predict(frame, quantity, level)
     ax = panel(ax, (6.5, 5.5), projection="3d")
     if ax.name != "3d":
         raise GpostError("A surface needs 3-D axes. Make them with projection='3d', or leave `ax` out.")

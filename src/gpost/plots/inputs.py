@@ -27,7 +27,7 @@ INVERSES: dict[str, Any] = {
     "sqrt": np.square,
     "exp": np.log,
 }
-DRAWS = 128  # averaged in a picture: more would not move a line by its own width
+DRAWS = 128  # enough for a mean or an sd by eye, though not for the edges of a band
 MOST_DOTS = 3000
 
 Frame: TypeAlias = dict[str, Any]
@@ -119,7 +119,7 @@ class Inputs:
 
     def frame(self, varied: Mapping[str, Array]) -> Frame:
         """Rows to predict at, with every input that is not `varied` held still."""
-        size, frame = len(next(iter(varied.values()))), {}
+        size, frame = len(next(iter(varied.values()))), Frame()
         for name, values in self.rows.numbers.items():
             frame |= self._numbers(name, np.full(size, np.quantile(values, 0.5, method="lower")))
         for name in self.levels.keys() - frame.keys():

@@ -48,7 +48,7 @@ def _choose(entries: dict[str, Entry], names: Any, ax: Any) -> list[tuple[str, A
     if not labels:
         raise GpostError("No parameter is sampled, so there is none to draw.")
     shown = labels[:MOST_PANELS] if names is None else labels
-    axes = panels(ax, len(shown), (3.2, 2.4))
+    axes = panels(ax, len(shown), (2.9, 2.4))
     note_left_out(axes, len(labels), "first", "names")
     return list(zip(shown, axes, strict=True))
 
@@ -110,7 +110,7 @@ def posterior(fits: Fits, ax: Any = None, *, names: Any = None, prior: bool = Tr
             _plain_log_ticks(each.xaxis, x[-1] / x[0])
         else:
             each.locator_params("x", nbins=5)
-        each.set_ylabel("density" if each is chosen[0][1] else " ")  # a blank label keeps the panels apart
+        each.set_ylabel("density")
         title(each, label)
     legend(chosen[0][1], lines)
     return _axes(chosen)
