@@ -135,8 +135,9 @@ def test_limits_reach_beyond_the_last_date(zone):
     frame = table().assign(date=table().date.dt.tz_localize(zone))
     fit = quickly(gpost.fit, "seasonal ~ gp(date) + z", frame)
     limits = pd.to_datetime(["2023-01-01", "2026-01-01"]).tz_localize(zone and "UTC")
-    ((dates, mean),) = curves_of(draw(fit, "curve", limits=limits, at={"z": 1.0}))
+    ((dates, mean),) = curves_of(ax := draw(fit, "curve", limits=limits, at={"z": 1.0}))
     assert dates[-1] == np.datetime64("2026-01-01")
+    assert ax.get_title() == "at z = 1"
     np.testing.assert_allclose(mean[[0, -1]], fit.predict({"date": limits, "z": [1.0, 1.0]}).mean)
     assert len(draw(fit, "effects")) == 2
 
@@ -155,6 +156,11 @@ def test_a_numeric_multiplier_gives_the_slope_curve():
     ((x, slope),) = curves_of(ax)
     assert np.abs(slope - np.sin(x)).max() < 0.15
     assert ax.get_ylabel() == "effect on product per z"
+
+
+def test_a_slope_for_each_group():
+    fit = fitted("plane ~ group(g, by=z)")
+    np.testing.assert_allclose(draw(fit).lines[1].get_ydata(), fit.draws["g"].mean((0, 1)), atol=0.03)
 
 
 def test_maps_put_each_value_in_its_place():

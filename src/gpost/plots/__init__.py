@@ -54,7 +54,7 @@ def _suitable(fits: Fits, ax: Any, options: dict[str, Any]) -> Callable[..., Any
     if not own or fit is not fits:
         return curve if len(inputs.varying()) == 1 else posterior
     if len(own) > 1 or getattr(own[0], "by", None) in inputs.columns:
-        if len(inputs.varying()) != 1:
+        if len(own) == 1 or len(inputs.varying()) != 1:
             return terms
     elif isinstance(own[0], GP) and len(inputs.varying(own[0].on)) == 2:
         return maps

@@ -11,7 +11,7 @@ from gpost.errors import GpostError, unknown
 from gpost.plots.canvas import GREY, INK, MOST_PANELS, dots, note_left_out, panels, plain, returned, title
 from gpost.plots.curves import WIDE, Sweep, curve
 from gpost.plots.fields import Plane
-from gpost.plots.inputs import Fitted, Inputs, draws_for
+from gpost.plots.inputs import SEED, Fitted, Inputs, draws_for
 from gpost.spec.base import Array, fraction
 from gpost.spec.terms import GP, Group, Linear, Term
 
@@ -51,17 +51,18 @@ def term_painters(fit: Fitted, names: Any = None, level: float = 0.9, centred: b
         term = drawable[name]
         by, on = getattr(term, "by", None), columns_of(term)
         split = by if by not in inputs.columns else None
-        if isinstance(term, GP) and len(varying := inputs.varying(on)) == 2:
-            plane = Plane.over(inputs, varying, None, None)
+        along = on if isinstance(term, Group) else [*inputs.varying(on), *(n for n in on if n not in inputs.columns)]
+        if isinstance(term, GP) and len(along) == 2:
+            plane = Plane.over(inputs, along, None, None)
             painters += [partial(_map, fit, term, plane, layer, centred) for layer in plane.layers(split)]
             continue
-        for each in (inputs.varying(on) or on[:1]) if isinstance(term, GP) else on:
+        for each in along:
             limits = _window(inputs, term, each) if isinstance(term, GP) else None
             sweep = Sweep.along(inputs, each, split, limits, name, (60, 300))
             painters.append(partial(_profile, fit, term, sweep, fraction(level, "level"), centred))
     painters += noise_painters(fit, level) if names is None else []
     if not painters:
-        raise GpostError("No term has an input to draw it along. Use 'posterior'.")
+        raise GpostError("No term has an input that varies. Use 'posterior'.")
     return painters
 
 
@@ -98,7 +99,7 @@ def _profile(fit: Fitted, term: Term, sweep: Sweep, level: float, centred: bool,
     if centred and not multiplier:
         # Where the levels have a term of their own, each curve's height trades off against that.
         apart = any(sweep.by in columns_of(other) for other in fit.posterior.model.terms)
-        draws = np.r_[result.mean[None], fit.sample(frame, CENTRING_DRAWS, "latent", terms=term.name, seed=0)]
+        draws = np.r_[result.mean[None], fit.sample(frame, CENTRING_DRAWS, "latent", terms=term.name, seed=SEED)]
         parts = np.split(draws, len(sweep.codes) if apart else 1, axis=1)
         draws = np.concatenate([part - part.mean(1, keepdims=True) for part in parts], axis=1)
         reach = ndtri((1 + level) / 2) * np.sqrt(((draws[1:] - draws[0]) ** 2).mean(0))

@@ -8,7 +8,7 @@ from scipy.special import betaincinv, ndtri
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots.canvas import GREY, INK, diagonal, dots, legend, name_ticks, panel, plain, title
-from gpost.plots.inputs import Fits, Fitted, Frame, Inputs, by_name, draws_for, some
+from gpost.plots.inputs import SEED, Fits, Fitted, Frame, Inputs, by_name, draws_for, some
 from gpost.spec.base import Array, count, fraction
 
 MOST_TRAINING_ROWS = 1000
@@ -43,7 +43,7 @@ def calibration(fits: Fits, ax: Any = None, *, X: Any = None, y: Any = None, bin
         result = fit.predict(frame, "response", draws=draws_for(fit), **rows.known)
         above = result.exceeds(rows.y)
         if fit.posterior.model.likelihood.discrete:  # a count takes a random place within its own probability
-            above += np.random.default_rng(0).random(len(rows)) * (result.exceeds(rows.y - 1) - above)
+            above += np.random.default_rng(SEED).random(len(rows)) * (result.exceeds(rows.y - 1) - above)
         stated = np.linspace(0, 1, 101)
         (lines[name],) = ax.plot(stated, (np.abs(2 * above - 1) <= stated[:, None]).mean(1), color=f"C{place}")
         if not place:
@@ -74,7 +74,7 @@ def predictive(
     """The histogram of the responses, against those of `n` data sets simulated from the posterior."""
     frame, rows = _cases(fit, X, y, known, MOST_JOINT_ROWS)
     encoding, tail = fit.posterior.encoding, (1 - fraction(level, "level")) / 2
-    simulated = fit.sample(frame, n, "response", seed=0, **rows.known)
+    simulated = fit.sample(frame, n, "response", seed=SEED, **rows.known)
     if encoding.labels:
         simulated = np.argmax([simulated == label for label in encoding.labels], axis=0)
         edges = np.arange(len(encoding.labels) + 1) - 0.5

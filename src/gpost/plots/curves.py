@@ -20,8 +20,9 @@ from gpost.plots.canvas import (
     panels,
     plain,
     returned,
+    title,
 )
-from gpost.plots.inputs import Fits, Fitted, Inputs, by_name, some
+from gpost.plots.inputs import MOST_DOTS, SEED, Fits, Fitted, Inputs, by_name, some
 from gpost.spec.base import Array
 from gpost.spec.likelihoods import Gaussian, StudentTNoise
 
@@ -102,14 +103,20 @@ class Sweep:
         heading = f"{heading} ({MOST_CURVES} of {total})" if total > MOST_CURVES else heading
         legend(ax, {label: each for label, each in entries.items() if label}, heading, ncols=1 + (len(entries) > 6))
 
+    def visible(self, most: int) -> Rows:
+        """Some of the training rows that lie within the sweep."""
+        x = ((rows := self.inputs.rows).codes | rows.numbers)[self.name]
+        return some(rows[np.flatnonzero((x >= self.x.min()) & (x <= self.x.max()))], most)
+
     def places(self, rows: Rows) -> Array:
-        return self.inputs.shown(self.name, (rows.codes | rows.numbers)[self.name])
+        if self.name in self.inputs.columns:
+            return self.inputs.shown(self.name, rows.numbers[self.name])
+        return rows.codes[self.name] + np.random.default_rng(SEED).uniform(0.08, 0.3, len(rows))  # beside the interval
 
     def rug(self, ax: Any) -> None:
         """Marks where the data lie."""
         if self.name in self.inputs.columns:
-            x = some(self.inputs.rows, 500).numbers[self.name]
-            x = self.inputs.shown(self.name, x[(x >= self.x.min()) & (x <= self.x.max())])
+            x = self.places(self.visible(500))
             ax.plot(x, np.full(len(x), 0.015), "|", color=INK, alpha=0.25, transform=ax.get_xaxis_transform())
 
 
@@ -164,7 +171,7 @@ def curve(
     for name, fit, sweep, bands in drawn:
         first = len(entries)
         entries |= sweep.draw(ax, bands, name, first)
-        for path in fit.sample(sweep.inputs.frame(sweep.varied), paths, quantity, seed=0) if paths != 0 else ():
+        for path in fit.sample(sweep.inputs.frame(sweep.varied), paths, quantity, seed=SEED) if paths != 0 else ():
             for place, values in enumerate(sweep.curves(path)):
                 ax.plot(
                     sweep.inputs.shown(sweep.name, sweep.x),
@@ -193,6 +200,8 @@ def curve(
     if limits is not None and ends:
         ax.set_xlim(inputs.shown(sweep.name, np.array(ends)))
     ax.set_ylabel(plain(inputs.quantity_label(quantity)))
+    if held := inputs.held(sweep.name, sweep.by):
+        title(ax, held)
     sweep.legend(ax, entries)
     return ax
 
@@ -204,7 +213,7 @@ def read_truth(inputs: Inputs, truth: Any) -> tuple[Rows, Array]:
 
 
 def _scatter(ax: Any, sweep: Sweep, quantity: str, coloured: bool) -> None:
-    inputs, rows = sweep.inputs, some(sweep.inputs.rows)
+    inputs, rows = sweep.inputs, sweep.visible(MOST_DOTS)
     if (heights := inputs.observed(rows, quantity)) is None:
         return sweep.rug(ax)
     x, style = sweep.places(rows), dots(len(rows))

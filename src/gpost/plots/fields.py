@@ -10,7 +10,7 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots.canvas import GREY, INK, dots, is_one_axes, legend, panel, panels, plain, returned, title
 from gpost.plots.curves import read_truth, split_by
-from gpost.plots.inputs import Fitted, Inputs, draws_for, some
+from gpost.plots.inputs import SEED, Fitted, Inputs, draws_for, some
 from gpost.spec.base import Array, count, is_sequence
 
 MOST_LEVELS = 4
@@ -109,7 +109,8 @@ def maps(
     """
     table = Inputs(fit, at)
     plane, label = Plane.over(table, inputs, limits, points), table.quantity_label(quantity)
-    layers = plane.layers(split_by(table, "", by))[: 1 if is_one_axes(ax) else None]
+    by = split_by(table, "", by)
+    layers, held = plane.layers(by)[: 1 if is_one_axes(ax) else None], table.held(*plane.names, by)
     results = [fit.predict(table.frame(varied), quantity, draws=draws_for(fit)) for _, varied, _ in layers]
     axes = panels(ax, 1 if is_one_axes(ax) else 2 * len(layers), MAP, columns=2)
     probability = bool(table.encoding.labels) and quantity != "latent"
@@ -126,6 +127,8 @@ def maps(
             filled = plane.paint(left, result.mean, *scale)
             colours = colours if observed is None else {"c": observed, "cmap": filled.cmap, "norm": filled.norm}
             title(left, f"mean of {label}{heading}")
+        if held:
+            left.set_title(f"{left.get_title()}\n{plain(held)}", fontsize="medium")
         style = dots(len(rows))
         marked = style | {"s": 2 * style["s"], "alpha": 1, "linewidths": style["s"] / 20, "edgecolors": "white"}
         if data:
@@ -182,7 +185,7 @@ def surface(
     sheet = ax.plot_trisurf(*where, heights, color="#dddddd", alpha=0.55, linewidth=0, zorder=1)
     entries["mean" if truth is None else "truth"] = ax.plot([], [], [], color="#bbbbbb", linewidth=6)[0]
     sheet.set_rasterized(True)
-    for path in fit.sample(frame, paths, quantity, seed=0) if paths != 0 else ():
+    for path in fit.sample(frame, paths, quantity, seed=SEED) if paths != 0 else ():
         style = {"rcount": 9, "ccount": 9, "color": "C0", "linewidth": 0.5, "alpha": 0.45, "zorder": 3}
         entries["draws"] = ax.plot_wireframe(x, y, path.reshape(shape), **style)
     lower, upper = (np.stack([x, y, each.reshape(shape)], -1) for each in (result.lower, result.upper))
@@ -202,5 +205,5 @@ def surface(
     ax.set_box_aspect((4, 4, 3), zoom=0.92)
     for axis, name in zip((ax.xaxis, ax.yaxis), plane.names, strict=True):
         table.label_axis(axis, name)
-    legend(ax, entries, loc="upper center", ncols=3)
+    legend(ax, entries, table.held(*plane.names) or None, loc="upper center", ncols=3)
     return ax

@@ -29,6 +29,7 @@ INVERSES: dict[str, Any] = {
 }
 DRAWS = 128  # enough for a mean or an sd by eye, though not for the edges of a band
 MOST_DOTS = 3000
+SEED = 0x6770_6F73  # not one that simulated data are likely to share, which would put a pattern in the jitter
 
 Frame: TypeAlias = dict[str, Any]
 
@@ -63,7 +64,7 @@ def draws_for(fit: Fitted) -> int | None:
 
 
 def some(rows: Rows, most: int = MOST_DOTS) -> Rows:
-    return rows if len(rows) <= most else rows[np.sort(np.random.default_rng(0).choice(len(rows), most, False))]
+    return rows if len(rows) <= most else rows[np.sort(np.random.default_rng(SEED).choice(len(rows), most, False))]
 
 
 class Inputs:
@@ -128,6 +129,17 @@ class Inputs:
         for name, values in varied.items():
             frame |= self._numbers(name, values) if name in self.columns else self._codes(name, values)
         return frame
+
+    def held(self, *varied: str | None) -> str:
+        """In words, the values of the inputs that a picture holds still. Empty if there are none."""
+        moving = {self.source(name)[0] for name in varied if name}
+        names = [source for name in self.everything() if (source := self.source(name)[0]) not in moving]
+        if len(names) > 2:
+            return f"with {len(names)} other inputs held still"
+        frame = self.frame({(first := self.check(varied[0])): (self.rows.codes | self.rows.numbers)[first][:1]})
+        values = (frame[name][0] for name in names)
+        texts = (f"{value:.4g}" if isinstance(value, float) else str(value) for value in values)
+        return "at " * bool(names) + ", ".join(f"{name} = {text}" for name, text in zip(names, texts, strict=True))
 
     def frame_of(self, rows: Rows) -> Frame:
         return self.frame(rows.codes | rows.numbers)
