@@ -1,0 +1,190 @@
+"""The commands, against the library called directly."""
+
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpost
+from gpost.cli import files, loading, main
+from gpost.cli.forecast import rows_ahead
+from gpost.data.dataset import prepare
+from gpost.spec.model import ModelSpec
+
+PUBLISHED = Path(__file__).parents[2] / "shared/data/as-published"
+FORMULA = "sold ~ gp(date, name='trend') + shop"
+ANSWERS = ["mean", "sd", "lower", "upper"]
+
+
+@pytest.fixture(scope="module")
+def sales():
+    rng, shop = np.random.default_rng(0), np.tile(["=1+1", "<script>"], 20)
+    sold = np.sin(np.arange(40) / 6) + (shop == "=1+1") + rng.normal(0, 0.1, 40)
+    return pd.DataFrame({"date": pd.date_range("2024-01-01", periods=40), "shop": shop, "sold": sold.round(4)})
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, sales):
+    folder = tmp_path_factory.mktemp("sales")
+    sales.to_csv(folder / "sales.csv", sep=";", decimal=",", date_format="%d.%m.%Y", index=False)
+    assert main(["fit", str(folder / "sales.csv"), FORMULA, "--seed=1", f"--out={folder / 'fit.nc'}"]) == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(sales):
+    return gpost.fit(FORMULA, sales, seed=1, progress=False)
+
+
+@pytest.fixture
+def run(capsys, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+
+    def run(*arguments):
+        capsys.readouterr()
+        return main(list(map(str, arguments))), *capsys.readouterr()
+
+    return run
+
+
+def test_help_imports_no_numerical_library():
+    script = "import sys; from gpost.cli import main; main(['--help']); main(['fit', '--help']); print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert {"--likelihood", "gpost.cli"} <= set(words)
+    assert not {"numpy", "scipy", "pandas", "pyarrow", "matplotlib"} & set(words)
+
+
+def test_summary_is_that_of_the_library(run, expected, tmp_path):
+    code, out, _ = run("summary", "fit.nc", "--out", tmp_path / "table.parquet")
+    assert code == 0
+    assert "lengthscale" in out
+    np.testing.assert_allclose(pd.read_parquet(tmp_path / "table.parquet")["mean"], expected.summary()["mean"])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "read"),
+    [(".csv", pd.read_csv), (".tsv", pd.read_table), (".parquet", pd.read_parquet), (".xlsx", pd.read_excel)],
+)
+def test_predictions_follow_the_input_rows(run, expected, tmp_path, suffix, read):
+    (tmp_path / "new.csv").write_text("id;Date;shop;mean\n007;20/01/2024;<script>;1,5\n8;;=1+1;2\n9;02/01/2024;=1+1;\n")
+    assert run("predict", "fit.nc", tmp_path / "new.csv", "--level=0.5", "--out", tmp_path / f"p{suffix}")[0] == 0
+    written = read(tmp_path / f"p{suffix}", **({} if suffix == ".parquet" else {"dtype": {"id": str}}))
+    new = {"date": pd.to_datetime(["2024-01-20", None, "2024-01-02"]), "shop": ["<script>", "=1+1", "=1+1"]}
+    assert list(written) == ["id", "Date", "shop", "mean", *(f"predicted_{name}" for name in ANSWERS)]
+    assert list(written.id) == ["007", "8", "9"]
+    np.testing.assert_array_equal(written["mean"], [1.5, 2, np.nan])
+    np.testing.assert_allclose(written.iloc[:, 4:], expected.predict(new, level=0.5).to_frame()[ANSWERS], rtol=1e-6)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_predicting_in_parts_changes_nothing(run, sales, expected, tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(files, "PART_CELLS", 45)
+    sales.to_parquet(tmp_path / "new.parquet")
+    new = "sales.csv" if suffix == ".csv" else tmp_path / "new.parquet"
+    assert run("predict", "fit.nc", new, "--out", tmp_path / "p.parquet")[0] == 0
+    written = pd.read_parquet(tmp_path / "p.parquet")
+    assert list(written.date) == list(sales.date)
+    np.testing.assert_allclose(written[ANSWERS], expected.predict(sales).to_frame()[ANSWERS], rtol=1e-6)
+
+
+def test_forecast_goes_to_stdout_for_each_level(run, expected):
+    code, out, _ = run("predict", "fit.nc", "--ahead", "2", "--kind", "response")
+    written = pd.read_csv(io.StringIO(out))
+    new = {"date": pd.to_datetime(["2024-02-10", "2024-02-11"] * 2), "shop": ["<script>"] * 2 + ["=1+1"] * 2}
+    assert code == 0
+    assert list(written.date) == ["2024-02-10", "2024-02-11"] * 2
+    np.testing.assert_allclose(written.sd, expected.predict(new, kind="response").sd, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("seen", "ahead", "step", "future"),
+    [
+        ([1990, 1991, 1993, 1994], "2", None, [1995, 1996]),
+        ([0, 0.1, 0.2], "2", "0.05", [0.25, 0.3]),
+        (["2023-11-01", "2023-12-01", "2024-01-01"], "2", None, ["2024-02-01", "2024-03-01"]),
+        (["2023-11-30", "2023-12-31", "2024-01-31"], "60D", None, ["2024-02-29", "2024-03-31"]),
+        (["2024-01-01 10:00", "2024-01-01 11:00"], "2h", None, ["2024-01-01 12:00", "2024-01-01 13:00"]),
+    ],
+)
+def test_forecast_rows(seen, ahead, step, future):
+    convert = pd.to_datetime if isinstance(seen[0], str) else np.array
+    data = prepare(ModelSpec(), {"t": convert(seen)}, np.arange(len(seen)))[1]
+    assert list(rows_ahead(data.encoding, data.sample, ahead, step).t) == list(convert(future))
+
+
+def test_a_large_file_gives_the_fit_in_memory(run, tmp_path, monkeypatch):
+    rng, formula = np.random.default_rng(0), "y ~ gp(x, m=16, bounds=(-5, 5))"
+    frame = pd.DataFrame({"x": rng.uniform(-3, 3, 2000)}).assign(y=lambda f: np.sin(f.x) + rng.normal(0, 0.2, 2000))
+    frame.to_csv(tmp_path / "large.csv")
+    monkeypatch.setattr(files, "PART_CELLS", 1500)
+    monkeypatch.setattr(loading, "STREAM_ABOVE", 10_000)
+    code, _, err = run("fit", tmp_path / "large.csv", formula, "--seed=1", "--out", tmp_path / "fit.nc")
+    assert code == 0
+    assert "part by part" in err
+    noise = gpost.fit(formula, frame, seed=1, progress=False).draws["noise"]
+    np.testing.assert_allclose(gpost.load(tmp_path / "fit.nc").draws["noise"], noise, rtol=1e-3)
+
+
+def test_a_fit_that_did_not_converge_has_its_own_code_and_is_saved(run, tmp_path):
+    outputs = ["--out", tmp_path / "fit.nc", "--report", tmp_path / "report.html"]
+    code, _, err = run("fit", "sales.csv", FORMULA, "--seed=1", "--draws=10", "--quiet", *outputs)
+    assert code == 3
+    assert all(line.startswith("gpost: warning:") for line in err.splitlines() or [""])
+    assert "<html" in (tmp_path / "report.html").read_text()
+    assert run("summary", tmp_path / "fit.nc")[0] == 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "message"),
+    [
+        (["fit", "sales.csv"], 2, "FORMULA"),
+        (["fit", "absent.csv", FORMULA], 1, "no file absent.csv"),
+        (["fit", "sales.csv", "sold ~ gp(dat)"], 1, "Did you mean 'date'?"),
+        (["fit", "sales.csv", FORMULA, "--method=nut"], 1, "Did you mean 'nuts'?"),
+        (["fit", "sales.csv", FORMULA, "--likelihood=poisson"], 1, "Line 2 has response"),
+        (["fit", "sales.csv", FORMULA, "--report=absent/report.html"], 1, "no folder absent"),
+        (["fit", "sales.csv", FORMULA, "--report=sales.csv"], 1, "would replace"),
+        (["predict", "fit.nc"], 2, "--ahead"),
+        (["predict", "fit.nc", "--ahead=0"], 1, "between 1 and"),
+        (["predict", "fit.nc", "--ahead=2", "--level=90"], 1, "between 0 and 1"),
+        (["predict", "sales.csv", "--ahead=2"], 1, "sales.csv"),
+    ],
+)
+def test_a_failure_is_one_line_and_leaves_the_output(run, tmp_path, arguments, code, message):
+    (tmp_path / "out.csv").write_text("earlier")
+    result, out, err = run(*arguments, "--quiet", "--out", tmp_path / "out.csv")
+    assert (result, out, len(err.splitlines())) == (code, "", 1)
+    assert message in err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_failure_part_way_leaves_the_output(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PART_CELLS", 10)
+    (tmp_path / "new.csv").write_text("date,shop\n" + "2024-01-01,<script>\n" * 20 + "2024-01-01,elsewhere\n")
+    (tmp_path / "p.csv").write_text("earlier")
+    code, _, err = run("predict", "fit.nc", tmp_path / "new.csv", "--out", tmp_path / "p.csv")
+    assert code == 1
+    assert "line 22" in err
+    assert (tmp_path / "p.csv").read_text() == "earlier"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "p.csv"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not PUBLISHED.is_dir(), reason="the published files are not part of the repository")
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["co2_mm_mlo.csv", "average ~ gp(`decimal date`) + gp(`decimal date`, period=1)"],
+        ["AirQualityUCI.csv", "`CO(GT)` ~ gp(T) + group(Time)", "--na", "-200"],
+        ["GLB.Ts+dSST.csv", "`J-D` ~ gp(Year)"],
+        ["bikes.csv", "`Berri 1` ~ gp(Date)"],
+        ["penguins_raw.csv", "Sex ~ gp(`Body Mass (g)`) + Species"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_published_files_fit(run, arguments):
+    assert run("fit", PUBLISHED / arguments[0], *arguments[1:], "--seed=1")[0] == 0
