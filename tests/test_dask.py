@@ -1,0 +1,113 @@
+"""Fits and predictions on a cluster of separate processes equal those in memory."""
+
+import os
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gpost
+from gpost.api.distributed import as_source, is_dask
+from gpost.cli import main
+
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+
+FORMULA = "y ~ gp(x, m=16, bounds=(-5, 5)) + site"
+OPTIONS = {"seed": 1, "progress": False}
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        distributed.LocalCluster(processes=True, scheduler_kwargs={"dashboard": False}, **settings) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def frame():
+    rng = np.random.default_rng(0)
+    x, site = rng.uniform(-3, 3, 3000), rng.choice(["a", "b"], 3000)
+    site[-100:] = "c"  # a level that only the last partition has
+    y = np.sin(x) + (site == "b") + rng.normal(0, 0.2, 3000)
+    y[::50] = np.nan
+    return pd.DataFrame({"x": x, "site": site, "y": y}, index=np.arange(3000) * 2)
+
+
+@pytest.fixture(scope="module")
+def in_memory(frame):
+    return fit(frame)
+
+
+def fit(data):
+    with pytest.warns(gpost.errors.MissingValuesWarning, match="60"):
+        return gpost.fit(FORMULA, data, **OPTIONS)
+
+
+def assert_same(result, expected, frame):
+    for name in ("lengthscale", "noise"):
+        np.testing.assert_allclose(result.draws[name], expected.draws[name], rtol=1e-3)
+    np.testing.assert_allclose(result.predict(frame[-200:]).mean, expected.predict(frame[-200:]).mean, atol=1e-4)
+
+
+def test_only_dask_frames_are_taken_for_one(frame):
+    assert [is_dask(each) for each in (dd.from_pandas(frame), frame, frame.to_numpy())] == [True, False, False]
+
+
+def test_parts_are_summed_in_order_on_the_workers(client, frame):
+    parts = as_source(dd.from_pandas(frame, 7)).sum(lambda part, index: [(index, part.index[0], os.getpid())])
+    indices, starts, processes = zip(*parts, strict=True)
+    assert list(indices) == list(range(7))
+    assert list(starts) == sorted(starts)
+    assert os.getpid() not in processes
+
+
+def test_fit_equals_the_one_in_memory(client, frame, in_memory):
+    padded = dd.from_pandas(pd.concat([frame.assign(x=99.0), frame], ignore_index=True), 8)
+    assert_same(fit(padded[padded.x < 99]), in_memory, frame)  # the first partitions are empty
+
+
+def test_predictions_are_lazy_and_keep_the_index(client, frame, in_memory):
+    lazy = in_memory.predict(dd.from_pandas(frame[:300], 3), level=0.8)
+    assert is_dask(lazy)
+    assert lazy.npartitions == 3
+    expected = in_memory.predict(frame[:300], level=0.8).to_frame().set_axis(frame.index[:300])
+    pd.testing.assert_frame_equal(lazy.compute(), expected)
+
+
+def test_a_model_that_needs_its_rows_says_so(client, frame):
+    with pytest.raises(gpost.GpostError, match="rows in memory"):
+        gpost.fit("site ~ gp(x)", dd.from_pandas(frame, 3), **OPTIONS)
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".csv"])
+def test_command_line(client, frame, in_memory, tmp_path, suffix):
+    data, out = tmp_path / f"data{suffix}", tmp_path / "fit.nc"
+    if suffix == ".csv":
+        frame.to_csv(data)
+    else:
+        frame.to_parquet(data, row_group_size=1000)
+    with distributed.get_task_stream(client) as stream:
+        code = main(["fit", str(data), FORMULA, "--seed=1", f"--out={out}", f"--scheduler={client.scheduler.address}"])
+    assert code == 0
+    assert stream.data
+    assert_same(gpost.load(out), in_memory, frame)
+
+
+def test_fit_survives_a_killed_worker(client, frame, in_memory, tmp_path):
+    workers, marks = set(client.run(os.getpid).values()), tmp_path
+
+    def die_on_the_second_pass(part, partition_info=None):
+        if partition_info["number"] == 3 and os.getpid() in workers:
+            (marks / str(len(list(marks.iterdir())))).touch()
+            if len(list(marks.iterdir())) == 2:
+                os.kill(os.getpid(), signal.SIGKILL)
+        return part
+
+    parts = dd.from_pandas(frame, 6)
+    assert_same(fit(parts.map_partitions(die_on_the_second_pass, meta=parts._meta)), in_memory, frame)
+    assert len(workers - set(client.run(os.getpid, on_error="ignore").values())) == 1
