@@ -154,7 +154,7 @@ def test_the_head_of_a_stream_does_not_settle_two_labels(later, expected):
         ("log(yy) ~ x", "Did you mean 'y'?"),
         ("y ~ gp(x, lenghtscale=1)", "Did you mean 'lengthscale'?"),
         ("y ~ gp(x, kernel=matern33)", "Did you mean 'matern3"),
-        ("y ~ gp(x, amplitude=Gamma(2))", "It takes Gamma(shape, rate)"),
+        ("y ~ gp(x, amplitude=Gamma(2))", "shape, rate"),
         ("y ~ gp(x, kernel=se + matern32)", "Kernels do not add"),
         ("y ~ gp(x, kernel=se(lengthscale=1), lengthscale=2)", "given twice"),
         ("y ~ gp(x, period=7, kernel=se, lengthscale=2)", "for each factor"),

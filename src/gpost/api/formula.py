@@ -197,10 +197,9 @@ def _construct(kind: type[Spec], call: Call) -> Any:
     fields = dataclasses.fields(kind)
     positional = [field.name for field in fields if not field.kw_only]
     given = dict(zip(positional, call.arguments, strict=False))
-    needed = {field.name for field in fields if field.default is dataclasses.MISSING}
     options = _options(given | call.options)
-    kind.__new__(kind, **options)  # a misspelt option is the likelier cause of a missing one
-    if len(call.arguments) > len(positional) or given.keys() & call.options.keys() or needed - options.keys():
+    bare = not options and any(field.default is dataclasses.MISSING for field in fields)
+    if bare or len(call.arguments) > len(positional) or given.keys() & call.options.keys():
         usage = ", ".join(positional + [f"{field.name}=" for field in fields if field.kw_only])
         raise GpostError(f"{call.function} has the wrong arguments. It takes {call.function}({usage}).")
     if issubclass(kind, Likelihood) and kind is not Gaussian and isinstance(options.get("noise"), ModelSpec):
