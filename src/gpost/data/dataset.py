@@ -8,11 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gpost.data.columns import TIME_KINDS, Raw
 from gpost.data.encoding import Column, Encoding, complete_rows, distinct, in_order, per_row, to_numbers
 from gpost.data.rows import Rows
-from gpost.data.table import TIME_KINDS, Raw, Table
+from gpost.data.table import Table
 from gpost.errors import GpostError
-from gpost.spec.base import Array
+from gpost.spec.base import Array, is_sequence
 from gpost.spec.discrete import Bernoulli
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.model import ModelSpec
@@ -71,18 +72,24 @@ class Reader:
         known = {name: per_row(value, name, table) for name, value in self.likelihood.known.items()}
         return known, None if self.y is None else per_row(self.y, "y", table)
 
-    def scan(self, table: Table) -> Scan:
+    def _used(self, table: Table) -> dict[str, Raw]:
         known, y = self._outputs(table)
-        used = {name: table[name] for name in (*self.kinds, *self.levelled)} | known
+        used = {name: table[name] for name in (*self.kinds, *self.levelled)}
+        for name, raw in known.items():
+            used[stated if isinstance(stated := self.likelihood.known[name], str) else f"the {name}"] = raw
         if y:
             used[self.y if isinstance(self.y, str) else "the response"] = y
+        return used
+
+    def scan(self, table: Table) -> Scan:
+        used = self._used(table)
         keep = complete_rows(table.size, list(used.values()))
         ranges = {}
         for name, kind in self.kinds.items():
             values = to_numbers(table[name], name, keep, kind)
             ranges[name] = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
         missing, size = {name: int(raw.missing.sum()) for name, raw in used.items()}, int(keep.sum())
-        levels = {name: frozenset(distinct(table[name], keep)[0]) for name in self.levelled}
+        levels = {name: frozenset(distinct(table[name], keep, name)[0]) for name in self.levelled}
         return Scan((size,), missing, table.size - size, ranges, levels)
 
     def labels(self, table: Table) -> tuple[Any, ...]:
@@ -91,11 +98,12 @@ class Reader:
             return ()
         if y is None:
             return tuple(range(getattr(self.likelihood, "classes", None) or 2))
-        values, positions = distinct(y, ~y.missing)
+        keep = complete_rows(table.size, list(self._used(table).values()))
+        values, positions = distinct(y, keep, self.y if isinstance(self.y, str) else "y")
         if isinstance(self.likelihood, Bernoulli):
             if len(values) > 2:
                 rarest = np.bincount(positions).argmin()
-                row = np.flatnonzero(~y.missing)[np.argmax(positions == rarest)]
+                row = np.flatnonzero(keep)[np.argmax(positions == rarest)]
                 raise GpostError(
                     f"Bernoulli needs two labels, but the response has {len(values)}; row {row} has "
                     f"{values[rarest]!r}. Correct it, or use Categorical."
@@ -108,6 +116,8 @@ class Reader:
                 f"The response has {len(values)} distinct label(s), and a classifier needs 2 to {MOST_CLASSES}. "
                 "For one class alone, code it as 0 or 1 and use Bernoulli; for numbers, use another likelihood."
             )
+        if (classes := getattr(self.likelihood, "classes", None)) not in (None, len(values)):
+            raise GpostError(f"classes is {classes}, but the response has {len(values)} labels. Leave `classes` out.")
         return in_order(values)
 
     def rows(self, encoding: Encoding, table: Table) -> tuple[Rows, Array]:
@@ -160,10 +170,21 @@ class Dataset:
         return self.rows
 
 
+def _own_column(y: Any, table: Table) -> str | None:
+    """The column of X that `y` is, as in fit(frame, frame["y"]), so that it is not taken for an input as well."""
+    name = getattr(y, "name", None)
+    if not (isinstance(name, str) and table.named and name in table.names and len(table.names) > 1):
+        return None
+    own, column = per_row(y, "y", table), table[name]
+    same = np.array_equal(own.missing, column.missing)
+    return name if same and np.array_equal(own.values[~own.missing], column.values[~own.missing]) else None
+
+
 def name_columns(model: ModelSpec, table: Table, y: Any) -> ModelSpec:
     """The model with every `on` and `by` spelt out as names of the table's columns."""
     if not table.names:
         raise GpostError("X has no columns. Pass at least one input.")
+    y = _own_column(y, table) or y
     outputs = {
         table.source(table.resolve(each)) for each in (y, *model.likelihood.known.values()) if isinstance(each, str)
     }
@@ -172,14 +193,15 @@ def name_columns(model: ModelSpec, table: Table, y: Any) -> ModelSpec:
         if getattr(term, "by", None) is not None:
             term = term.replace(by=table.resolve(vars(term)["by"]))
         if isinstance(term, Group):
-            return term.replace(on=table.resolve(term.on))
-        if isinstance(term, GP | Linear):
+            term = term.replace(on=table.resolve(term.on))
+        elif isinstance(term, GP | Linear):
             rest = [name for name in table.names if name not in outputs and name != getattr(term, "by", None)]
             if not (term.on or rest):
                 raise GpostError("X has no input columns besides the response. Add at least one.")
             term = term.replace(on=[table.resolve(key) for key in term.on or rest])
-            if isinstance(y, str) and y in term.on:
-                raise GpostError(f"{y!r} is both the response and an input. Take it out of the inputs.")
+        inputs = *np.atleast_1d(getattr(term, "on", ())), getattr(term, "by", None)
+        if isinstance(y, str) and y in inputs:
+            raise GpostError(f"{y!r} is both the response and an input. Take it out of the inputs.")
         return term
 
     return model.with_terms([spell_out(term) for term in model.all_terms])
@@ -188,15 +210,20 @@ def name_columns(model: ModelSpec, table: Table, y: Any) -> ModelSpec:
 def _reader(model: ModelSpec, table: Table, y: Any) -> Reader:
     numeric: list[str] = []
     levelled: list[str] = []
+    splits = [term.by for term in model.all_terms if isinstance(term, GP) and term.by]
+    splits = [name for name in splits if table[name].kind in ("text", "flag")]
     for term in model.all_terms:
+        if (by := getattr(term, "by", None)) and table[by].kind in ("date", "zoned date"):
+            raise GpostError(f"`by` takes labels or numbers, but {by!r} holds dates. Convert it to one of those.")
         if isinstance(term, GP):
             numeric += term.on
         if isinstance(term, Group):
             levelled.append(term.on)
             numeric += [term.by] if term.by else []
         for name in term.on if isinstance(term, Linear) else [term.by] if isinstance(term, GP) and term.by else []:
-            by_flag = isinstance(term, GP) and table[name].kind == "flag"
-            (levelled if table[name].kind == "text" or by_flag else numeric).append(name)
+            (levelled if table[name].kind == "text" or name in splits else numeric).append(name)
+    for name in (name for name in splits if name in numeric and table[name].kind == "flag"):
+        raise GpostError(f"{name!r} gives a curve per level, and is also used as a number. Use a copy of it for that.")
     kinds = {name: table[name].kind if table[name].kind in TIME_KINDS else "number" for name in numeric}
     return Reader(kinds, tuple(dict.fromkeys(levelled)), y, model.likelihood)
 
@@ -226,8 +253,10 @@ def prepare(model: ModelSpec, data: Any, y: Any) -> tuple[ModelSpec, Dataset]:
             "This model needs its rows in memory. Only a Gaussian likelihood streams, with the response named as a "
             "column. Fit a frame in memory instead (for Dask, call .compute())."
         )
-    if not source and table.size == 0:
+    if not source and table.names and table.size == 0:
         raise GpostError("X has no rows. Pass at least one.")
+    if not (y is None or isinstance(y, str) or is_sequence(y)):
+        raise GpostError(f"y must hold a value for each row, or be a column's name as text, not {y!r:.40}.")
     model = name_columns(model, table, y)
     reader = _reader(model, table, y)
     scan = source.sum(partial(_scan_part, reader)) if source else reader.scan(table)

@@ -1,12 +1,14 @@
 """How columns become numbers: fixed by the training rows, and applied unchanged to new ones."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from gpost.data.columns import TIME_KINDS, Raw, read
 from gpost.data.rows import Rows
-from gpost.data.table import TIME_KINDS, Raw, Table, read
+from gpost.data.table import Table
 from gpost.errors import GpostError, unknown
 from gpost.spec.base import Array
 
@@ -78,8 +80,20 @@ def per_row(value: Any, name: str, table: Table) -> Raw:
         return table[value]
     raw = read(np.full(table.size, value) if np.isscalar(value) else value, name)
     if len(raw.values) != table.size:
-        raise GpostError(f"X has {table.size} rows but {name} has {len(raw.values)}. Give one {name} for each row.")
+        raise GpostError(f"X has {table.size} rows but {name} has {len(raw.values)}. Give one value for each row.")
+    index = value.index if hasattr(value, "iloc") else None
+    if _is_reordering(index, table.index):
+        raise GpostError(
+            f"{name} has the index of X in another order, so it is unclear which rows belong together. "
+            f"Pass {name}.loc[X.index] to match them by label, or {name}.to_numpy() to match them by position."
+        )
     return raw
+
+
+def _is_reordering(first: Any, second: Any) -> bool:
+    if first is None or second is None or first.equals(second):
+        return False
+    return first.is_unique and second.is_unique and first.nlevels == second.nlevels and first.isin(second).all()
 
 
 def to_numbers(raw: Raw, name: str, keep: Array, kind: str = "number") -> Array:
@@ -91,12 +105,19 @@ def to_numbers(raw: Raw, name: str, keep: Array, kind: str = "number") -> Array:
     if raw.kind == "text":
         rows = np.flatnonzero(keep)
         row = next((row for row in rows if not _spells_number(raw.values[row])), rows[0])
+        found = f"the {'text' if isinstance(raw.values[row], str) else 'category'} {raw.values[row]!r}"
         raise GpostError(
-            f"{name!r} must hold numbers, but row {row} has the text {raw.values[row]!r}. Convert it to numbers or "
-            "dates. For categories, use Group, Linear or `by=` on an input, and Bernoulli or Categorical on a response."
+            f"{name!r} must hold {kind}s, but row {row} has {found}. Convert it to numbers or dates. "
+            "For categories, use Group, Linear or `by=` on an input, and Bernoulli or Categorical on a response."
         )
     if raw.kind != kind and (raw.kind in TIME_KINDS or kind in TIME_KINDS):
-        raise GpostError(f"{name!r} must hold a {kind} in each row, but holds a {raw.kind}. Convert the column.")
+        zones = "date" in kind and "date" in raw.kind
+        remedy = "Add or remove its time zone, to match the fit." if zones else "Convert the column."
+        raise GpostError(f"{name!r} must hold a {kind} in each row, but holds a {raw.kind}. {remedy}")
+    return _finite(raw, name, keep)
+
+
+def _finite(raw: Raw, name: str, keep: Array) -> Array:
     values = raw.values[keep].astype(float, copy=False)
     for row in np.flatnonzero(~(np.abs(values) < 1e100))[:1]:
         raise GpostError(
@@ -118,21 +139,24 @@ def _parse_dates(raw: Raw, name: str) -> Raw:
     import pandas as pd
 
     try:
-        return read(pd.to_datetime(raw.values, format="ISO8601"), name)
+        # Offsets may differ from row to row, as they do across a change of the clocks.
+        zoned = all(re.search(r":.*(Z|[+-]\d\d(:?\d\d)?)$", str(each)) for each in raw.values[~raw.missing])
+        return read(pd.to_datetime(pd.Series(raw.values).mask(raw.missing), format="ISO8601", utc=zoned), name)
     except (TypeError, ValueError):
         raise GpostError(f"{name!r} must hold dates. Convert it, or write them as in 2024-03-31.") from None
 
 
-def distinct(raw: Raw, keep: Array) -> tuple[list[Any], Array]:
+def distinct(raw: Raw, keep: Array, name: str = "y") -> tuple[list[Any], Array]:
     """The distinct values of the kept rows as plain Python values, and each row's position among them."""
     if raw.kind == "text":
         import pandas as pd
 
         positions, values = pd.factorize(raw.values[keep])
     else:
+        _finite(raw, name, keep)
         values, positions = np.unique(raw.values[keep], return_inverse=True)
     if "date" in raw.kind:
-        values = np.datetime_as_string(Column(raw.kind, 0, 0, 0, 0).decode(values).astype("M8[s]"), unit="auto")
+        values = np.datetime_as_string(np.round(values * 86_400e3).astype(np.int64).astype("M8[ms]"), unit="auto")
     plain = (value.item() if isinstance(value, np.generic) else value for value in values)
     return [_level(value) for value in plain], positions
 
@@ -147,13 +171,19 @@ def in_order(levels: Any) -> tuple[Any, ...]:
     return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
 
 
+def _unknown_level(value: Any, levels: tuple[Any, ...]) -> str:
+    for level in (level for level in levels if str(level) == str(value)):
+        return f"It has {value!r} where the fit had {level!r}. Convert the column to the fit's type."
+    return str(unknown("level", value, levels))
+
+
 def to_codes(raw: Raw, name: str, keep: Array, levels: tuple[Any, ...]) -> Array:
-    values, positions = distinct(raw, keep)
+    values, positions = distinct(raw, keep, name)
     code = {level: index for index, level in enumerate(levels)}
     for index, value in enumerate(values):
         if value not in code:
             row = np.flatnonzero(keep)[np.argmax(positions == index)]
             raise GpostError(
-                f"{name!r}, row {row}, has a level that the fit never saw. {unknown('level', value, levels)}"
+                f"{name!r}, row {row}, has a level that the fit never saw. {_unknown_level(value, levels)}"
             )
     return np.array([code[value] for value in values], dtype=np.intp)[positions]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gpost import __version__
 from gpost.covariance.resources import require_memory
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
@@ -32,7 +31,7 @@ def to_arviz(posterior: Posterior, info: Info, log_likelihood: bool) -> Any:
 
     attributes = {
         "inference_library": "gpost",
-        "inference_library_version": __version__,
+        "inference_library_version": metadata.version("gpost"),
         "method": info.method,
         "sampling_time": info.seconds["sampling"],
     }

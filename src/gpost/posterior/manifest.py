@@ -9,10 +9,10 @@ import numpy as np
 
 from gpost.covariance.basis import Statistics
 from gpost.covariance.design import Anchors, Dense, Hilbert
+from gpost.data.columns import TIME_KINDS, read
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import Column, Encoding
 from gpost.data.rows import Rows
-from gpost.data.table import TIME_KINDS, read
 from gpost.errors import GpostError
 from gpost.inference.trace import Trace
 from gpost.posterior.record import Info, Posterior

@@ -6,12 +6,12 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpost import __version__
 from gpost.covariance.resources import numerics
 from gpost.errors import GpostError, TooLargeError
 from gpost.posterior.atomic import replacing
@@ -44,7 +44,7 @@ def save(posterior: Posterior, info: Info, path: Any) -> None:
 
     # Built in memory, as HDF5 does not recover from a full disk. Its 1.8 layout checksums its own structure.
     with h5netcdf.File(buffer := io.BytesIO(), "w", libver=("v108", "v108")) as file:
-        texts = {"format": FORMAT, "gpost_version": __version__.encode(), "sha256": _checksum(arrays)}
+        texts = {"format": FORMAT, "gpost_version": metadata.version("gpost").encode(), "sha256": _checksum(arrays)}
         file.attrs.update({name: np.bytes_(each) for name, each in texts.items()} | {"format_version": VERSION})
         for name, array in arrays.items():
             axes = [f"n{length}" for length in array.shape]
@@ -121,7 +121,7 @@ def _read_arrays(stream: Any, path: Any, size: int) -> dict[str, Array]:
             raise _foreign(path)
         if (version := np.asarray(file.attrs["format_version"]).item()) > VERSION:
             raise FileError(
-                f"{path} has format {version}, from a newer gpost, and gpost {__version__} reads formats up to "
+                f"{path} has format {version}, from a newer gpost, and this one reads formats up to "
                 f"{VERSION}. Upgrade gpost."
             )
         arrays = {}

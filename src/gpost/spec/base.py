@@ -1,6 +1,9 @@
 """The immutable record that every description is built on."""
 
 import dataclasses
+import inspect
+from collections.abc import Mapping, Set
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -22,10 +25,11 @@ class Spec:
         dataclasses.dataclass(frozen=True, repr=False, eq=False, init=init)(cls)
 
     def __new__(cls, *args: Any, **options: Any) -> Self:
-        names = [field.name for field in dataclasses.fields(cls)]
-        for name in options.keys() - names:
-            raise unknown(f"{cls.__name__} option", name, names, OptionError)
+        _check_call(cls, args, options)
         return super().__new__(cls)
+
+    def __reduce__(self) -> Any:
+        return object.__new__, (type(self),), vars(self)  # a copy has no options for `__new__` to check
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some options changed."""
@@ -56,6 +60,23 @@ class Spec:
         object.__setattr__(self, name, value)
 
 
+@cache
+def _signature(initialiser: Any) -> inspect.Signature:
+    signature = inspect.signature(initialiser)
+    return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+
+def _check_call(kind: Any, args: tuple[Any, ...], options: dict[str, Any]) -> None:
+    signature, title = _signature(kind.__init__), getattr(kind, "_title", kind.__name__)
+    names = [name for name, each in signature.parameters.items() if each.kind is not each.VAR_POSITIONAL]
+    for name in options.keys() - names:
+        raise unknown(f"{title} option", name, names, OptionError)
+    try:
+        signature.bind(*args, **options)
+    except TypeError as error:
+        raise OptionError(f"{title}: {error}. Give its options by name: {', '.join(names)}.") from None
+
+
 def show(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.5g}"
@@ -64,9 +85,14 @@ def show(value: Any) -> str:
     return f"<{len(value)} values>" if isinstance(value, np.ndarray) else repr(value)
 
 
+def _is_finite(value: Any) -> bool:
+    return value.bit_length() < 1024 if isinstance(value, int) else bool(np.isfinite(float(value)))
+
+
 def number(value: Any, name: str, positive: bool = False) -> float:
     """`value` as a finite float, or an error that names the option."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not abs(float(value)) < np.inf:
+    value = value[()] if isinstance(value, np.ndarray) else value
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, Real) or not _is_finite(value):
         raise GpostError(f"{name} must be a finite number, not {value!r}.")
     if positive and value <= 0:
         raise GpostError(f"{name} must be above zero, not {value!r}.")
@@ -86,6 +112,17 @@ def fraction(value: Any, name: str) -> float:
     return float(value)
 
 
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool):
+        raise GpostError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def refuse_class(value: Any, name: str) -> None:
+    if isinstance(value, type):
+        raise GpostError(f"{name} got the class {value.__name__}. Write {value.__name__}(), with any options inside.")
+
+
 def choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise unknown(name, value, choices)
@@ -93,4 +130,7 @@ def choice(value: Any, name: str, choices: tuple[str, ...]) -> str:
 
 
 def is_sequence(value: Any) -> bool:
-    return not isinstance(value, str) and hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    """Whether `value` holds several things in an order."""
+    if isinstance(value, str | bytes | Mapping | Set | type):
+        return False
+    return hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0

@@ -207,6 +207,10 @@ class Categorical(Likelihood):
     log_concave: ClassVar[bool] = True
     labelled: ClassVar[bool] = True
 
+    def __post_init__(self) -> None:
+        if self.classes is not None:
+            self._set("classes", count(self.classes, "classes", 2))
+
     def class_scores(self, f: Array) -> Array:
         return contrasts(f.shape[-2] + 1) @ f
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ive
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, Spec
+from gpost.spec.base import Array, Spec, flag
 from gpost.spec.priors import Gamma, Parameter, length, parameter
 
 STEP = 1e-6  # relative step of the finite differences that stand in for derivatives not written out
@@ -26,6 +26,8 @@ class Kernel(Spec):
         if not isinstance(other, Kernel):
             raise GpostError(f"A kernel multiplies only another kernel, not {other!r}. To scale it, set `amplitude`.")
         return Product(self.parts + other.parts)
+
+    __rmul__ = __mul__
 
     def __add__(self, other: object) -> "Kernel":
         raise GpostError("Kernels do not add. Give each its own term: Model(GP(first), GP(second)).")
@@ -47,8 +49,7 @@ class Stationary(Kernel):
     def __post_init__(self) -> None:
         self._set("amplitude", parameter(self.amplitude, "amplitude"))
         self._set("lengthscale", length(self.lengthscale, "lengthscale"))
-        if not isinstance(self.isotropic, bool):
-            raise GpostError(f"isotropic must be True or False, not {self.isotropic!r}.")
+        self._set("isotropic", flag(self.isotropic, "isotropic"))
         if self.isotropic and isinstance(self.lengthscale, tuple):
             raise GpostError("An isotropic kernel has one lengthscale. Give one, or leave `isotropic` out.")
         for name in self.shape_names:

@@ -1,10 +1,10 @@
 """The inference methods that a user may ask for, with their settings."""
 
 from dataclasses import KW_ONLY
-from typing import Any
+from typing import Any, ClassVar
 
-from gpost.errors import GpostError, unknown
-from gpost.spec.base import Spec, choice, count, fraction, number
+from gpost.errors import unknown
+from gpost.spec.base import Spec, choice, count, flag, fraction, number, refuse_class
 
 
 class Method(Spec):
@@ -54,6 +54,7 @@ class ADVI(Method):
         count(self.steps, "steps")
         count(self.samples, "samples")
         number(self.learning_rate, "learning_rate", positive=True)
+        flag(self.full_rank, "full_rank")
         choice(self.schedule, "schedule", ("constant", "one-cycle"))
 
 
@@ -63,6 +64,7 @@ METHODS: dict[str, type[Method]] = {"auto": Auto, "nuts": NUTS, "hmc": HMC, "adv
 def as_method(value: Any) -> Method:
     if isinstance(value, Method):
         return value
+    refuse_class(value, "method")
     if str(value).lower() not in METHODS:
         raise unknown("method", value, METHODS)
     return METHODS[value.lower()]()
@@ -71,6 +73,7 @@ def as_method(value: Any) -> Method:
 class Options(Spec):
     """The options of `fit`. Each count is per chain, and None leaves it to the sampler."""
 
+    _title: ClassVar[str] = "fit"
     method: Any = "auto"
     chains: int | None = None
     warmup: int | None = None
@@ -84,5 +87,5 @@ class Options(Spec):
         for name, least in {"chains": 1, "warmup": 0, "draws": 1, "seed": 0, "cores": 1}.items():
             if getattr(self, name) is not None:
                 self._set(name, count(getattr(self, name), name, least))
-        if self.progress not in (None, True, False):
-            raise GpostError(f"progress must be True, False or None, not {self.progress!r}.")
+        if self.progress is not None:
+            self._set("progress", flag(self.progress, "progress"))

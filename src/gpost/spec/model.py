@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from gpost.errors import GpostError, unknown
-from gpost.spec.base import Spec, show
+from gpost.spec.base import Spec, refuse_class, show
 from gpost.spec.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
 from gpost.spec.kernels import Kernel
 from gpost.spec.likelihoods import Gaussian, Likelihood, StudentTNoise, VaryingGaussian
@@ -24,8 +24,7 @@ LIKELIHOODS: dict[str, type[Likelihood]] = {
 def as_likelihood(value: Any) -> Likelihood:
     if isinstance(value, Likelihood):
         return value
-    if isinstance(value, type) and issubclass(value, Likelihood):
-        raise GpostError(f"likelihood got the class {value.__name__}. Write {value.__name__}().")
+    refuse_class(value, "likelihood")
     spelling = str(value).lower().replace("-", "").replace("_", "")
     for name, kind in LIKELIHOODS.items():
         if spelling in (name.replace("_", ""), kind.__name__.lower()):
@@ -48,6 +47,8 @@ class ModelSpec(Spec, init=False):
         self._set("terms", terms or (GP(),))
         self._set("intercept", parameter(intercept, "intercept", positive=False))
         self._set("likelihood", as_likelihood(likelihood))
+        if self.noise_model and self.noise_model.likelihood != Gaussian():
+            raise GpostError("A model of the noise has no likelihood of its own. Leave it out.")
 
     def replace(self, **changes: Any) -> Self:
         options = vars(self) | changes

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import re
 from math import inf, lgamma, log, pi
 from typing import Any, TypeAlias
 
@@ -243,6 +244,8 @@ def parameter(value: Any, name: str, positive: bool = True) -> Parameter:
 def length(value: Any, name: str) -> Any:
     """Check a lengthscale or period: one parameter, or one per input. A duration becomes days."""
     if is_sequence(value):
+        if not len(value) or any(map(is_sequence, value)):
+            raise GpostError(f"{name} must be a prior or a number, or a flat list with one per input, not {value!r}.")
         return tuple(length(each, name) for each in value)
     if isinstance(value, str | datetime.timedelta | np.timedelta64):
         value = days(value, name)
@@ -253,9 +256,12 @@ def days(duration: Any, name: str) -> float:
     import pandas as pd
 
     try:
-        if isinstance(duration, str) and not any(letter.isalpha() for letter in duration):
-            raise ValueError("no unit")
-        return float(pd.Timedelta(duration) / pd.Timedelta(days=1))
+        spelt = duration
+        if isinstance(duration, str):
+            if not any(letter.isalpha() for letter in duration):
+                raise ValueError("no unit")
+            spelt = re.sub(r"(?<![a-zA-Z])[dw]\b", lambda unit: unit[0].upper(), duration)  # pandas wants capitals
+        return float(pd.Timedelta(spelt) / pd.Timedelta(days=1))
     except (ValueError, OverflowError):
         raise GpostError(
             f"{name} got {duration!r}, which is not a duration. Write days, hours or minutes, "

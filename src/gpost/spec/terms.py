@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from gpost.errors import GpostError, unknown
-from gpost.spec.base import Spec, count, is_sequence
+from gpost.spec.base import Spec, count, flag, is_sequence, refuse_class
 from gpost.spec.kernels import Kernel, SquaredExponential
 from gpost.spec.priors import Parameter, parameter
 
@@ -29,9 +29,10 @@ class HSGP(Approximation):
 
     def __post_init__(self) -> None:
         if self.m is not None:
-            self._set("m", tuple(count(m, "m") for m in self.m) if is_sequence(self.m) else count(self.m, "m"))
+            several = is_sequence(self.m) and len(self.m) > 0
+            self._set("m", tuple(count(m, "m") for m in self.m) if several else count(self.m, "m"))
         if self.bounds is not None:
-            nested = is_sequence(self.bounds) and len(self.bounds) > 0 and is_sequence(self.bounds[0])
+            nested = is_sequence(self.bounds) and any(map(is_sequence, self.bounds))
             pairs = self.bounds if nested else [self.bounds]
             if not all(is_sequence(pair) and len(pair) == 2 for pair in pairs):
                 raise GpostError(f"bounds must be (low, high), or one such pair per input, not {self.bounds!r}.")
@@ -60,6 +61,9 @@ class Term(Spec):
     def __post_init__(self) -> None:
         if self.name is not None and not (isinstance(self.name, str) and self.name):
             raise GpostError(f"name must be text, not {self.name!r}.")
+
+    def __add__(self, other: object) -> "Term":
+        raise GpostError("Terms add inside a model. List them: Model(first, second).")
 
 
 def column(value: Any, option: str) -> Any:
@@ -91,6 +95,7 @@ class GP(Term):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        refuse_class(self.kernel, "GP")
         if not isinstance(self.kernel, Kernel):
             raise GpostError(
                 f"GP takes a kernel first, such as Matern52(), not {self.kernel!r}. Name its columns with `on=`."
@@ -98,6 +103,7 @@ class GP(Term):
         self._set("on", columns(self.on))
         if self.by is not None:
             column(self.by, "by")
+        refuse_class(self.approx, "approx")
         if not isinstance(self.approx, Approximation) and self.approx != "auto":
             if not isinstance(self.approx, str) or self.approx not in APPROXIMATIONS:
                 raise unknown("approx", self.approx, ["auto", *APPROXIMATIONS])
@@ -118,6 +124,8 @@ class Linear(Term):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("on", columns(self.on))
+        if self.centred is not None:
+            self._set("centred", flag(self.centred, "centred"))
         if is_sequence(self.coefficients):
             self._set("coefficients", tuple(parameter(each, "coefficients", False) for each in self.coefficients))
         else:
