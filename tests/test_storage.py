@@ -14,11 +14,12 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from fits.cases import CASES, CUSTOM, Cauchy, Laplace, answers, fit_case
+from fits.cases import CASES, CUSTOM, Cauchy, Laplace, answers, fit_case, frame
 
 import gpost
 from gpost import GP, HSGP, GpostError, Model
 from gpost.covariance.design import Anchors, Dense, Hilbert
+from gpost.data.dataset import Source
 from gpost.posterior import manifest, storage
 from gpost.spec.base import Spec
 from gpost.spec.methods import Method
@@ -126,6 +127,22 @@ def test_a_large_gaussian_fit_is_saved_without_its_rows(tmp_path):
     np.testing.assert_array_equal(*(each.sample(new, 3, "response", seed=1, noise=1) for each in (loaded, fit)))
     with pytest.raises(GpostError, match=r"needs all 414,000 rows.*saved file"):
         loaded.loo()
+
+
+def test_a_streamed_fit_is_saved_and_pickled(tmp_path):
+    class Halves(Source):
+        def head(self):
+            return frame()[:2]
+
+        def sum(self, function):
+            return function(frame()[:15], 0) + function(frame()[15:], 1)
+
+    with warnings.catch_warnings(action="ignore", category=gpost.GpostWarning):
+        fit = CASES["basis"][0].fit(Halves(), "y", seed=1, cores=1, chains=2, draws=20)
+    fit.save(tmp_path / "fit.nc")
+    for loaded in gpost.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(fit)):
+        assert loaded.posterior.data.rows is None
+        np.testing.assert_array_equal(loaded.predict(frame()).upper, fit.predict(frame()).upper)
 
 
 def test_rows_that_are_not_the_sample_are_kept(tmp_path):
