@@ -65,13 +65,14 @@ for name, fit in nuts.items():
 save(figure, f"{stem}-ranks.png")
 
 figure, rows = parts(fits, 3, 1, (9, 7))
-for method, pair in fits.items():
-    plots.posterior(pair, rows[method], prior=False)
+axes = np.array([plots.posterior(pair, rows[method], prior=False) for method, pair in fits.items()])
+for top, below in zip(np.tile(axes[0], 2), axes[1:].flat, strict=True):
+    below.set_xlim(top.get_xlim())  # one range for every method, so that their widths compare
 save(figure, f"{stem}-posteriors.png")
 
 draw = plots.surface if dimensions == 2 else plots.curve
 for method, pair in fits.items():
-    figure, columns = parts(pair, 1, 2, (12, 5.5 if dimensions == 2 else 4))
+    figure, columns = parts(pair, 1, 2, (11, 5.5 if dimensions == 2 else 4))
     for name, fit in pair.items():
         draw(fit, columns[name], limits=(-3, 3), level=0.8, paths=8, test=test, truth=truth)
     save(figure, f"{stem}-draws-{method.lower()}.png")
