@@ -120,8 +120,8 @@ def build_parser() -> Parser:
         help="mean (default): the expected value, rate or probability; response: a new observation",
     )
     add("--level", type=float, default=0.9, help="the interval's probability (default: 0.9)")
-    add("--term", action="append", dest="terms", metavar="NAME", help="only this term, with --kind latent; repeatable")
-    add("--derivative", metavar="COLUMN", help="the slope along this input, with --kind latent")
+    add("--term", action="append", dest="terms", metavar="NAME", help="only this term of the formula; repeatable")
+    add("--derivative", metavar="COLUMN", help="the slope of f along this input (per day, for dates)")
     add("--quiet", action="store_true", help="no progress or notes; warnings and errors stay")
     _add_reading(predict)
 
