@@ -59,6 +59,8 @@ def tilt(
 ) -> Tilted:
     """`moments` are the marginal mean and variance and the site's target and precision, each (function, row).
 
+    EP is only safe with a log-concave likelihood or a proper prior (`zoom`). Otherwise the step and the log mass
+    are the variational ones, which can never overstate the evidence.
     If `out` is given, the gradient of the total log mass in the likelihood's parameters is added to it.
     """
     nodes, weights = normal_nodes(observations.functions, fine)
@@ -71,18 +73,21 @@ def tilt(
         ratio = here.log_density(f, values) + (precision / 2 * (f - target) ** 2).sum(1)
         peak = ratio.max(0)
         ratio = np.fmax(ratio - peak, -1e30)
-        mass = np.exp(ratio) * weights[:, None]
-        total = mass.sum(0)
-        result.log_mass[span] = peak + np.log(total)
-        if out is not None:
-            here.pull(f, values, out, mass / total)
         # Stein's identities give the mean slope and curvature of the log ratio, however far its peak is.
         slope, curvature = linear.T @ ratio, -quadratic.T @ ratio
-        if fine:
-            shift = nodes.T @ mass / total
-            spread = np.maximum((nodes**2).T @ mass / total - shift**2, 0.1)
+        if zoom or (fine and observations.likelihood.log_concave):
+            mass = np.exp(np.maximum(ratio, -200)) * weights[:, None]
+            total = mass.sum(0)
+            mass /= total
+            shift = nodes.T @ mass
+            spread = np.maximum((nodes**2).T @ mass - shift**2, 0.1)
             near = zoom or np.abs(shift).max(0) < 2.5
             slope, curvature = np.where(near, shift / spread, slope), np.where(near, 1 / spread - 1, curvature)
+            result.log_mass[span] = peak + np.log(total)
+        else:
+            mass, result.log_mass[span] = weights[:, None], peak + weights @ ratio
+        if out is not None:
+            here.pull(f, values, out, mass)
         result.precision[:, span], result.slope[:, span] = curvature / variance, slope / sd
     return result
 
@@ -114,6 +119,14 @@ def match_rows(observations: Observations, values: Array, mean: Array, variance:
     return target, precision, log_mass
 
 
+class Sweep(NamedTuple):
+    conditional: Conditional
+    sites: list[Sites]
+    moments: list[Array]
+    tilted: Tilted
+    value: float  # the approximate log evidence
+
+
 class Propagation(Evidence):
     """EP's approximation to the evidence. Each call refits the sites, starting from the last ones."""
 
@@ -121,47 +134,53 @@ class Propagation(Evidence):
         self.parameters, self.solver, self.observations = parameters, solver, observations
         self.precise = {observations.slots[name]: 4 / len(observations.rows) for name in observations.sampled}
         self.fine = len(observations.rows) <= MANY_ROWS
-        self.target, self.precision = start
-        self.sites = solver.absorb(*start)
+        self.start, self.best = (*start, solver.absorb(*start)), -np.inf
 
-    def moments(self, conditional: Conditional, target: Array, precision: Array, precise: bool = False) -> list[Array]:
-        return [self.observations.unflatten(each) for each in (*conditional.marginals(precise), target, precision)]
+    def _sweep(self, values: Array, target: Array, precision: Array, sites: list[Sites]) -> Sweep:
+        conditional = self.solver.condition(values, sites)
+        moments = [self.observations.unflatten(each) for each in (*conditional.marginals(), target, precision)]
+        tilted = tilt(self.observations, values, moments, self.fine)
+        value = conditional.log_evidence + tilted.log_mass.sum()
+        return Sweep(conditional, sites, moments, tilted, value if np.isfinite(value + tilted.slope.sum()) else -np.inf)
 
-    def settle(self, values: Array, tolerance: float = 0.06) -> tuple[Conditional, list[Array], Tilted]:
+    def settle(self, values: Array, tolerance: float = 0.06) -> Sweep:
         """Sweep until the marginals move by less than `tolerance` of their sd."""
-        target, precision, sites = self.target, self.precision, self.sites
-        step, last = 0.8 if self.fine else 1.0, np.inf
-        previous: Any = None
-        for sweep in range(25):
-            conditional = self.solver.condition(values, sites)
-            moments = self.moments(conditional, target, precision)
-            tilted = tilt(self.observations, values, moments, self.fine)
-            if not np.isfinite(tilted.log_mass.sum() + tilted.precision.sum()):
-                raise Singular
-            if previous:
-                moves = (moments[0] - previous[0]) ** 2 / moments[1] + np.log(moments[1] / previous[1]) ** 2 / 2
-                change = np.sqrt(moves.mean()) / step
-                if change < tolerance or sweep == 24:
+        now, step, last = self._sweep(values, *self.start), 0.8 if self.fine else 1.0, np.inf
+        is_bound = not (self.fine and self.observations.likelihood.log_concave)
+        if now.value == -np.inf:
+            raise Singular
+        for _ in range(25):
+            target, precision = (each.ravel() for each in updated(now.moments, now.tilted, step))
+            try:
+                new = self._sweep(values, target, precision, self.solver.absorb(target, precision))
+            except Singular:
+                new = now._replace(value=-np.inf)
+            if new.value == -np.inf or (is_bound and new.value < now.value - 0.5):
+                if (step := step / 3) < 0.02:
                     break
-                step, last = max(step * (0.6 if change > last else 1), 0.15), change
-            target, precision = (each.ravel() for each in updated(moments, tilted, step))
-            previous, sites = moments, self.solver.absorb(target, precision)
-        if change < 1:
-            self.target, self.precision, self.sites = target, precision, sites
-        return conditional, moments, tilted
+                continue
+            (mean, variance), (old_mean, old_variance) = new.moments[:2], now.moments[:2]
+            moves = (mean - old_mean) ** 2 / variance + np.log(variance / old_variance) ** 2 / 2
+            now, change = new, np.sqrt(moves.mean()) / step
+            if change < tolerance:
+                break
+            step, last = max(step * 0.6, 0.15) if change > last else min(1.2 * step, max(step, 0.8)), change
+        if now.value > self.best - 50:  # sites from a hopeless θ would be a poor start for the next
+            self.start, self.best = (now.moments[2].ravel(), now.moments[3].ravel(), now.sites), max(self.best, now.value)
+        return now
 
     def condition(self, values: Array) -> Conditional:
-        return self.settle(values)[0]
+        return self.settle(values).conditional
 
     def precisions(self, values: Array) -> Array:
-        return self.observations.unflatten(self.precision).sum(1)
+        return self.settle(values).moments[3].sum(1)
 
     def _value(self, values: Array, out: Array) -> float:
-        conditional, moments, tilted = self.settle(values)
-        conditional.evidence_gradient(out)  # at a fixed point the sites add no gradient
+        sweep = self.settle(values)
+        sweep.conditional.evidence_gradient(out)  # at a fixed point the sites add no gradient
         if self.observations.sampled:
-            tilt(self.observations, values, moments, self.fine, out=out)
-        return conditional.log_evidence + tilted.log_mass.sum()
+            tilt(self.observations, values, sweep.moments, self.fine, out=out)
+        return sweep.value
 
 
 class FrozenSites:
@@ -170,9 +189,8 @@ class FrozenSites:
     moving = False
 
     def __init__(self, propagation: Propagation, theta: Array) -> None:
-        self.moments = propagation.settle(propagation.parameters.values(theta), 0.03)[1]
-        self.solver = propagation.solver
-        self.sites = self.solver.absorb(self.moments[2].ravel(), self.moments[3].ravel())
+        sweep = propagation.settle(propagation.parameters.values(theta), 0.03)
+        self.solver, self.moments, self.sites = propagation.solver, sweep.moments, sweep.sites
 
     def at(self, theta: Array) -> list[Sites]:
         return self.sites
@@ -192,18 +210,18 @@ class MovingSites(FrozenSites):
         self.solver, self.regions = propagation.solver, []
         for centre, covariance in regions:
             values, axes = propagation.parameters.values, np.linalg.cholesky(covariance)
-            mean, _, target, precision = (each.ravel() for each in propagation.settle(values(centre), 0.03)[1])
+            mean, _, target, precision = (each.ravel() for each in propagation.settle(values(centre), 0.03).moments)
             # Labels fix no location, and their f grows with the amplitude. Other responses pin f near its mean.
             origin = 0 * mean if propagation.observations.likelihood.labelled else mean
-            middle = propagation.target, propagation.precision, propagation.sites
+            middle = propagation.start
             level, ends = _encode(target, precision, origin), []
             for theta in np.concatenate([centre + axes.T, centre - axes.T]):
                 try:
-                    moments = propagation.settle(values(theta), 0.03)[1]
+                    moments = propagation.settle(values(theta), 0.03).moments
                     ends.append(_encode(moments[2].ravel(), moments[3].ravel(), origin))
                 except Singular:
                     ends.append(level)
-                propagation.target, propagation.precision, propagation.sites = middle
+                propagation.start = middle
             slopes = np.subtract(*np.reshape(ends, (2, len(centre), len(level)))) / 2
             self.regions.append((centre, np.linalg.inv(axes), origin, level, slopes))
 

@@ -64,7 +64,6 @@ class Planner:
             mixture = replace(Mixture.around(trial.modes), weights=weights / weights.sum())
             thetas = mixture.draw(self.rng, 100, heavy=False)
         values, data = self.layout.parameters.values(thetas), self.data
-        trial.evidence.condition(trial.best_values)
         information = trial.evidence.precisions(trial.best_values) * data.size / trial.assembly.data.size
         result = {}
         for function, group in enumerate(self.chooser.groups()):

@@ -133,7 +133,8 @@ class Need:
         else:
             if not all_of_them:
                 return None
-        return Anchors(x[:, pivots], reference, exact)
+        # Very precise data can detect even the jitter, which only the dense form treats as part of the GP.
+        return None if exact and signal * JITTER > 30 * EXACT_NATS else Anchors(x[:, pivots], reference, exact)
 
     def short_reference(self, sds: float) -> Array:
         """The median values, with each lengthscale shortened: anchors that serve it serve all longer ones."""

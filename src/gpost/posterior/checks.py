@@ -75,9 +75,8 @@ def _integrated(posterior: Posterior, positions: Array) -> tuple[Array, Array]:
     left_out, left_in = np.empty((2, len(index), len(rows)))
     for draw, values in enumerate(posterior.values[index]):
         if isinstance(evidence, Propagation):
-            conditional, moments, _ = evidence.settle(values)
-            target, precision = moments[2][:, positions], moments[3][:, positions]
-            sites, scale = [member.sites for member in getattr(conditional, "members", [conditional])], 1.0
+            conditional, sites, moments = evidence.settle(values)[:3]
+            target, precision, scale = moments[2][:, positions], moments[3][:, positions], 1.0
         else:
             sites, scale = evidence.sites, evidence.scale(values)
             target, precision = rows.y[None], assembly.precision(rows)[None] * scale
