@@ -1,13 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow lint
 
 demo: $(VENV)/.product
 	$(VENV)/bin/gpost demo
 
 test: $(VENV)/.dev
-	$(VENV)/bin/pytest -q -n auto
+	$(VENV)/bin/pytest -q -n auto -m "not slow"
+
+test-slow: $(VENV)/.dev
+	$(VENV)/bin/pytest -q -n auto -m slow
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .
