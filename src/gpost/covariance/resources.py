@@ -31,6 +31,13 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _hand_over() -> None:
+    """threadpoolctl lets only the first thread that set a limit change it, until that thread gives way."""
+    for library in _blas().lib_controllers:
+        if hasattr(library, "clear_controlling_thread"):
+            library.clear_controlling_thread()
+
+
 @contextmanager
 def numerics() -> Iterator[None]:
     """One BLAS thread, and silence for the overflow of proposals that will be rejected.
@@ -40,6 +47,7 @@ def numerics() -> Iterator[None]:
     """
     with _lock:
         _holders.append(_holders[0] if _holders else _blas().limit(limits=1))
+        _hand_over()
     try:
         with np.errstate(all="ignore"):
             yield
@@ -48,3 +56,4 @@ def numerics() -> Iterator[None]:
             limiter = _holders.pop()
             if not _holders:
                 limiter.restore_original_limits()
+                _hand_over()

@@ -78,9 +78,7 @@ class WeightConditional(Conditional):
     @property
     def _misfit(self) -> float:
         """(y − offset)ᵀ(AAᵀ + W⁻¹)⁻¹(y − offset)."""
-        squares = self.scale * self.squares
-        # The floor is the rounding error of the difference, which must not pass for a perfect fit.
-        return max(squares - self.active_centre @ self.active_centre, 0) + 1e-14 * squares
+        return self.scale * self.squares - self.active_centre @ self.active_centre
 
     @property
     def log_evidence(self) -> float:

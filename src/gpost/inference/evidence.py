@@ -78,7 +78,8 @@ class GaussianEvidence(Evidence):
         weights = rng.standard_normal((len(thetas), self.solver.predictors[0].block_size))
         for index, values in enumerate(all_values):
             try:
-                conditional = self.condition(values)
+                if index == 0 or self.parameters.size:
+                    conditional = self.condition(values)
                 density[index] += conditional.log_evidence + self.rows / 2 * log(self.scale(values))
                 weights[index] = conditional.block_weights(weights[index])
             except Singular:

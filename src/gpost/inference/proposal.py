@@ -12,8 +12,8 @@ from gpost.inference.search import Mode
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
-DEGREES_OF_FREEDOM = 8
-WIDE_SHARE, PRIOR_SHARE = 0.07, 0.02  # these two parts keep every importance weight bounded
+DEGREES_OF_FREEDOM = 6
+WIDE_SHARE, PRIOR_SHARE = 0.12, 0.02  # these two parts keep every importance weight bounded
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,10 @@ class Mixture:
     def roots(self) -> Array:
         return np.linalg.cholesky(self.scales)
 
+    @cached_property
+    def _whitening(self) -> tuple[Array, Array]:
+        return np.linalg.inv(self.roots).mT, np.log(self.weights) - np.log(self.roots.diagonal(0, 1, 2)).sum(1)
+
     def draw(self, rng: Generator, size: int, heavy: bool = True) -> Array:
         part = self.weights.cumsum()[:-1].searchsorted(rng.random(size))
         stretch = np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, (size, 1))) if heavy else 1
@@ -38,8 +42,8 @@ class Mixture:
 
     def log_parts(self, points: Array) -> Array:
         """(part, point), up to one constant."""
-        gaps = (points - self.means[:, None]) @ np.linalg.inv(self.roots).mT
-        heights = np.log(self.weights) - np.log(self.roots.diagonal(0, 1, 2)).sum(1)
+        inverse_roots, heights = self._whitening
+        gaps = (points - self.means[:, None]) @ inverse_roots
         power = (DEGREES_OF_FREEDOM + points.shape[1]) / 2
         return heights[:, None] - power * np.log1p(np.einsum("kij,kij->ki", gaps, gaps) / DEGREES_OF_FREEDOM)
 

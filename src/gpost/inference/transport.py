@@ -17,6 +17,7 @@ from gpost.spec.base import Array
 
 BATCHED_FLOATS = 25_000  # up to this size, the map from z to (f, u) is formed, and all chains move in one batch
 TRAJECTORY, MOST_STEPS = 2.0, 12
+LOCAL_EVERY, STRIDE = 4, 1.5
 
 
 def is_batched(joint: JointDensity) -> bool:
@@ -71,18 +72,21 @@ class Batch:
     acceptance: float = 0.0
 
 
+def _rate(joint: JointDensity, proposal: Mixture, thetas: Array) -> tuple[Array, Array, Array]:
+    return *joint.parameters.evaluate(thetas), proposal.log_density(thetas)
+
+
 def run(joint: JointDensity, proposal: Mixture, batch: Batch, draws: int, adapt: bool) -> tuple[Batch, Trace]:
     theta, z, rng, observations = batch.theta, batch.z, batch.rng, joint.observations
     chains, size = z.shape
     maps = (BatchedMaps if is_batched(joint) else Maps)(joint, chains)
     trace = Trace(*(np.empty((chains, draws, width)) for width in (theta.shape[1], size, len(joint.watched))))
 
-    # A state's level is its log density over the proposal's, less the `fit` that depends on z.
-    candidates = proposal.draw(rng, draws * chains)
-    candidate_values, candidate_levels = joint.parameters.evaluate(candidates)
-    candidate_levels -= proposal.log_density(candidates)
-    values, levels = joint.parameters.evaluate(theta)
-    levels -= proposal.log_density(theta)
+    # A state's log density is its `level`, which depends on θ alone, plus its `fit`. `height` is the proposal's.
+    candidates = proposal.draw(rng, draws * chains).reshape(draws, chains, -1)
+    offers = [each.reshape(draws, chains, *each.shape[1:]) for each in _rate(joint, proposal, np.concatenate(candidates))]
+    values, levels, heights = _rate(joint, proposal, theta)
+    stride = proposal.roots[proposal.weights.argmax()].T * (STRIDE / max(theta.shape[1], 1) ** 0.5)
     for chain in range(chains):
         conditional = joint.condition(theta[chain], values[chain])
         maps.adopt(chain, conditional, z[chain], *conditional.push(z[chain]))
@@ -110,9 +114,13 @@ def run(joint: JointDensity, proposal: Mixture, batch: Batch, draws: int, adapt:
         if adapt:
             batch.step = min(1.3, batch.step * np.exp(2 * (chance.mean() - 0.8) / np.sqrt(iteration + 4)))
 
-        # Move θ with z held.
-        offered, conditionals = slice(iteration * chains, (iteration + 1) * chains), {}
-        new_theta, new_values, new_levels = candidates[offered], candidate_values[offered], candidate_levels[offered]
+        # Move θ with z held. Now and then a short step frees a chain from where the proposal is too thin.
+        local, conditionals = iteration % LOCAL_EVERY == LOCAL_EVERY - 1, {}
+        if local:
+            new_theta = theta + rng.standard_normal(theta.shape) @ stride
+            new_values, new_levels, new_heights = _rate(joint, proposal, new_theta)
+        else:
+            new_theta, (new_values, new_levels, new_heights) = candidates[iteration], (each[iteration] for each in offers)
         for chain in range(chains):
             try:
                 conditional = conditionals[chain] = joint.condition(new_theta[chain], new_values[chain])
@@ -121,7 +129,9 @@ def run(joint: JointDensity, proposal: Mixture, batch: Batch, draws: int, adapt:
             except Singular:
                 new_levels[chain] = -np.inf
         new_fit = observations.total(new_f, new_values) - np.vecdot(new_u, new_u) / 2
-        keep = new_fit + new_levels + rng.exponential(size=chains) > fit + levels
+        gain = new_fit + new_levels - fit - levels + (0 if local else heights - new_heights)
+        keep = gain + rng.exponential(size=chains) > 0
+        heights[keep] = new_heights[keep]
         theta[keep], values[keep], levels[keep] = new_theta[keep], new_values[keep], new_levels[keep]
         u[keep], f[keep], fit[keep] = new_u[keep], new_f[keep], new_fit[keep]
         for chain in keep.nonzero()[0].tolist():

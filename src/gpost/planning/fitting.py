@@ -17,8 +17,8 @@ from gpost.inference.sampling import Run, Sampler
 from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
 from gpost.planning.defaults import fill_in
-from gpost.planning.forms import Chooser, describe
-from gpost.planning.planner import Planner, Trial
+from gpost.planning.forms import LAST_MARGIN, Chooser, describe
+from gpost.planning.planner import Planner, Trial, is_exact
 from gpost.planning.sizing import Need
 from gpost.posterior.assembly import Assembly
 from gpost.posterior.record import Info, Posterior
@@ -38,7 +38,7 @@ def fit(model: ModelSpec, data: Any, y: Any, options: Options) -> tuple[Posterio
     planner, sampling = Planner(Layout(model, dataset.encoding), dataset, rng, workers), 0.0
     try:
         trial = planner.plan()
-        for growth in 1.25, 1.5, None:
+        for growth in 1.25, LAST_MARGIN, None:
             before = perf_counter()
             run = Sampler(trial.evidence, trial.modes, _coefficient_places(trial.assembly), options, rng, workers).run()
             sampling += perf_counter() - before
@@ -101,7 +101,7 @@ def _approximation_warnings(planner: Planner, trial: Trial, needs: dict[str, Nee
     texts = []
     for name, form in trial.forms.items():
         term = planner.chooser.terms[name]
-        if not isinstance(form, Hilbert | Anchors):
+        if is_exact(form):
             continue
         used = f"{name}, as {describe(term, form)},"
         if getattr(term.approx, "m", None):

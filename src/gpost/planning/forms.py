@@ -14,9 +14,10 @@ from gpost.planning.sizing import Need, has_basis
 from gpost.spec.kernels import Periodic, Spectral
 from gpost.spec.terms import GP, HSGP, Exact, Inducing, Nugget
 
-PLAIN_ROWS = 120  # up to here nothing beats the dense form
+PLAIN_ROWS = 150  # up to here nothing beats the dense form
 PILOT_ROWS = 800  # up to here the search for modes uses the dense form
 EXACT_ROWS = 3000  # up to here the dense form is the fallback when no basis resolves the data
+LAST_MARGIN = 1.5  # on the sizes for the last refit, which does not risk a low rank again
 MOST_WEIGHTS = {True: 2500, False: 1200}  # in a latent function, with and without a Gaussian likelihood
 MOST_ANCHORS = {True: 1000, False: 600}
 
@@ -151,12 +152,16 @@ class Chooser:
             return self.trial_basis(name, 0, 0)
         if isinstance(approx, Inducing):
             return self._anchors(need, approx.m or most, margin, approx.m is not None) or self._coarse(need, most)
+        if need.is_noiseless and self._exact_fits() and not getattr(approx, "m", None):
+            return Dense()
         if isinstance(approx, HSGP):
             return self._hilbert(name, need, margin) or self._fallback(name, need, most)
         if size <= PLAIN_ROWS or self.must_be_dense(name):
             return Dense()
         if isinstance(approx, Exact) or size <= PILOT_ROWS:
-            low_rank = need.anchors(min(int(0.5 * size / curves), most), True, need.short_reference(2.5 * margin))
+            low_rank = None
+            if margin < LAST_MARGIN:
+                low_rank = need.anchors(min(int(0.5 * size / curves), most), True, need.short_reference(2.8 * margin))
             if low_rank or isinstance(approx, Exact):
                 return low_rank or Dense()
         waves = self._hilbert(name, need, margin) if self.prefers_waves(name) else None

@@ -92,25 +92,22 @@ class Planner:
     def plan(self) -> Trial:
         forms = self.chooser.first_forms()
         self.layout.check_sizes(forms or {}, self.data.size)
-        if forms is not None and (self.data.size <= 2 * len(self.data.sample) or Dense() in forms.values()):
-            trial = self.explore(forms, [self.layout.parameters.centre_and_spread()[0]], thorough=True)
-        else:
-            # First learn from fewer rows: as many as the dense form can search, or all those of the sample.
-            size = PILOT_ROWS if forms is None else len(self.data.sample)
-            rows = self.data.sample[np.sort(self.rng.permutation(len(self.data.sample))[:size])]
-            pilot = Planner(self.layout, replace(self.data, size=size, sample=rows, rows=rows), self.rng, self.workers)
-            trial = (
-                pilot.plan()
-                if forms
-                else pilot.explore(
-                    pilot.chooser.first_forms() or {}, [self.layout.parameters.centre_and_spread()[0]], thorough=True
-                )
-            )
-            self.unexplained = pilot.unexplained
+        if forms is None:
+            return self.settle(self._on_fewer_rows(self.layout, PILOT_ROWS).first_look())
+        if self.data.size > 2 * len(self.data.sample) and Dense() not in forms.values():
+            pilot = self._on_fewer_rows(self.layout, len(self.data.sample))
+            trial, self.unexplained = pilot.plan(), pilot.unexplained
             return self.settle(trial)
-        if all(map(self.chooser.is_settled, forms)):
-            return trial
-        return self.settle(self.look_closer(self.settle(trial)), keep=True)
+        trial = self.first_look()
+        return trial if all(map(self.chooser.is_settled, forms)) else self.look_closer(self.settle(trial))
+
+    def first_look(self) -> Trial:
+        centre = self.layout.parameters.centre_and_spread()[0]
+        return self.explore(self.chooser.first_forms() or {}, [centre], thorough=True)
+
+    def _on_fewer_rows(self, layout: Layout, size: int) -> "Planner":
+        rows = self.data.sample[np.sort(self.rng.permutation(len(self.data.sample))[:size])]
+        return Planner(layout, replace(self.data, size=len(rows), sample=rows, rows=rows), self.rng, self.workers)
 
     def settle(self, trial: Trial, keep: bool = False, thetas: Array | None = None, margin: float = MARGIN) -> Trial:
         """Choose forms for the modes and find the modes again, until they agree. `keep` accepts the present forms."""
@@ -121,7 +118,7 @@ class Planner:
             forms = self.chooser.choose(needs, margin)
             if trial.assembly.data is self.data and self._alike(forms, trial, strictly=not keep):
                 break
-            if trial.assembly.data is self.data and all(map(_is_exact, [*forms.values(), *trial.forms.values()])):
+            if trial.assembly.data is self.data and all(map(is_exact, [*forms.values(), *trial.forms.values()])):
                 assembly = Assembly(self.layout, forms, self.data)  # the same posterior, and so the same modes
                 return Trial(assembly, assembly.evidence(), trial.modes)
             became_dense = Dense() in forms.values() and not trial.assembly.dense
@@ -135,7 +132,7 @@ class Planner:
             if isinstance(new, Anchors) and isinstance(old, Anchors):
                 lengths = np.concatenate([factor.lengths for factor in self.layout.processes[name].factors])
                 moved = np.abs(np.log(new.reference[lengths] / old.reference[lengths])).mean()
-                alike = new.points.shape == old.points.shape and moved < 0.1
+                alike = new.points.shape == old.points.shape and moved < 0.1 and not old.exact
             elif isinstance(new, Hilbert) and isinstance(old, Hilbert) and not strictly:
                 sizes = ([*form.counts, form.harmonics, *np.diff(form.bounds).ravel()] for form in (new, old))
                 alike = np.allclose(*sizes, rtol=0.1, atol=0)
@@ -151,7 +148,7 @@ class Planner:
         """
         for name, term in self.chooser.terms.items():
             form, chooser = trial.forms[name], self.chooser
-            if isinstance(form, Dense) or _is_exact(form) or (correlation := self.correlation(trial, name)) == 0:
+            if isinstance(form, Dense) or is_exact(form) or (correlation := self.correlation(trial, name)) == 0:
                 continue
             if self.data.size <= PILOT_ROWS or getattr(term.approx, "m", None) or not getattr(form, "counts", True):
                 continue
@@ -201,12 +198,13 @@ class Planner:
             # The fit may have missed structure altogether, so its lengthscale is no guide: plan afresh.
             model = self.layout.model
             terms = [each.replace(approx="auto") if each.name == name else each for each in model.all_terms]
-            fresh = Planner(Layout(model.with_terms(terms), self.data.encoding), self.data, self.rng, self.workers)
-            need = fresh.needs(fresh.plan())[name]
+            layout, wave = Layout(model.with_terms(terms), self.data.encoding), self.chooser.prefers_waves(name)
+            fresh = self._on_fewer_rows(layout, len(self.data.sample) if wave else PILOT_ROWS)
+            need = self.needs(fresh.first_look())[name]
         if need.shortfall(form, ADEQUATE_SLACK) <= 1:
             return None
         if isinstance(approx, HSGP) and isinstance(form, Hilbert):
-            wanted = need.hilbert(self.chooser.stated[name][1], margin=MARGIN)
+            wanted = need.hilbert(self.chooser.stated[name][1], quantile=0.8, margin=MARGIN)
             return (
                 f"m={(wanted.counts if wanted.counts[1:] else wanted.counts[0]) if wanted.counts else wanted.harmonics}"
             )
@@ -214,7 +212,7 @@ class Planner:
         return f"m={anchors.points.shape[1]}" if anchors else "more than m=2000"
 
 
-def _is_exact(form: Form) -> bool:
+def is_exact(form: Form) -> bool:
     return isinstance(form, Dense) or (isinstance(form, Anchors) and form.exact)
 
 

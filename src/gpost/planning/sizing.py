@@ -24,6 +24,7 @@ VARIANCE_SHARE = 0.05  # the variance left out may be this share of the posterio
 MEAN_SHARE = 2e-4  # and the squared error of the mean this share
 PRIOR_SHARE = 0.004  # and it may be this share of the prior variance, for the squared exponential
 EXACT_NATS = 1e-4  # W times the variance left out, for anchors that count as exact
+EXACT_NATS_AT_WORST = 0.05  # and the same at the draws with the shortest lengthscales
 WALL_GAP = 3.6  # lengthscales from the data to a wall, beyond which the data tell nothing
 RADII = np.geomspace(0.02, 3000, 240)  # |ℓω|
 CANDIDATES = 5000  # rows from which anchors are chosen
@@ -52,8 +53,12 @@ class Need:
 
     @property
     def signal(self) -> Array:
-        """amplitude² W, for each draw."""
-        return self.values[:, self.process.amplitude] ** 2 * self.information
+        """amplitude² W for each draw, up to where the jitter hides the rest."""
+        return np.minimum(self.values[:, self.process.amplitude] ** 2 * self.information, self.size / JITTER)
+
+    @property
+    def is_noiseless(self) -> bool:
+        return bool(np.median(self.signal) > 1e-3 * self.size / JITTER)
 
     @property
     def lengths(self) -> Array:
@@ -142,6 +147,8 @@ class Need:
         for factor in self.process.factors:
             low = np.quantile(self.values[:, factor.lengths], 0.16, axis=0)
             reference[factor.lengths] *= (low / reference[factor.lengths]) ** sds
+            if sds > 2:  # skewed draws can reach further than their spread says
+                reference[factor.lengths] = np.minimum(reference, self.values.min(0))[factor.lengths]
         return reference
 
     def _anchor_share(self) -> float:
@@ -168,7 +175,7 @@ class Need:
                     np.log(self.values[:, np.concatenate([f.lengths for f in self.process.factors])]).sum(1).argsort()
                 )
                 draws = order[(np.array([0.002, 0.01, 0.05, 0.5]) * len(order)).astype(int)]
-                return float((self.anchor_errors(form, draws)[0] * self.signal[draws]).max() / (200 * EXACT_NATS))
+                return float((self.anchor_errors(form, draws)[0] * self.signal[draws]).max() / EXACT_NATS_AT_WORST)
             draws = np.linspace(0, len(self.values) - 1, 5).astype(int)
             errors, freedom = self.anchor_errors(form, draws)
             return float(np.median(errors * self.signal[draws]) / (slack * self._anchor_share() * freedom))

@@ -5,10 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from gpost.covariance import linalg
 from gpost.covariance.basis import Basis, Statistics, consecutive
 from gpost.covariance.conditional import Sites
 from gpost.covariance.design import Form, Layout
 from gpost.covariance.features import Features
+from gpost.covariance.processes import JITTER
 from gpost.covariance.resources import numerics
 from gpost.covariance.solver import Solver
 from gpost.data.dataset import Dataset, known_arguments
@@ -42,7 +44,10 @@ def _statistics(features: list[Features], level: float, floor: float, rows: Rows
     with numerics():
         parts = (rows[span] for span in spans(max(len(rows), 1), 2**20))
         each = (Basis(features, part, False).statistics(part.y - level, _precision(part, floor)) for part in parts)
-        return sum(each, next(each))
+        statistics = sum(each, next(each))
+    # Like the dense form's jitter, this keeps the factorisation sound on data with next to no noise.
+    linalg.add_to_diagonal(statistics.gram, JITTER * statistics.gram.diagonal())
+    return statistics
 
 
 class Assembly:
