@@ -96,7 +96,7 @@ class Basis:
         moments: dict[int, Any] = dict.fromkeys(sines, 0)
         smallest_first = sorted(range(len(self.features)), key=lambda i: self.features[i].size)
         for span, tensors in self._chunks():
-            weights, matrices = precision[span], {}
+            weights, matrices = precision[span], dict[int, Any]()
             for i in smallest_first:
                 here, tensor = self.parts[i], tensors[i]
                 projection[here] += tensor.project(shift[span])

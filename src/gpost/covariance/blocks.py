@@ -143,7 +143,7 @@ class KernelMatrix:
 
 
 class AnchorBlock(Block):
-    """The process at a few anchors, exactly; the rows interpolate it with fixed weights, so their Gram matrix is too."""
+    """The process at a few anchors. The rows interpolate it with fixed weights, so their Gram matrix is made once."""
 
     features: Interpolants
     process: Process

@@ -1,13 +1,12 @@
 """The dense solver, for latent functions with an exact process. A = [F, L]: the blocks' columns, then chol(K)."""
 
-from functools import cached_property
-
 import numpy as np
 from numpy.random import Generator
 
 from gpost.covariance import linalg
 from gpost.covariance.basis import Basis
 from gpost.covariance.conditional import Conditional, Sites
+from gpost.covariance.lazy import lazy
 from gpost.covariance.predictor import Predictor, Section, State
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
@@ -46,12 +45,12 @@ class DenseConditional(Conditional):
             self.state.predictor.kernel.matrix(self.state.evaluated), 1 / self.sites.precision
         )
 
-    @cached_property
+    @lazy
     def noisy_factor(self) -> Array:
         matrix = self._noisy_kernel()
         return linalg.cholesky(linalg.add_outer(matrix, self.columns) if self.blocks else matrix)
 
-    @cached_property
+    @lazy
     def whitened_target(self) -> Array:
         return linalg.solve(self.noisy_factor, self.sites.target - self.offset)
 
@@ -76,7 +75,7 @@ class DenseConditional(Conditional):
             return np.vecdot(self.columns[:, at].T, pulled.T) if thin else self.columns[:, at].T @ pulled
 
         state.pull(section, lambda: self.features @ alpha, out)
-        return -(doubled.diagonal() @ (1 / self.sites.precision) + len(alpha)) / 2
+        return -float(doubled.diagonal() @ (1 / self.sites.precision) + len(alpha)) / 2
 
     def leave_one_out(self) -> tuple[Array, Array]:
         """The mean and variance of each site's target, given the other sites."""
@@ -103,7 +102,7 @@ class DenseConditional(Conditional):
         alpha = linalg.solve(noisy, linalg.solve(noisy, gap.T - linalg.times(root, eta.T)), transpose=True)
         return np.concatenate([block_weights, eta + linalg.times(root, alpha, transpose=True).T], axis=1)
 
-    @cached_property
+    @lazy
     def factor(self) -> Array:  # type: ignore[override]
         # Rows of zeros above [F, L] make it triangular, which a third of the usual work squares.
         blocks, size, scale = self.blocks, self.state.predictor.size, np.sqrt(self.sites.precision)[:, None]
@@ -112,7 +111,7 @@ class DenseConditional(Conditional):
         np.multiply(self.state.exact_root.factor, scale, out=padded[blocks:, blocks:])
         return linalg.cholesky(linalg.add_to_diagonal(linalg.triangular_gram(padded), 1))
 
-    @cached_property
+    @lazy
     def centre(self) -> Array:  # type: ignore[override]
         return linalg.solve(self.factor, self.gather(self.sites.precision * (self.sites.target - self.offset)))
 

@@ -122,7 +122,7 @@ class Layout:
                     self.parameters.add_one(f"{prefix}period{suffix}", kernel.period),
                     isinstance(kernel.period, Prior),
                 )
-            factors.append(Factor(kernel, lengths, np.array(shape, dtype=int), period, free))
+            factors.append(Factor(kernel, lengths, tuple(shape), period, free))
         centre = tuple((self.encoding.columns[name].low + self.encoding.columns[name].high) / 2 for name in term.on)
         by = term.by and Multiplier(term.by, -1 if self.levels_of(term) else None)
         return Process(str(term.name), amplitude, term.on, centre, tuple(factors), by)

@@ -1,13 +1,13 @@
 """One latent function: f = level + Σ blocks + the exact processes, and its prior at given parameter values."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from gpost.covariance import linalg
 from gpost.covariance.basis import consecutive
 from gpost.covariance.blocks import AnchorBlock, Block, CoefficientBlock, KernelMatrix, Root
+from gpost.covariance.lazy import lazy
 from gpost.covariance.processes import Evaluated, Process, Triangle
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
@@ -33,7 +33,7 @@ class Predictor:
         ]
         self.diagonal = not any(isinstance(block, AnchorBlock) for block in blocks)
 
-    @cached_property
+    @lazy
     def kernel(self) -> KernelMatrix:
         return KernelMatrix([Triangle(process, process.inputs(self.rows), self.rows) for process in self.exact])
 
@@ -60,11 +60,11 @@ class State:
             for block, part in predictor.with_means:
                 self.mean[part] = block.mean(values)
 
-    @cached_property
+    @lazy
     def evaluated(self) -> list[Evaluated]:
         return self.predictor.kernel.evaluate(self.values)
 
-    @cached_property
+    @lazy
     def exact_root(self) -> Root:
         return self.predictor.kernel.root(self.evaluated)
 

@@ -18,9 +18,12 @@ class Factor:
 
     kernel: Stationary
     lengths: Array
-    shape: Array
+    shape: tuple[int, ...]
     period: int | None
     period_is_free: bool
+
+    def shape_values(self, values: Array) -> list[float]:
+        return [values[slot] for slot in self.shape]
 
     def embed(self, values: Array, x: Array) -> Array:
         """Coordinates (axis, row) in which the kernel's r is the Euclidean distance."""
@@ -78,7 +81,7 @@ class Process:
         result = values[self.amplitude] ** 2
         for factor in self.factors:
             r2 = cdist(factor.embed(values, a).T, factor.embed(values, b).T, "sqeuclidean")
-            correlation = factor.kernel.of_squared(r2, *values[factor.shape])
+            correlation = factor.kernel.of_squared(r2, *factor.shape_values(values))
             result = np.multiply(correlation, result, out=correlation)
         return result
 
@@ -94,7 +97,7 @@ class Process:
         result = values[self.amplitude] ** 2
         for factor in self.factors if a is not b else ():
             gaps = factor.embed(values, self.inputs(a)) - factor.embed(values, self.inputs(b))
-            result = result * factor.kernel.of_squared(np.square(gaps).sum(0), *values[factor.shape])
+            result = result * factor.kernel.of_squared(np.square(gaps).sum(0), *factor.shape_values(values))
         return result * self.by.of_pairs(a, b, np.s_[:], np.s_[:]) if self.by else result
 
 
@@ -135,16 +138,23 @@ class Triangle:
         variance = values[self.process.amplitude] ** 2
         packed, parts = variance, []
         for index, factor in enumerate(self.process.factors):
-            squares, weights = self._squares(index, values), values[factor.lengths] ** -2
-            r2 = squares[0] * weights[0] if len(weights) == 1 else weights @ squares
-            correlation = factor.kernel.of_squared(r2, *values[factor.shape])
+            squares = self._squares(index, values)
+            r2 = (
+                squares[0] * values[factor.lengths[0]] ** -2
+                if len(squares) == 1
+                else values[factor.lengths] ** -2 @ squares
+            )
+            correlation = factor.kernel.of_squared(r2, *factor.shape_values(values))
             packed = correlation * packed
             parts.append((squares, r2, correlation))
         if not parts:
             packed = np.zeros(self.size * (self.size + 1) // 2)
         if self.multiplier is not None:
             packed *= self.multiplier
-        packed[self.diagonal] += variance * (self.jitter if parts else 1)
+        if parts and self.multiplier is None:
+            packed[self.diagonal] = packed[0] + variance * JITTER
+        else:
+            packed[self.diagonal] += variance * (self.jitter if parts else 1)
         return Evaluated(packed, parts)
 
     def pull(self, values: Array, evaluated: Evaluated, sensitivity: Array, out: Array) -> None:
@@ -157,7 +167,7 @@ class Triangle:
             weight = sensitivity
             for _, _, other in evaluated.parts:
                 weight = weight if other is correlation else weight * other
-            shape, lengths = values[factor.shape], values[factor.lengths]
+            shape, lengths = factor.shape_values(values), values[factor.lengths]
             rate = weight * factor.kernel.slope(r2, correlation, *shape)
             out[factor.lengths] -= (squares @ rate) * (2 * amplitude**2 / lengths**3)
             for index, slot in enumerate(factor.shape):

@@ -22,7 +22,8 @@ def require_memory(floats: float, request: str, remedy: str) -> None:
     needed, limit = 8 * floats / 1e9, float(os.environ.get("GPOST_MEMORY_GB", 8))
     if needed > limit:
         raise TooLargeError(
-            f"{request} would need about {needed:,.1f} GB, and the limit is {limit:g} GB (set by GPOST_MEMORY_GB). {remedy}"
+            f"{request} would need about {needed:,.1f} GB, and the limit is {limit:g} GB "
+            f"(set by GPOST_MEMORY_GB). {remedy}"
         )
 
 

@@ -37,11 +37,12 @@ class Solver:
         self, values: Array, sites: list[Sites] | None, scale: float = 1.0, prune: bool = True
     ) -> Conditional:
         """`scale` multiplies every precision. A pullback needs `prune=False`."""
+        own: Sequence[Sites | None] = sites or [None] * len(self.members)
         if len(self.members) == 1:
-            return self.members[0].condition(State(self.predictors[0], values), sites and sites[0], scale, prune)  # type: ignore[arg-type]
+            return self.members[0].condition(State(self.predictors[0], values), own[0], scale, prune)
         states = {each: State(each, values) for each in set(self.predictors)}  # classes share one factor of K
-        pairs = zip(self.members, sites or [None] * len(self.members), strict=True)
-        return Joint([member.condition(states[member.predictor], own, scale, prune) for member, own in pairs])
+        pairs = zip(self.members, own, strict=True)
+        return Joint([member.condition(states[member.predictor], each, scale, prune) for member, each in pairs])
 
     def latent(self, coefficients: Array) -> Array:
         """f from the stacked `coefficients` of conditionals."""

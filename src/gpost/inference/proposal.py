@@ -79,7 +79,7 @@ class Mixture:
 
     def _split(self) -> "Mixture":
         """Halve the heaviest part along its longest axis."""
-        part = self.weights.argmax()
+        part = int(self.weights.argmax())
         variances, directions = np.linalg.eigh(self.scales[part])
         shift, order = 0.6 * np.sqrt(variances[-1]) * directions[:, -1], np.r_[: len(self.weights), part]
         weights, means, scales = self.weights[order], self.means[order], self.scales[order]
@@ -87,6 +87,28 @@ class Mixture:
         means[[part, -1]] += [shift, -shift]
         scales[[part, -1]] -= np.outer(shift, shift)
         return Mixture(weights, means, scales)
+
+
+class Mirror:
+    """A move that leaves one Student-t invariant and tends to cross its centre, so that errors in means cancel."""
+
+    CORRELATION = -0.6
+
+    def __init__(self, mixture: Mixture) -> None:
+        self.centre = mixture.weights @ mixture.means
+        gaps = mixture.means - self.centre
+        root = np.linalg.cholesky(np.tensordot(mixture.weights, mixture.scales, 1) + gaps.T * mixture.weights @ gaps)
+        self.root, self.inverse, self.freedom = root.T, np.linalg.inv(root).T, DEGREES_OF_FREEDOM + len(root)
+
+    def step(self, thetas: Array, rng: Generator) -> tuple[Array, Array]:
+        """New points, and the log ratio of the t density at the old to that at the new."""
+        old = (thetas - self.centre) @ self.inverse
+        radius = DEGREES_OF_FREEDOM + np.vecdot(old, old)
+        variance = (1 - self.CORRELATION**2) * radius / rng.chisquare(self.freedom, len(old))
+        new = self.CORRELATION * old + np.sqrt(variance)[:, None] * rng.standard_normal(old.shape)
+        return self.centre + new @ self.root, self.freedom / 2 * np.log(
+            (DEGREES_OF_FREEDOM + np.vecdot(new, new)) / radius
+        )
 
 
 def effective_size(log_weights: Array) -> float:

@@ -166,7 +166,8 @@ class Sampler:
             self.chains = 8
         starts = self.rng.choice(thetas, self.chains, p=weights)
         mixture, warmup = self.mixture.defended(self.parameters), self._warmup(30)
-        chains = transport.TransportChains(joint, mixture, starts, self.rng, self.workers, cost)
+        mirror = proposal.Mirror(self.mixture) if len(self.modes) == 1 and self.parameters.size else None
+        chains = transport.TransportChains(joint, mixture, mirror, starts, self.rng, self.workers, cost)
         if warmup:
             chains.advance(warmup, adapt=True)
             if not moving and chains.statistics["acceptance"] < 0.35:

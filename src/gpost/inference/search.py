@@ -60,7 +60,6 @@ def climb(evidence: Evidence, theta: Array, inverse: Array, calls: int, gain: fl
 
 def curvature(evidence: Evidence, peak: Mode, widest: Array) -> Mode:
     """The covariance from differences of the gradient, no wider than `widest` on any axis."""
-    value, gradient = evidence(peak.theta)
     steps = np.minimum(np.sqrt(peak.covariance.diagonal()), 0.3)
     columns = []
     for step, shift in zip(steps, np.diag(steps), strict=True):
@@ -71,7 +70,7 @@ def curvature(evidence: Evidence, peak: Mode, widest: Array) -> Mode:
     hessian = (trust * hessian + (trust * hessian).T) / (trust + trust.T) * np.outer(widest, widest)
     curvatures, directions = np.linalg.eigh(hessian)
     covariance = directions / np.maximum(np.abs(curvatures), 1) @ directions.T * np.outer(widest, widest)
-    return Mode(peak.theta, value, covariance)
+    return Mode(peak.theta, peak.value, covariance)
 
 
 def find_modes(
@@ -82,7 +81,7 @@ def find_modes(
     widest = parameters.centre_and_spread()[1]
     guess = [evidence.precise.get(slot, 0.1) for slot in parameters.free]
     first = np.diag(np.minimum(guess, widest**2))
-    calls, modes = 40 + 5 * parameters.size, []
+    calls, modes = 40 + 5 * parameters.size, list[Mode]()
 
     def add(theta: Array) -> None:
         tick()
@@ -100,7 +99,7 @@ def find_modes(
         add(start)
     for ladder in ladders:
         best = max(modes, key=lambda mode: mode.value, default=None)
-        theta, inverse, profile = best.theta if best and len(ladders) > 1 else starts[0], first.copy(), []
+        theta, inverse, profile = best.theta if best and len(ladders) > 1 else starts[0], first.copy(), list[Mode]()
         inverse[ladder.coordinates] = 0
         for rung in ladder.rungs:
             tick()
@@ -110,7 +109,7 @@ def find_modes(
             theta = profile[-1].theta if ladder.connected else theta
         heights = np.r_[-np.inf, [each.value for each in profile], -np.inf]
         peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
-        candidates = peaks if ladder.connected else range(len(profile))
+        candidates = peaks.tolist() if ladder.connected else list(range(len(profile)))
         for index in sorted(candidates, key=lambda index: -heights[index + 1])[: 3 if ladder.connected else 5]:
             add(profile[index].theta)
     if not modes:

@@ -134,7 +134,7 @@ class Propagation(Evidence):
         self.parameters, self.solver, self.observations = parameters, solver, observations
         self.precise = {observations.slots[name]: 4 / len(observations.rows) for name in observations.sampled}
         self.fine = len(observations.rows) <= MANY_ROWS
-        self.start, self.best = (*start, solver.absorb(*start)), -np.inf
+        self.start, self.best = (start[0], start[1], solver.absorb(*start)), -np.inf
 
     def _sweep(self, values: Array, target: Array, precision: Array, sites: list[Sites]) -> Sweep:
         conditional = self.solver.condition(values, sites)
@@ -166,7 +166,10 @@ class Propagation(Evidence):
                 break
             step, last = max(step * 0.6, 0.15) if change > last else min(1.2 * step, max(step, 0.8)), change
         if now.value > self.best - 50:  # sites from a hopeless θ would be a poor start for the next
-            self.start, self.best = (now.moments[2].ravel(), now.moments[3].ravel(), now.sites), max(self.best, now.value)
+            self.start, self.best = (
+                (now.moments[2].ravel(), now.moments[3].ravel(), now.sites),
+                max(self.best, now.value),
+            )
         return now
 
     def condition(self, values: Array) -> Conditional:
@@ -203,7 +206,7 @@ class MovingSites(FrozenSites):
     """Near each centre, log w and (y − origin)·√w follow θ linearly, by secants through centre ± each axis."""
 
     moving = True
-    REACH = 4.0
+    REACH = 6.0  # sds from the centre, by which the sites level off
 
     def __init__(self, propagation: Propagation, regions: Sequence[tuple[Array, Array]]) -> None:
         """`regions` holds a centre and a covariance for each mode."""
@@ -223,7 +226,7 @@ class MovingSites(FrozenSites):
                     ends.append(level)
                 propagation.start = middle
             slopes = np.subtract(*np.reshape(ends, (2, len(centre), len(level)))) / 2
-            self.regions.append((centre, np.linalg.inv(axes), origin, level, slopes))
+            self.regions.append((centre, np.linalg.inv(axes) / self.REACH, origin, level, slopes * self.REACH))
 
     def _nearest(self, theta: Array) -> tuple[Any, ...]:
         if len(self.regions) == 1:
@@ -232,8 +235,7 @@ class MovingSites(FrozenSites):
 
     def at(self, theta: Array) -> list[Sites]:
         centre, inverse_axes, origin, level, slopes = self._nearest(theta)
-        offset = inverse_axes @ (theta - centre)
-        code = level + np.tanh(offset / self.REACH) @ slopes * self.REACH
+        code = np.tanh(inverse_axes @ (theta - centre)) @ slopes + level
         root = np.exp(code[: len(origin)])
         return self.solver.absorb(origin + code[len(origin) :] / root, root * root)
 
@@ -243,7 +245,7 @@ class MovingSites(FrozenSites):
         target, precision = np.concatenate([each[:2] for each in sites], axis=1)
         in_log_root = 2 * precision * pullback.precision - (target - origin) * pullback.target
         in_code = np.concatenate([in_log_root, pullback.target / np.sqrt(precision)])
-        return (slopes @ in_code / np.cosh(inverse_axes @ (theta - centre) / self.REACH) ** 2) @ inverse_axes
+        return (slopes @ in_code / np.cosh(inverse_axes @ (theta - centre)) ** 2) @ inverse_axes
 
 
 def _encode(target: Array, precision: Array, origin: Array) -> Array:

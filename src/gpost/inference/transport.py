@@ -10,14 +10,14 @@ from numpy.random import Generator
 from gpost.covariance.conditional import Conditional
 from gpost.covariance.linalg import Singular
 from gpost.inference.joint import JointDensity
-from gpost.inference.proposal import Mixture
+from gpost.inference.proposal import Mirror, Mixture
 from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
 from gpost.spec.base import Array
 
 BATCHED_FLOATS = 25_000  # up to this size, the map from z to (f, u) is formed, and all chains move in one batch
 TRAJECTORY, MOST_STEPS = 2.0, 12
-LOCAL_EVERY, STRIDE = 4, 1.5
+MIRROR_EVERY = 3  # iterations, of which the first proposes afresh
 
 
 def is_batched(joint: JointDensity) -> bool:
@@ -68,6 +68,7 @@ class Batch:
     theta: Array
     z: Array
     rng: Generator
+    mirror: Mirror | None
     step: float = 0.6
     acceptance: float = 0.0
 
@@ -84,9 +85,10 @@ def run(joint: JointDensity, proposal: Mixture, batch: Batch, draws: int, adapt:
 
     # A state's log density is its `level`, which depends on θ alone, plus its `fit`. `height` is the proposal's.
     candidates = proposal.draw(rng, draws * chains).reshape(draws, chains, -1)
-    offers = [each.reshape(draws, chains, *each.shape[1:]) for each in _rate(joint, proposal, np.concatenate(candidates))]
-    values, levels, heights = _rate(joint, proposal, theta)
-    stride = proposal.roots[proposal.weights.argmax()].T * (STRIDE / max(theta.shape[1], 1) ** 0.5)
+    offers = [
+        each.reshape(draws, chains, *each.shape[1:]) for each in _rate(joint, proposal, np.concatenate(candidates))
+    ]
+    (values, levels), mirror = joint.parameters.evaluate(theta), batch.mirror
     for chain in range(chains):
         conditional = joint.condition(theta[chain], values[chain])
         maps.adopt(chain, conditional, z[chain], *conditional.push(z[chain]))
@@ -114,13 +116,14 @@ def run(joint: JointDensity, proposal: Mixture, batch: Batch, draws: int, adapt:
         if adapt:
             batch.step = min(1.3, batch.step * np.exp(2 * (chance.mean() - 0.8) / np.sqrt(iteration + 4)))
 
-        # Move θ with z held. Now and then a short step frees a chain from where the proposal is too thin.
-        local, conditionals = iteration % LOCAL_EVERY == LOCAL_EVERY - 1, {}
-        if local:
-            new_theta = theta + rng.standard_normal(theta.shape) @ stride
-            new_values, new_levels, new_heights = _rate(joint, proposal, new_theta)
+        # Move θ with z held: to a fresh candidate, or across the centre of the proposal.
+        conditionals = {}
+        if mirror and iteration % MIRROR_EVERY:
+            new_theta, correction = mirror.step(theta, rng)
+            new_values, new_levels = joint.parameters.evaluate(new_theta)
         else:
-            new_theta, (new_values, new_levels, new_heights) = candidates[iteration], (each[iteration] for each in offers)
+            new_theta, (new_values, new_levels, heights) = candidates[iteration], (each[iteration] for each in offers)
+            correction = proposal.log_density(theta) - heights
         for chain in range(chains):
             try:
                 conditional = conditionals[chain] = joint.condition(new_theta[chain], new_values[chain])
@@ -129,9 +132,8 @@ def run(joint: JointDensity, proposal: Mixture, batch: Batch, draws: int, adapt:
             except Singular:
                 new_levels[chain] = -np.inf
         new_fit = observations.total(new_f, new_values) - np.vecdot(new_u, new_u) / 2
-        gain = new_fit + new_levels - fit - levels + (0 if local else heights - new_heights)
+        gain = new_fit + new_levels - fit - levels + correction
         keep = gain + rng.exponential(size=chains) > 0
-        heights[keep] = new_heights[keep]
         theta[keep], values[keep], levels[keep] = new_theta[keep], new_values[keep], new_levels[keep]
         u[keep], f[keep], fit[keep] = new_u[keep], new_f[keep], new_fit[keep]
         for chain in keep.nonzero()[0].tolist():
@@ -148,12 +150,19 @@ def run(joint: JointDensity, proposal: Mixture, batch: Batch, draws: int, adapt:
 
 class TransportChains:
     def __init__(
-        self, joint: JointDensity, proposal: Mixture, starts: Array, rng: Generator, workers: Workers, cost: float
+        self,
+        joint: JointDensity,
+        proposal: Mixture,
+        mirror: Mirror | None,
+        starts: Array,
+        rng: Generator,
+        workers: Workers,
+        cost: float,
     ) -> None:
         self.joint, self.proposal, self.workers, self.cost = joint, proposal, workers, cost
         groups = [starts] if is_batched(joint) else starts[:, None]
         self.batches = [
-            Batch(theta.copy(), 0.3 * own.standard_normal((len(theta), joint.solver.size)), own)
+            Batch(theta.copy(), 0.3 * own.standard_normal((len(theta), joint.solver.size)), own, mirror)
             for theta, own in zip(groups, rng.spawn(len(groups)), strict=True)
         ]
         self.statistics: dict[str, float] = {}

@@ -101,7 +101,7 @@ def _approximation_warnings(planner: Planner, trial: Trial, needs: dict[str, Nee
     texts = []
     for name, form in trial.forms.items():
         term = planner.chooser.terms[name]
-        if is_exact(form):
+        if not isinstance(form, Hilbert | Anchors) or is_exact(form):
             continue
         used = f"{name}, as {describe(term, form)},"
         if getattr(term.approx, "m", None):
@@ -109,7 +109,7 @@ def _approximation_warnings(planner: Planner, trial: Trial, needs: dict[str, Nee
                 texts.append(f"{used} is too coarse to give the exact GP's answer. Use {size}, or leave `m` out.")
         elif name in planner.unexplained or needs[name].shortfall(form, UNRESOLVED_SLACK) > 1:
             texts.append(
-                f"{used} is the finest that is affordable, and the data have finer structure than it resolves. "
+                f"{used} does not resolve the finer structure in the data, and no affordable form does. "
                 "Expect a smoother fit and a larger noise than the exact GP's. Give a larger `m`, use Exact(), "
                 "or fit smaller regions apart."
             )

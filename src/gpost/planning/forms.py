@@ -45,9 +45,7 @@ class Chooser:
         bounds = approx.bounds and (approx.bounds if isinstance(approx.bounds[0], tuple) else (approx.bounds,) * axes)
         for option, given in {"m": counts, "bounds": bounds}.items():
             if given and len(given) != axes:
-                raise GpostError(
-                    f"{term.name} has {axes} input(s), but `{option}` has {len(given)}. Give one for each."
-                )
+                raise GpostError(f"{term.name} has {axes} input(s), but `{option}` has {len(given)}. Give one each.")
         if not any(isinstance(part, Spectral) for part in term.kernel.parts):
             return (), (), max(counts or [0])
         return counts, bounds and tuple(map(self._interval, term.on, bounds)), 0
@@ -135,8 +133,9 @@ class Chooser:
         for group in self.groups():
             own = {name: self._form(name, needs[name], margin) for name in group}
             free = [name for name in group if not isinstance(self.terms[name].approx, HSGP | Inducing)]
-            weights = sum(self.layout.weight_count(name, own[name]) for name in free)
-            crowded = self._exact_fits() and weights > 0.6 * self.data.size
+            # Anchors stop paying at about half as many as the rows; sines need no kernel matrix, and are pruned.
+            weights = sum(self.layout.weight_count(n, own[n]) * (2 if isinstance(own[n], Anchors) else 1) for n in free)
+            crowded = self._exact_fits() and weights > 1.1 * self.data.size
             if crowded or any(isinstance(own[name], Dense) for name in group):
                 own |= dict.fromkeys(free, Dense())
             forms |= own

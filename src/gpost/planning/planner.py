@@ -50,7 +50,7 @@ class Planner:
     def __init__(self, layout: Layout, data: Dataset, rng: Generator, workers: Workers) -> None:
         self.layout, self.data, self.rng, self.workers = layout, data, rng, workers
         self.chooser = Chooser(layout, data)
-        self.unexplained: dict[str, float] = {}  # terms whose neighbouring residuals stay correlated
+        self.unexplained: set[str] = set()  # terms whose neighbouring residuals stay correlated
 
     def explore(self, forms: dict[str, Form], starts: Sequence[Array], thorough: bool) -> Trial:
         assembly = Assembly(self.layout, forms, self.data)
@@ -134,8 +134,8 @@ class Planner:
                 moved = np.abs(np.log(new.reference[lengths] / old.reference[lengths])).mean()
                 alike = new.points.shape == old.points.shape and moved < 0.1 and not old.exact
             elif isinstance(new, Hilbert) and isinstance(old, Hilbert) and not strictly:
-                sizes = ([*form.counts, form.harmonics, *np.diff(form.bounds).ravel()] for form in (new, old))
-                alike = np.allclose(*sizes, rtol=0.1, atol=0)
+                sizes = [[*form.counts, form.harmonics, *np.diff(form.bounds).ravel()] for form in (new, old)]
+                alike = np.allclose(sizes[0], sizes[1], rtol=0.1, atol=0)
             else:
                 alike = type(new) is type(old) and new == old
             if not alike:
@@ -146,30 +146,37 @@ class Planner:
         """A basis can pass every rule on a fit that calls the finer structure noise. Where neighbouring rows have
         like residuals, search again on finer bases, and keep whichever has the higher evidence.
         """
-        for name, term in self.chooser.terms.items():
-            form, chooser = trial.forms[name], self.chooser
-            if isinstance(form, Dense) or is_exact(form) or (correlation := self.correlation(trial, name)) == 0:
+        chooser = self.chooser
+        for name, term in chooser.terms.items() if self.data.size > PILOT_ROWS else ():
+            form = trial.forms[name]
+            if is_exact(form) or getattr(term.approx, "m", None) or not getattr(form, "counts", True):
                 continue
-            if self.data.size <= PILOT_ROWS or getattr(term.approx, "m", None) or not getattr(form, "counts", True):
+            correlation, weights = self.correlation(trial, name), 250.0
+            finest = min(chooser.budget(name), 2.0 * self.data.size)
+            while (
+                chooser.prefers_waves(name) and weights < finest and self._could_gain(trial, name, correlation, weights)
+            ):
+                weights = min(3 * weights, finest)
+                finer = self.explore(trial.forms | {name: chooser.trial_basis(name, weights, 1.15)}, trial.starts, True)
+                if finer.modes[0].log_mass > trial.modes[0].log_mass + 2:
+                    trial = self.settle(finer)
+                    correlation = self.correlation(trial, name)
+            if correlation < 0.1 or not self._could_gain(trial, name, correlation, weights):
                 continue
-            if isinstance(form, Hilbert) or (not isinstance(term.approx, Inducing) and chooser.prefers_waves(name)):
-                weights, finest = 250.0, min(chooser.budget(name), 2.0 * self.data.size)
-                while correlation and weights < finest:
-                    weights = min(3 * weights, finest)
-                    finer = self.explore(
-                        trial.forms | {name: chooser.trial_basis(name, weights, 1.15)}, trial.starts, True
-                    )
-                    if finer.modes[0].log_mass > trial.modes[0].log_mass + 2:
-                        trial = self.settle(finer)
-                        correlation = 0 if isinstance(trial.forms[name], Dense) else self.correlation(trial, name)
-                if finest >= self.data.size and len(term.on) == 1:
-                    continue  # the search reached the spacing of the rows
-            if correlation > 0.1 and self.data.size <= EXACT_ROWS and not isinstance(term.approx, Inducing):
+            if self.data.size > EXACT_ROWS or isinstance(term.approx, Inducing):
+                self.unexplained.add(name)
+            elif weights < self.data.size or len(term.on) > 1:
                 exact = self.explore(trial.forms | {name: Dense()}, trial.starts, thorough=True)
                 trial = exact if exact.modes[0].log_mass > trial.modes[0].log_mass + 2 else trial
-            elif correlation > 0.1:
-                self.unexplained[name] = correlation
         return trial
+
+    def _could_gain(self, trial: Trial, name: str, correlation: float, weights: float) -> bool:
+        """Whether explaining that share of the residuals could pay for so many free weights, with room to spare."""
+        if correlation <= 0:
+            return False
+        need = self.needs(trial, trial.modes[0].theta[None])[name]
+        cost = weights * np.log1p(need.signal[0] / weights)
+        return bool(-self.data.size * np.log1p(-min(correlation, 0.999)) > cost / 2)
 
     def correlation(self, trial: Trial, name: str) -> float:
         """The correlation between each row's residual and its nearest neighbour's, or 0 if chance explains it."""
