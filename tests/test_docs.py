@@ -1,0 +1,50 @@
+"""The manual: its Python runs, and it lists every public name."""
+
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+import gpost
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW = ("scikit-learn",)
+BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] if page.stem in SLOW else [])
+        for page in PAGES
+        if BLOCK.search(text_of(page))
+    ],
+)
+def test_the_blocks_run_in_order(page, tmp_path, monkeypatch):
+    import matplotlib.pyplot as plt
+
+    module, text = ModuleType("manual"), text_of(page)
+    monkeypatch.setitem(sys.modules, "manual", module)  # dataclasses look up the module of a class
+    monkeypatch.chdir(tmp_path)
+    try:
+        for block in BLOCK.finditer(text):
+            padding = "\n" * text.count("\n", 0, block.start(1))  # so that a traceback gives the page's line
+            exec(compile(padding + block[1], page, "exec"), vars(module))
+    finally:
+        plt.close("all")
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in text_of(PAGES[0])] == []
+
+
+def test_the_api_page_lists_every_public_name():
+    text = text_of(ROOT / "docs" / "api.md")
+    assert [name for name in gpost.__all__ if not re.search(rf"`{name}\b", text)] == []
