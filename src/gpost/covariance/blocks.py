@@ -5,6 +5,7 @@ gradient in S: its diagonal for scales, and its lower triangle for a matrix.
 """
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,7 +94,7 @@ class WaveBlock(Block):
             lengths = values[self.smooth.lengths]
             q = (lengths * lengths) @ self.squares
             log_density = np.maximum(self.smooth.kernel.log_spectrum(q, self.dimensions), -100)  # no subnormals
-            scales = np.exp(log_density / 2) * (scales * lengths.prod() ** (self.dimensions / len(lengths) / 2))
+            scales = np.exp(log_density / 2) * (scales * prod(lengths.tolist()) ** (self.dimensions / len(lengths) / 2))
         if self.season:
             for orders, slot in zip(self.orders, np.resize(self.season.lengths, self.dimensions), strict=True):
                 variances, slope = Periodic.series(self.features.harmonics, values[slot])

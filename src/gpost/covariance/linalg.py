@@ -24,7 +24,7 @@ def add_to_diagonal(matrix: Array, values: Array | float) -> Array:
 
 
 def log_determinant(factor: Array) -> float:
-    return np.log(factor.diagonal()).sum()
+    return np.add.reduce(np.log(factor.diagonal()))
 
 
 def solve(factor: Array, right: Array, transpose: bool = False) -> Array:

@@ -13,7 +13,7 @@ from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
 DEGREES_OF_FREEDOM = 6
-WIDE_SHARE, PRIOR_SHARE = 0.12, 0.02  # these two parts keep every importance weight bounded
+WIDE_SHARE, PRIOR_SHARE = 0.04, 0.02  # these two parts keep every importance weight bounded
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Mixture:
         return Mixture(
             np.r_[(1 - WIDE_SHARE - PRIOR_SHARE) * self.weights, WIDE_SHARE * self.weights, PRIOR_SHARE],
             np.r_[self.means, self.means, [centre]],
-            np.r_[self.scales, (1 + 12 / max(len(centre), 3)) * self.scales, [np.diag(2 * spread**2)]],
+            np.r_[self.scales, (1 + 9 / max(len(centre), 3)) * self.scales, [np.diag(2 * spread**2)]],
         )
 
     def refit(self, points: Array, weights: Array, size: float) -> "Mixture":
@@ -64,7 +64,7 @@ class Mixture:
         dimensions, mixture = points.shape[1], self
         affordable = min(size / (12 + 1.5 * dimensions * (dimensions + 3)), 5)
         for _ in range(3):
-            for _ in range(4):
+            for _ in range(8):
                 shares = softmax(mixture.log_parts(points), axis=0) * weights * size
                 counts, held = shares.sum(1), dimensions + 2.0  # each part's old shape counts as `held` points
                 means = (shares @ points + mixture.means) / (counts + 1)[:, None]

@@ -106,7 +106,7 @@ class Sampler:
 
     def _first_draws(self, cost: float, least: int) -> int:
         """Draws per chain in the first round: more where they are cheap."""
-        return -(-int(np.clip(6e9 / cost, least, 4000)) // (50 * self.chains)) * 50
+        return -(-int(np.clip(2e10 / cost, least, 4000)) // (50 * self.chains)) * 50
 
     def _adapt(self, weigh: Weigh, cost: float) -> tuple[Array, Array]:
         """Fit the mixture. Returns weighted draws of θ."""
@@ -117,7 +117,7 @@ class Sampler:
 
         if not self.parameters.size:
             return np.empty((self.chains, 0)), np.full(self.chains, 1 / self.chains)
-        batch = int(np.clip(4e8 / cost, 40 + 25 * self.parameters.size, 100 + 80 * self.parameters.size))
+        batch = int(np.clip(1e9 / cost, 40 + 25 * self.parameters.size, 150 + 150 * self.parameters.size))
         self.mixture, thetas, weights = proposal.adapt(log_density, self.mixture, self.parameters, self.rng, batch)
         return thetas, weights
 
@@ -126,7 +126,7 @@ class Sampler:
         mixture, warmup = self.mixture.defended(self.parameters), max(self._warmup(15), 1)
         chains = IndependenceChains(weigh, mixture, self.chains, self.rng, self.workers, cost)
         chains.advance(warmup)
-        return self._converge(name, chains, self._first_draws(cost, 1000), warmup)
+        return self._converge(name, chains, self._first_draws(cost, 1200), warmup)
 
     def _warmup(self, default: int) -> int:
         return default if self.options.warmup is None else self.options.warmup
@@ -205,7 +205,7 @@ class Sampler:
             z = self.rng.uniform(-1, 1, (self.chains, target.size - len(centre)))
             points = np.c_[np.linalg.solve(axes, (thetas - centre).T).T, z]
         chains = HamiltonianChains(target, method, points, warmup, self.rng, self.workers, cost)
-        first = self._first_draws(30 * cost, 1200) if isinstance(method, NUTS) else 500
+        first = self._first_draws(100 * cost, 1200) if isinstance(method, NUTS) else 500
         return self._converge(type(method).__name__, chains, first, warmup, gives_up=False)
 
     def _variational(self, method: ADVI) -> Run:

@@ -55,8 +55,9 @@ class Chooser:
         low, high = to_numbers(raw, "bounds", np.ones(2, bool), "number" if raw.kind == "number" else column.kind)
         if not low < column.low <= column.high < high:
             raise GpostError(
-                f"bounds must enclose {name!r}, which runs from {column.show(column.low)} to {column.show(column.high)},"
-                f" but are [{column.show(low)}, {column.show(high)}]. Widen them, or leave `bounds` out."
+                f"bounds must enclose {name!r}, which runs from {column.show(column.low)} to "
+                f"{column.show(column.high)}, but are [{column.show(low)}, {column.show(high)}]. "
+                "Widen them, or leave `bounds` out."
             )
         return float(low), float(high)
 
