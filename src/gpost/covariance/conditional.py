@@ -125,7 +125,7 @@ class Conditional:
         shift, adjoint = linalg.times(self.factor, self.centre), self._solve(force, True)
         # Twice the gradient in H is −R⁻ᵀXR⁻¹, where X has the lower triangle of I + (z + o) forceᵀ + force oᵀ.
         inner = np.array([force, self.centre]).T @ np.array([z + self.centre, force])  # X, transposed
-        bend = -linalg.symmetrise(linalg.solve_both_sides(self.factor, linalg.add_to_diagonal(inner, 1).T))
+        bend = -linalg.solve_both_sides(self.factor, linalg.add_to_diagonal(inner, 1).T).T
         gram = self._gram()
 
         def section(at: slice, thin: bool) -> Array:

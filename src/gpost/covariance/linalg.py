@@ -1,5 +1,7 @@
 """Every LAPACK and BLAS call. Triangular and symmetric matrices are Fortran-ordered and held in the lower part."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.linalg import blas, lapack
 
@@ -68,13 +70,19 @@ def symmetric_times(matrix: Array, right: Array) -> Array:
     return blas.dsymm(1.0, matrix, right, lower=1)
 
 
+@lru_cache(maxsize=8)
+def _lower(size: int) -> Array:
+    return np.tri(size, dtype=bool)
+
+
 def symmetrise(matrix: Array) -> Array:
-    return np.where(np.tri(len(matrix), dtype=bool), matrix, matrix.T)
+    return np.where(_lower(len(matrix)), matrix, matrix.T)
 
 
 def solve_both_sides(factor: Array, matrix: Array) -> Array:
-    """L⁻ᵀ X L⁻¹ for a symmetric X. Reversing the order of rows and columns makes it a form that LAPACK has."""
-    return lapack.dsygst(matrix[::-1, ::-1], factor[::-1, ::-1], 1, 0)[0][::-1, ::-1]
+    """L⁻ᵀ X L⁻¹ in full, for a symmetric X."""
+    half = blas.dtrsm(1.0, factor, symmetrise(matrix).T, 1, 1, 0, 0, 1)
+    return blas.dtrsm(1.0, factor, half.T, 1, 1, 0, 0, 1)  # OpenBLAS solves from the right fastest
 
 
 def pack(matrix: Array) -> Array:

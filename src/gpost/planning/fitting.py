@@ -117,7 +117,7 @@ def _approximation_warnings(planner: Planner, trial: Trial, needs: dict[str, Nee
 
 
 def _convergence_warnings(run: Run, options: Options, modes: int) -> list[GpostWarning]:
-    (rhat, ess), texts = run.diagnostics.worst, []
+    (rhat, ess), texts, chains = run.diagnostics.worst, [], len(run.trace.theta)
     if "khat" in run.statistics:
         if not run.statistics["khat"] < 0.7:
             texts.append(
@@ -140,7 +140,8 @@ def _convergence_warnings(run: Run, options: Options, modes: int) -> list[GpostW
             f"{divergences} transitions diverged, so the draws may miss part of the posterior. "
             "Use a smaller step, as with NUTS(target_accept=0.95), or tighter priors."
         )
-    if modes > 1 and run.method in ("NUTS", "HMC", "ADVI"):
+    # Chains start in every mode, so where there are enough of them, R-hat shows whether they mix between modes.
+    if modes > {"NUTS": chains, "HMC": chains, "ADVI": 1}.get(run.method, modes):
         texts.append(
             f"The posterior has {modes} separate modes, and {run.method} cannot be relied on to weigh them. "
             "Use method='auto' with few hyperparameters, or priors that single one out."
