@@ -1,0 +1,227 @@
+"""Simulation-based calibration: fitted to data from its own prior, a model must rank the truth uniformly."""
+
+import argparse
+import itertools
+import sys
+import time
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy import special, stats
+
+import gpost
+
+from .workloads import CLASSES, ROOT, TRIALS
+
+ROWS, KEPT, ORDER = 25, 99, 4
+SIGNIFICANCE = 0.01
+FORMS = {"exact": gpost.Exact(), "hsgp": gpost.HSGP(m=20, bounds=(-3.5, 3.5))}
+NOISE = gpost.LogNormal(-1, 0.5)
+
+
+def gp(form, amplitude):
+    kernel = gpost.SquaredExponential(amplitude=amplitude, lengthscale=gpost.LogNormal(-0.3, 0.4))
+    return gpost.GP(kernel, approx=FORMS[form])
+
+
+def varying_noise(form):
+    return gpost.Gaussian(noise=gpost.Model(gp(form, gpost.LogNormal(-1, 0.4)), intercept=gpost.Normal(-1, 0.3)))
+
+
+# For each: its likelihood given the form, and SciPy's log density of y given f and the parameters p.
+LIKELIHOODS = {
+    "gaussian": (lambda _: gpost.Gaussian(noise=NOISE), lambda y, f, p: stats.norm.logpdf(y, f, p["noise"])),
+    "student": (
+        lambda _: gpost.StudentTNoise(noise=NOISE, df=gpost.Gamma(6, 1)),
+        lambda y, f, p: stats.t.logpdf(y, p["df"], f, p["noise"]),
+    ),
+    "bernoulli": (lambda _: gpost.Bernoulli(), lambda y, f, p: stats.bernoulli.logpmf(y, special.expit(f))),
+    "binomial": (
+        lambda _: gpost.Binomial(trials=TRIALS),
+        lambda y, f, p: stats.binom.logpmf(y, TRIALS, special.expit(f)),
+    ),
+    "poisson": (lambda _: gpost.Poisson(), lambda y, f, p: stats.poisson.logpmf(y, np.exp(f))),
+    "negbinomial": (
+        lambda _: gpost.NegativeBinomial(dispersion=gpost.LogNormal(1.5, 0.7)),
+        lambda y, f, p: stats.nbinom.logpmf(y, p["dispersion"], special.expit(np.log(p["dispersion"]) - f)),
+    ),
+    "categorical": (
+        lambda _: gpost.Categorical(classes=CLASSES),
+        lambda y, f, p: special.log_softmax(f, axis=-1)[:, np.arange(len(y)), y],
+    ),
+    "varying-noise": (varying_noise, lambda y, f, p: -((y - f) ** 2)),  # a simulation does not hold each row's noise
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    likelihood: str
+    form: str = "exact"
+    method: str = "auto"
+    rows: int = ROWS
+    draws: int | None = None
+
+    def __str__(self):
+        return f"{self.likelihood} {self.form} {self.method}"
+
+    @property
+    def model(self):
+        likelihood = LIKELIHOODS[self.likelihood][0](self.form)
+        return gpost.Model(gp(self.form, gpost.LogNormal(0, 0.6)), intercept=gpost.Normal(0, 1), likelihood=likelihood)
+
+    def quantities(self, parameters, f, y):
+        """What is ranked, each as (draw,). The arguments have the draw as their first axis."""
+        columns = {name: each.reshape(len(f), -1)[:, :1] for name, each in parameters.items()}
+        first = f.reshape(len(f), self.rows, -1)[..., 0]
+        return {name: each[:, 0] for name, each in columns.items()} | {
+            "f[0]": first[:, 0],
+            "f[1]": first[:, 1],
+            "log likelihood": LIKELIHOODS[self.likelihood][1](y, f, columns).sum(1),
+        }
+
+
+@dataclass(frozen=True)
+class Result:
+    ranks: dict  # for each quantity, the truth's rank in each replicate, spread over (0, 1)
+    converged: float  # the share of the replicates
+    crashes: list
+
+    @property
+    def p_values(self):
+        return {name: uniformity(ranks) for name, ranks in self.ranks.items()}
+
+    @property
+    def p_value(self):
+        """For all the quantities together, by Bonferroni's bound."""
+        return min(1.0, len(self.ranks) * min(self.p_values.values(), default=0))
+
+
+def uniformity(values):
+    """The p-value of Neyman's smooth test: under uniformity, the Legendre polynomials have mean zero."""
+    means = np.polynomial.legendre.legvander(2 * values - 1, ORDER).mean(0)[1:]
+    return float(stats.chi2.sf(len(values) * (2 * np.arange(1, ORDER + 1) + 1) @ means**2, ORDER))
+
+
+def quiet_fit(model, x, y, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gpost.GpostWarning)  # `info` holds the verdicts
+        return model.fit(x, y, cores=1, progress=False, **options)
+
+
+def replicate(case, seed):
+    """The truth's ranks and whether the fit converged, or else the text of its error."""
+    rng = np.random.default_rng([seed, *str(case).encode()])
+    model, x = case.model, rng.uniform(-1.5, 1.5, case.rows)
+    prior, classes = model.prior(x), {"bernoulli": 2, "categorical": CLASSES}.get(case.likelihood, 1)
+    truth = prior.simulate(seed=rng)
+    while len(np.unique(truth.response)) < classes:  # selecting on the data leaves the ranks uniform
+        truth = prior.simulate(seed=rng)
+    y = truth.response[0]
+    try:
+        fit = quiet_fit(model, x, y, method=case.method, draws=case.draws, seed=seed)
+        kept = np.linspace(0, fit.info.chains * fit.info.draws, KEPT, endpoint=False).astype(int)
+        parameters = {name: np.concatenate(each)[kept] for name, each in fit.draws.items()}
+        drawn = case.quantities(parameters, np.concatenate(fit.latent())[kept], y)
+    except Exception as error:
+        return f"seed {seed}: {error!r}"
+    true = case.quantities(truth.parameters, truth.latent, y)
+    return {name: ((drawn[name] < true[name]).sum() + rng.random()) / (KEPT + 1) for name in true}, fit.info.converged
+
+
+def calibrate(case, replicates, jobs=1):
+    outcomes = Parallel(jobs)(delayed(replicate)(case, seed) for seed in range(replicates))
+    done = [each for each in outcomes if not isinstance(each, str)]
+    ranks = {name: np.array([own[name] for own, _ in done]) for name in (done[0][0] if done else ())}
+    crashes = [each for each in outcomes if isinstance(each, str)]
+    return Result(ranks, sum(converged for _, converged in done) / replicates, crashes)
+
+
+def draw(results, path):
+    """A panel for each case: each quantity's empirical distribution of ranks, less the uniform one."""
+    from matplotlib.figure import Figure
+
+    across = len({(case.form, case.method) for case in results})
+    down, grid = len(results) // across, np.linspace(0, 1, 101)
+    figure = Figure(figsize=(max(2.6 * across, 7.5), 1.35 * down + 1.2), layout="constrained")
+    axes = figure.subplots(down, across, sharex=True, sharey=True, squeeze=False)
+    colours = {"f[": ("f", "tab:orange"), "lo": ("log likelihood", "tab:green")}
+    for ax, (case, result) in zip(axes.flat, results.items(), strict=True):
+        if size := max(map(len, result.ranks.values()), default=0):
+            low, high = np.divide(stats.binom.interval(0.99, size, grid), size) - grid
+            ax.fill_between(grid, low, high, color="0.88", linewidth=0, label="99% at each point")
+        for name, ranks in result.ranks.items():
+            label, colour = colours.get(name[:2], ("parameters", "tab:blue"))
+            ax.plot(grid, (ranks[:, None] <= grid).mean(0) - grid, color=colour, linewidth=0.8, label=label)
+        ax.set_title(f"{case}, p = {result.p_value:.2g}", fontsize=8)
+        ax.tick_params(labelsize=7)
+    handles, labels = axes[0, 0].get_legend_handles_labels()
+    legend = dict(zip(labels, handles, strict=True))
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=4, frameon=False, fontsize=9)
+    figure.supxlabel("Rank of the true value among the draws", fontsize=9)
+    figure.supylabel("Cumulative share, less uniform", fontsize=9)
+    figure.savefig(path, dpi=110)
+
+
+def coverage(seed, new=200):
+    """For one regression with nothing stated: the share of new responses in their 90% intervals, and the verdicts."""
+    rng = np.random.default_rng(seed)
+    rows, inputs = int(30 * 100 ** rng.random()), int(rng.integers(1, 4))
+    x = rng.uniform(-1, 1, (rows + new, inputs))
+    frequencies = rng.normal(size=(inputs, 300)) / rng.uniform(0.25, 1, (inputs, 1)) / np.sqrt(inputs)
+    f = np.cos(x @ frequencies + rng.uniform(0, 2 * np.pi, 300)) @ rng.normal(size=300) / np.sqrt(150)
+    y = (f + 0.03 * 30 ** rng.random() * rng.normal(size=len(f)) + rng.normal(0, 10)) * 10 ** rng.uniform(-3, 3)
+    x = (x + rng.normal(0, 10, inputs)) * 10 ** rng.uniform(-3, 3, inputs)
+    fit = quiet_fit(gpost.Model(), x[:rows], y[:rows], seed=seed)
+    p = fit.predict(x[rows:], kind="response")
+    return np.mean((p.lower <= y[rows:]) & (y[rows:] <= p.upper)), fit.info.converged, fit.info.resolved
+
+
+def report_coverage(replicates, jobs):
+    covered, converged, resolved = np.transpose(Parallel(jobs)(delayed(coverage)(seed) for seed in range(replicates)))
+    print(
+        f"90% intervals cover {covered.mean():.1%} (se {stats.sem(covered):.1%}) over {replicates} data sets; "
+        f"{converged.mean():.1%} converged, {resolved.mean():.1%} resolved"
+    )
+    return 0.88 <= covered.mean() <= 0.92
+
+
+def report_ranks(cases, replicates, jobs, figure):
+    results = {}
+    for case in cases:
+        started = time.perf_counter()
+        results[case] = result = calibrate(case, replicates, jobs)
+        worst = min(result.p_values, key=result.p_values.get, default="none")
+        print(
+            f"{case!s:26} p {result.p_value:<8.2g} converged {result.converged:6.1%}  crashed {len(result.crashes)}  "
+            f"{time.perf_counter() - started:5.0f} s  lowest p: {worst}",
+            *result.crashes[:3],
+            sep="\n    ",
+            flush=True,
+        )
+    draw(results, figure)
+    share = np.mean([each.converged for each in results.values()])
+    print(f"{share:.2%} of {replicates * len(cases):,} fits converged. The ranks are in {figure}.")
+    return all(each.p_value > SIGNIFICANCE / len(cases) and not each.crashes for each in results.values())
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.calibration", description=__doc__)
+    parser.add_argument("--replicates", type=int, default=500, help="of each case")
+    parser.add_argument("--likelihoods", nargs="+", choices=LIKELIHOODS, default=list(LIKELIHOODS))
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
+    parser.add_argument("--methods", nargs="+", choices=("auto", "nuts"), default=["auto", "nuts"])
+    parser.add_argument("--jobs", type=int, default=-1, help="processes; by default one for each core")
+    parser.add_argument("--figure", type=Path, default=ROOT / "docs" / "figures" / "calibration.png")
+    parser.add_argument("--coverage", action="store_true", help="measure the intervals of automatic fits instead")
+    options = parser.parse_args()
+    if options.coverage:
+        return report_coverage(options.replicates, options.jobs)
+    cases = [Case(*each) for each in itertools.product(options.likelihoods, options.forms, options.methods)]
+    return report_ranks(cases, options.replicates, options.jobs, options.figure)
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)
