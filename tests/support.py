@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -62,3 +63,23 @@ def assert_moments(draws, mean, sd, error=0.0):
 def squared_exponential(a, b, lengthscale):
     a, b = np.reshape(a, (len(a), -1)) / lengthscale, np.reshape(b, (len(b), -1)) / lengthscale
     return np.exp(-((a[:, None] - b) ** 2).sum(-1) / 2)
+
+
+def assert_predicted(fit, prediction, mean, sd, error=0.0):
+    """For a prediction averaged over many draws. Its error is at most that of as many draws of the quantity."""
+    relative = np.hypot(fit.info.ess**-0.5, np.asarray(error) / sd)
+    assert np.max(np.abs(prediction.mean - mean) / sd / relative) < 4.5
+    assert np.max(np.abs(prediction.sd / sd - 1) / relative) < 4.5
+
+
+def fit_quietly(model, X, y, **options):
+    """For runs too short, or too crude, to pass the convergence checks."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", gpost.ConvergenceWarning)
+        return model.fit(X, y, **{"seed": 1, "cores": 1} | options)
+
+
+def condition(prior, cross, own, residual):
+    """The mean and covariance at new rows, from the covariances (old, old), (new, old) and (new, new)."""
+    gain = np.linalg.solve(prior, cross.T).T
+    return gain @ residual, own - gain @ cross.T

@@ -73,6 +73,7 @@ def _integrated(posterior: Posterior, positions: Array) -> tuple[Array, Array]:
     cost = evidence.condition(posterior.values[0]).operations * (1 if posterior.model.conjugate else 10)
     index = representative(posterior, int(np.clip(3e10 / cost, 128, 1000)))
     left_out, left_in = np.empty((2, len(index), len(rows)))
+    conditional: Any
     for draw, values in enumerate(posterior.values[index]):
         if isinstance(evidence, Propagation):
             conditional, sites, moments = evidence.settle(values)[:3]

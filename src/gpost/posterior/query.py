@@ -117,7 +117,7 @@ def _slope_step(posterior: Posterior, terms: frozenset[str], column: str) -> flo
             shortest = min(shortest, length if factor.period is None else length * lowest[factor.period] / 6)
     extent = max(abs(posterior.encoding.columns[column].low), abs(posterior.encoding.columns[column].high))
     # A power of two, well above the spacing of floats there, adds to the inputs without rounding.
-    return 2.0 ** np.round(np.log2(max(SLOPE_STEP * shortest, 4 * np.spacing(extent))))
+    return 2.0 ** round(np.log2(max(SLOPE_STEP * shortest, 4 * np.spacing(extent))))
 
 
 def _check_bounds(posterior: Posterior, rows: Rows, complete: Array) -> None:
@@ -129,5 +129,6 @@ def _check_bounds(posterior: Posterior, rows: Rows, complete: Array) -> None:
                 for row in np.flatnonzero((x < low) | (x > high))[:1]:
                     raise GpostError(
                         f"{name!r} is {show(x[row])} in row {np.flatnonzero(complete)[row]}, outside the bounds you "
-                        f"gave, [{show(low)}, {show(high)}]. Widen them, or leave `bounds` out to predict at any distance."
+                        f"gave, [{show(low)}, {show(high)}]. "
+                        "Widen them, or leave `bounds` out to predict at any distance."
                     )
