@@ -90,7 +90,8 @@ class JointDensity:
                 if self.sites.moving:
                     own = np.concatenate([each[:2] for each in sites], axis=1)
                     moments = [observations.unflatten(each) for each in (*conditional.marginals(), *own)]
-                    density[index] += tilt(observations, values, moments, fine).log_mass.sum()
+                    tilted = tilt(observations, values, moments, fine)
+                    density[index] += (tilted.log_mass + tilted.allowance).sum()
                 elif observations.sampled:
                     density[index] += tilt(observations, values, self.sites.moments, False).log_mass.sum()
             except Singular:

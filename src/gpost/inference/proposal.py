@@ -50,6 +50,9 @@ class Mixture:
     def log_density(self, points: Array) -> Array:
         return np.logaddexp.reduce(self.log_parts(points))
 
+    def widened(self, factor: float) -> "Mixture":
+        return Mixture(self.weights, self.means, self.scales * factor)
+
     def defended(self, parameters: Parameters) -> "Mixture":
         """With a wide copy of each part, and a stand-in for the prior."""
         centre, spread = parameters.centre_and_spread()

@@ -25,6 +25,7 @@ from gpost.spec.methods import ADVI, HMC, NUTS, Options
 MOST_INDEPENDENT = 12  # hyperparameters; with more, `auto` goes straight to NUTS
 MOST_DRAWS = 5000  # per chain
 HOPELESS = 0.03  # effective draws per draw, below which `auto` tries another sampler
+WORTH_RELEARNING = 0.08  # and below which the first proposal of a latent model is fitted again, to its draws
 
 
 class Chains(Protocol):
@@ -56,6 +57,7 @@ class Sampler:
         self.evidence, self.modes, self.watched, self.options = evidence, modes, watched, options
         self.rng, self.workers, self.parameters, self.solver = rng, workers, evidence.parameters, evidence.solver
         self.mixture, self.chains = Mixture.around(modes), options.chains or 4
+        self.least_efficiency = HOPELESS / 10
         self.regions = [(mode.theta, mode.covariance) for mode in modes]
         self.cost = evidence.condition(self.parameters.values(modes[0].theta)).operations
         floats = 3.0 * self.chains * (options.draws or 1000) * (self.solver.size + self.parameters.size)
@@ -69,10 +71,13 @@ class Sampler:
             return self._hamiltonian(method)
         runs = []
         for attempt in range(2 if self.parameters.size <= MOST_INDEPENDENT else 0):
-            runs.append(self._marginal() if isinstance(self.evidence, GaussianEvidence) else self._latent(attempt > 0))
+            gaussian = isinstance(self.evidence, GaussianEvidence)
+            self.least_efficiency = HOPELESS if attempt or gaussian else WORTH_RELEARNING
+            runs.append(self._marginal() if gaussian else self._latent(runs[-1].trace.theta[:, -1] if runs else None))
             if self._acceptable(runs[-1]):
                 return runs[-1]
             self._learn_from(runs[-1].trace.theta.reshape(-1, self.parameters.size))
+        self.least_efficiency = HOPELESS / 10
         runs.append(self._hamiltonian(NUTS(target_accept=0.9 if runs else 0.8)))
         return max(runs, key=lambda run: (run.diagnostics.passed, np.nan_to_num(run.diagnostics.worst[1])))
 
@@ -85,7 +90,7 @@ class Sampler:
         """Centre the regions, and without `weights` the mixture too, on draws of θ."""
         if weights is None:
             weights = np.full(len(thetas), 1 / len(thetas))
-            self.mixture = self.mixture.refit(thetas, weights, len(thetas) / 20)
+            self.mixture = self.mixture.refit(thetas, weights, len(thetas) / 20).widened(1.3)
         if len(self.modes) == 1 and self.parameters.size:
             covariance = np.atleast_2d(np.cov(thetas.T, aweights=weights, ddof=0))
             self.regions = [(weights @ thetas, 0.9 * covariance + 0.1 * self.regions[0][1])]
@@ -93,12 +98,12 @@ class Sampler:
     def _diagnose(self, trace: Trace) -> Diagnostics:
         return diagnose(np.concatenate([trace.theta, trace.weights[..., self.watched], trace.watched], axis=2))
 
-    def _converge(self, name: str, chains: Chains, first: int, warmup: int, gives_up: bool = True) -> Run:
+    def _converge(self, name: str, chains: Chains, first: int, warmup: int) -> Run:
         trace = chains.advance(self.options.draws or first)
         while True:
             run = Run(name, trace, self._diagnose(trace), warmup, chains.statistics)
             done, ess = trace.theta.shape[1], np.nan_to_num(run.diagnostics.worst[1])
-            stuck = run.efficiency < (HOPELESS if gives_up else HOPELESS / 10) and (done > first or ess < 20)
+            stuck = run.efficiency < self.least_efficiency and (done > first or self.least_efficiency > HOPELESS)
             if self.options.draws or run.diagnostics.passed or done >= MOST_DRAWS or stuck:
                 return run
             more = int(done * np.clip(1.3 * ESS_TARGET / max(ess, 1) - 1, 0.5, 2))
@@ -148,8 +153,9 @@ class Sampler:
     def _needs_moving_sites(self) -> bool:
         return self.solver.dense or len(self.solver.rows) <= MANY_ROWS / 2 or len(self.modes) > 1
 
-    def _latent(self, retry: bool) -> Run:
-        moving = retry or self._needs_moving_sites()
+    def _latent(self, starts: Array | None, moving: bool = False) -> Run:
+        """`starts` are where an earlier run ended. The mixture has then been fitted to its draws."""
+        moving = moving or starts is not None or self._needs_moving_sites()
         joint, passes = self._joint(moving), self.solver.pass_operations
         if not moving:
             # With many rows the sites may be so good that z can be proposed along with θ.
@@ -158,20 +164,21 @@ class Sampler:
             if np.std(gaps) < 0.8:
                 return self._independent("independence sampler of θ and f", joint.weigh, self.cost + passes)
         cost = self.cost * (3 if self.solver.dense else 1) + 8 * passes + moving * self.solver.absorb_operations
-        thetas, weights = self._adapt(joint.approximate, self.cost + moving * (cost - self.cost))
-        if moving and not retry:
-            self._learn_from(thetas, weights)
-            joint = self._joint(moving)
-        if transport.is_batched(joint) and not self.options.chains:
-            self.chains = 8
-        starts = self.rng.choice(thetas, self.chains, p=weights)
+        if starts is None:
+            thetas, weights = self._adapt(joint.approximate, self.cost + moving * (cost - self.cost))
+            if moving:
+                self._learn_from(thetas, weights)
+                joint = self._joint(moving)
+            if transport.is_batched(joint) and not self.options.chains:
+                self.chains = 8
+            starts = self.rng.choice(thetas, self.chains, p=weights)
         mixture, warmup = self.mixture.defended(self.parameters), self._warmup(30)
         mirror = proposal.Mirror(self.mixture) if len(self.modes) == 1 and self.parameters.size else None
         chains = transport.TransportChains(joint, mixture, mirror, starts, self.rng, self.workers, cost)
         if warmup:
             chains.advance(warmup, adapt=True)
             if not moving and chains.statistics["acceptance"] < 0.35:
-                return self._latent(retry=True)
+                return self._latent(None, moving=True)
         first = 500 if transport.is_batched(joint) else 400
         return self._converge("transport sampler", chains, first, warmup)
 
@@ -206,7 +213,7 @@ class Sampler:
             points = np.c_[np.linalg.solve(axes, (thetas - centre).T).T, z]
         chains = HamiltonianChains(target, method, points, warmup, self.rng, self.workers, cost)
         first = self._first_draws(100 * cost, 1200) if isinstance(method, NUTS) else 500
-        return self._converge(type(method).__name__, chains, first, warmup, gives_up=False)
+        return self._converge(type(method).__name__, chains, first, warmup)
 
     def _variational(self, method: ADVI) -> Run:
         mode = self.modes[0]

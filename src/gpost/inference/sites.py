@@ -17,7 +17,10 @@ from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
 MANY_ROWS = 2000  # beyond this each row tells little, and a few nodes and a Newton step do as well as EP
-FLOOR = 0.02  # of the mean leverage: the least that a site's precision times its marginal variance may be
+MOST_ALLOWANCE = 0.5  # nats for one row
+# The least that a site's precision times its marginal variance may be, as a share of the mean over the rows. Where
+# curvature changes sign, a high floor keeps the sites smooth in θ.
+CONCAVE_FLOOR, OTHER_FLOOR = 0.02, 0.3
 
 
 @cache
@@ -50,6 +53,7 @@ class Tilted(NamedTuple):
     """log E[likelihood / site] for each row, and the changes to w and to the slope at the mean that EP asks for."""
 
     log_mass: Array
+    allowance: Array  # about how far a variational log mass is below the true one
     precision: Array
     slope: Array
 
@@ -64,7 +68,7 @@ def tilt(
     If `out` is given, the gradient of the total log mass in the likelihood's parameters is added to it.
     """
     nodes, weights = normal_nodes(observations.functions, fine)
-    xi, result = nodes[:, :, None], Tilted(np.empty(len(observations.rows)), *np.empty((2, *moments[0].shape)))
+    xi, result = nodes[:, :, None], Tilted(*np.zeros((2, len(observations.rows))), *np.empty((2, *moments[0].shape)))
     linear, quadratic = weights[:, None] * nodes, weights[:, None] * (nodes**2 - 1)
     for span in spans(len(observations.rows), max(2**16 // nodes.size, 64)):
         mean, variance, target, precision = (each[:, span] for each in moments)
@@ -86,16 +90,19 @@ def tilt(
             result.log_mass[span] = peak + np.log(total)
         else:
             mass, result.log_mass[span] = weights[:, None], peak + weights @ ratio
+            if fine:
+                gap = np.log(weights @ np.exp(np.maximum(ratio, -200))) - weights @ ratio
+                result.allowance[span] = np.minimum(gap, MOST_ALLOWANCE)
         if out is not None:
             here.pull(f, values, out, mass)
         result.precision[:, span], result.slope[:, span] = curvature / variance, slope / sd
     return result
 
 
-def updated(moments: Sequence[Array], tilted: Tilted, step: float) -> tuple[Array, Array]:
+def updated(moments: Sequence[Array], tilted: Tilted, step: float, share: float = CONCAVE_FLOOR) -> tuple[Array, Array]:
     """The sites after a damped step. Where curvature is negative, w stops at a floor and the mean is still matched."""
     mean, variance, target, precision = moments
-    floor = FLOOR * np.maximum((precision * variance).mean(1, keepdims=True), 1e-9) / variance
+    floor = share * np.maximum((precision * variance).mean(1, keepdims=True), 1e-9) / variance
     change = np.maximum(tilted.precision, floor - precision)
     slope = tilted.slope * (1 + change * variance) / np.maximum(1 + tilted.precision * variance, 0.25)
     new_precision = precision + step * change
@@ -146,11 +153,12 @@ class Propagation(Evidence):
     def settle(self, values: Array, tolerance: float = 0.06) -> Sweep:
         """Sweep until the marginals move by less than `tolerance` of their sd."""
         now, step, last = self._sweep(values, *self.start), 0.8 if self.fine else 1.0, np.inf
+        floor = CONCAVE_FLOOR if self.observations.likelihood.log_concave else OTHER_FLOOR
         is_bound = not (self.fine and self.observations.likelihood.log_concave)
         if now.value == -np.inf:
             raise Singular
         for _ in range(25):
-            target, precision = (each.ravel() for each in updated(now.moments, now.tilted, step))
+            target, precision = (each.ravel() for each in updated(now.moments, now.tilted, step, floor))
             try:
                 new = self._sweep(values, target, precision, self.solver.absorb(target, precision))
             except Singular:

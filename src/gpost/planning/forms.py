@@ -91,7 +91,9 @@ class Chooser:
         """The most weights that one curve of the term may have."""
         group = next(names for names in self.groups() if name in names)
         sharing = sum(any(isinstance(part, Spectral) for part in self.terms[each].kernel.parts) for each in group)
-        return MOST_WEIGHTS[self.conjugate] / max(sharing, 1) / self.curves(name)
+        # The walls alone take ten functions an axis, so three axes get more room where the user asks for sines.
+        room = 2 if isinstance(self.terms[name].approx, HSGP) and len(self.terms[name].on) > 2 else 1
+        return room * MOST_WEIGHTS[self.conjugate] / max(sharing, 1) / self.curves(name)
 
     def curves(self, name: str) -> int:
         return len(self.layout.levels_of(self.terms[name])) or 1
