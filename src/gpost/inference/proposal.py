@@ -93,11 +93,13 @@ class Mixture:
 
 
 class Mirror:
-    """A move that leaves one Student-t invariant and tends to cross its centre, so that errors in means cancel."""
+    """A move that leaves one Student-t invariant and tends to cross its centre, so that errors in means cancel.
 
-    CORRELATION = -0.6
+    A `cautious` one stays near instead, which frees a chain from where the proposal is too thin.
+    """
 
-    def __init__(self, mixture: Mixture) -> None:
+    def __init__(self, mixture: Mixture, cautious: bool) -> None:
+        self.correlation = 0.85 if cautious else -0.6
         self.centre = mixture.weights @ mixture.means
         gaps = mixture.means - self.centre
         root = np.linalg.cholesky(np.tensordot(mixture.weights, mixture.scales, 1) + gaps.T * mixture.weights @ gaps)
@@ -107,8 +109,8 @@ class Mirror:
         """New points, and the log ratio of the t density at the old to that at the new."""
         old = (thetas - self.centre) @ self.inverse
         radius = DEGREES_OF_FREEDOM + np.vecdot(old, old)
-        variance = (1 - self.CORRELATION**2) * radius / rng.chisquare(self.freedom, len(old))
-        new = self.CORRELATION * old + np.sqrt(variance)[:, None] * rng.standard_normal(old.shape)
+        variance = (1 - self.correlation**2) * radius / rng.chisquare(self.freedom, len(old))
+        new = self.correlation * old + np.sqrt(variance)[:, None] * rng.standard_normal(old.shape)
         return self.centre + new @ self.root, self.freedom / 2 * np.log(
             (DEGREES_OF_FREEDOM + np.vecdot(new, new)) / radius
         )

@@ -24,7 +24,7 @@ from gpost.spec.methods import ADVI, HMC, NUTS, Options
 
 MOST_INDEPENDENT = 12  # hyperparameters; with more, `auto` goes straight to NUTS
 MOST_DRAWS = 5000  # per chain
-HOPELESS = 0.03  # effective draws per draw, below which `auto` tries another sampler
+HOPELESS = 0.008  # effective draws per draw, below which `auto` tries another sampler
 WORTH_RELEARNING = 0.08  # and below which the first proposal of a latent model is fitted again, to its draws
 
 
@@ -57,7 +57,7 @@ class Sampler:
         self.evidence, self.modes, self.watched, self.options = evidence, modes, watched, options
         self.rng, self.workers, self.parameters, self.solver = rng, workers, evidence.parameters, evidence.solver
         self.mixture, self.chains = Mixture.around(modes), options.chains or 4
-        self.least_efficiency = HOPELESS / 10
+        self.least_efficiency = HOPELESS / 3
         self.regions = [(mode.theta, mode.covariance) for mode in modes]
         self.cost = evidence.condition(self.parameters.values(modes[0].theta)).operations
         floats = 3.0 * self.chains * (options.draws or 1000) * (self.solver.size + self.parameters.size)
@@ -77,14 +77,14 @@ class Sampler:
             if self._acceptable(runs[-1]):
                 return runs[-1]
             self._learn_from(runs[-1].trace.theta.reshape(-1, self.parameters.size))
-        self.least_efficiency = HOPELESS / 10
+        self.least_efficiency, self.chains = HOPELESS / 3, self.options.chains or 4
         runs.append(self._hamiltonian(NUTS(target_accept=0.9 if runs else 0.8)))
         return max(runs, key=lambda run: (run.diagnostics.passed, np.nan_to_num(run.diagnostics.worst[1])))
 
     def _acceptable(self, run: Run) -> bool:
         if self.options.draws is None:
             return run.diagnostics.passed
-        return run.efficiency > HOPELESS or self.options.draws < 100  # short runs say too little to judge by
+        return run.efficiency > 3 * HOPELESS or self.options.draws < 100  # short runs say too little to judge by
 
     def _learn_from(self, thetas: Array, weights: Array | None = None) -> None:
         """Centre the regions, and without `weights` the mixture too, on draws of θ."""
@@ -155,7 +155,8 @@ class Sampler:
 
     def _latent(self, starts: Array | None, moving: bool = False) -> Run:
         """`starts` are where an earlier run ended. The mixture has then been fitted to its draws."""
-        moving = moving or starts is not None or self._needs_moving_sites()
+        cautious = starts is not None
+        moving = moving or cautious or self._needs_moving_sites()
         joint, passes = self._joint(moving), self.solver.pass_operations
         if not moving:
             # With many rows the sites may be so good that z can be proposed along with θ.
@@ -173,7 +174,7 @@ class Sampler:
                 self.chains = 8
             starts = self.rng.choice(thetas, self.chains, p=weights)
         mixture, warmup = self.mixture.defended(self.parameters), self._warmup(30)
-        mirror = proposal.Mirror(self.mixture) if len(self.modes) == 1 and self.parameters.size else None
+        mirror = proposal.Mirror(self.mixture, cautious) if len(self.modes) == 1 and self.parameters.size else None
         chains = transport.TransportChains(joint, mixture, mirror, starts, self.rng, self.workers, cost)
         if warmup:
             chains.advance(warmup, adapt=True)
