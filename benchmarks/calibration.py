@@ -6,6 +6,7 @@ import sys
 import time
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -99,10 +100,23 @@ class Result:
         return min(1.0, len(self.ranks) * min(self.p_values.values(), default=0))
 
 
+def smooth_statistic(values):
+    """Neyman's, along the last axis: under uniformity, the Legendre polynomials have mean zero."""
+    means = np.polynomial.legendre.legvander(2 * values - 1, ORDER).mean(-2)[..., 1:]
+    return values.shape[-1] * means**2 @ (2 * np.arange(1, ORDER + 1) + 1)
+
+
+@cache
+def null_statistics(size):
+    rng = np.random.default_rng(0)
+    return np.concatenate([smooth_statistic(rng.random((1000, size))) for _ in range(100)])
+
+
 def uniformity(values):
-    """The p-value of Neyman's smooth test: under uniformity, the Legendre polynomials have mean zero."""
-    means = np.polynomial.legendre.legvander(2 * values - 1, ORDER).mean(0)[1:]
-    return float(stats.chi2.sf(len(values) * (2 * np.arange(1, ORDER + 1) + 1) @ means**2, ORDER))
+    """The p-value. For few values the χ² limit has too light a tail, so the null is simulated."""
+    if len(values) < 100:
+        return float(np.mean(null_statistics(len(values)) >= smooth_statistic(values)))
+    return float(stats.chi2.sf(smooth_statistic(values), ORDER))
 
 
 def quiet_fit(model, x, y, **options):
