@@ -111,11 +111,11 @@ class Planner:
 
     def settle(self, trial: Trial, keep: bool = False, thetas: Array | None = None, margin: float = MARGIN) -> Trial:
         """Choose forms for the modes and find the modes again, until they agree. `keep` accepts the present forms."""
-        for _ in range(6):
+        for attempt in range(6):
             needs, thetas = self.needs(trial, thetas), None
             if keep and all(self.is_adequate(name, form, needs[name]) for name, form in trial.forms.items()):
                 break
-            forms = self.chooser.choose(needs, margin)
+            forms = self.chooser.choose(needs, margin * 1.25 ** max(attempt - 1, 0))  # stride out if it keeps growing
             if trial.assembly.data is self.data and self._alike(forms, trial, strictly=not keep):
                 break
             if trial.assembly.data is self.data and all(map(is_exact, [*forms.values(), *trial.forms.values()])):
