@@ -86,11 +86,12 @@ def births(number, run):
     return {"noise": fit.draws["noise"].mean(), "trend lengthscale, days": fit.draws["trend.lengthscale"].mean()}
 
 
-def co2(run):
+def co2(kernel, run):
     """Fitted on the months before March 2014, and scored on the ten years from then."""
     frame = run.read("mauna_loa_co2_monthly")
     past = frame.decimal_date < 2014 + 2 / 12
-    model = Model(GP(on="decimal_date", name="trend"), GP(gpost.Periodic(period=1), on="decimal_date", name="season"))
+    trend = GP(kernel, on="decimal_date", name="trend")
+    model = Model(trend, GP(gpost.Periodic(period=1), on="decimal_date", name="season"))
     return run.fit(model, frame[past], "co2").score(frame[~past])
 
 
@@ -194,7 +195,9 @@ def heaton(run):
 
 STUDIES = {
     **{f"births{number}": partial(births, number) for number in (3, 6, 7)},
-    **{study.__name__: study for study in (co2, coal, loaloa, rongelap, finland, bikes)},
+    "co2": partial(co2, gpost.SquaredExponential()),
+    "co2-matern": partial(co2, gpost.Matern32()),
+    **{study.__name__: study for study in (coal, loaloa, rongelap, finland, bikes)},
     **{name: partial(whole, name, "bernoulli", "y") for name in ("banana", "pima", "ionosphere")},
     "concrete": partial(whole, "concrete", "gaussian", "strength"),
     **{f"{name}-folds": partial(folds, name) for name in ("pima", "crabs", "sonar", "ionosphere")},
