@@ -1,0 +1,213 @@
+"""Bases against the exact GP: how they size themselves, where they hold, and what is refused."""
+
+import re
+import time
+
+import numpy as np
+import pytest
+from scipy import special
+from support import condition, fit_quietly, isotropic, public_data, squared_exponential, standard_error
+
+import gpost
+
+
+def fit(model, X, y, **options):
+    return model.fit(X, y, seed=1, cores=1, **options)
+
+
+def description(result):
+    (text,) = result.info.approximations.values()
+    return text
+
+
+def counts(result):
+    return [int(each) for each in re.search(r"m = ([\d ×]+) on", description(result))[1].split("×")]
+
+
+def probes(X):
+    """Rows inside the data, at the edges of its box, just beyond them and far outside."""
+    X, rng = X.reshape(len(X), -1), np.random.default_rng(0)
+    centre, half = (X.max(0) + X.min(0)) / 2, np.ptp(X, axis=0) / 2
+    directions = rng.uniform(-1, 1, (12, X.shape[1]))
+    directions = np.r_[directions / np.abs(directions).max(1, keepdims=True), np.sign(directions[:4])]
+    rings = [centre + reach * half * np.unique(directions, axis=0) for reach in (1, 1.15, 1.6, 2.5, 5, 100)]
+    return np.concatenate([X[rng.choice(len(X), 20)], *rings])
+
+
+def assert_like_exact(X, y, kernel=None, likelihood=None, new=None, expected="HSGP with m", draws=1000):
+    """The promise of the automatic basis: means within 0.1 posterior sd, and sds within 10%.
+
+    The fits are long enough for Monte Carlo error to take only a small part of that.
+    """
+    kernel, likelihood = kernel or gpost.SquaredExponential(), likelihood or gpost.Gaussian()
+    models = (gpost.Model(gpost.GP(kernel, approx=each), likelihood=likelihood) for each in ("exact", "hsgp"))
+    fits = [fit_quietly(model, X, y, draws=draws) for model in models]
+    assert all(each.info.rhat < 1.05 for each in fits)
+    assert description(fits[0]).startswith("exact")
+    assert expected in description(fits[1])
+    new, gaussian = probes(X) if new is None else new, isinstance(likelihood, gpost.Gaussian)
+    exact, basis = (each.predict(new, draws=256 if gaussian else 10**6) for each in fits)
+    mean_gap, sd_gap = np.max(np.abs(basis.mean - exact.mean) / exact.sd), np.max(np.abs(basis.sd / exact.sd - 1))
+    assert mean_gap < 0.1
+    assert sd_gap < 0.1
+
+
+def surface(rows, axes):
+    X = np.random.default_rng(axes).uniform(-1, 1, (rows, axes))
+    return X, np.sin(X @ [[6], [3, 1.5]][axes - 1]) + np.cos(2 * X[:, -1])
+
+
+@pytest.mark.parametrize(
+    ("axes", "noise"), [(1, 0.02), (1, 0.7), pytest.param(2, 0.05, marks=pytest.mark.slow), (2, 0.5)]
+)
+def test_regression_is_like_the_exact_gp(axes, noise):
+    X, f = surface(120, axes)
+    assert_like_exact(X, f + noise * np.random.default_rng(0).standard_normal(120))
+
+
+@pytest.mark.parametrize("kernel", [gpost.Matern32(), gpost.Matern52()], ids=repr)
+def test_matern_regression_is_like_the_exact_gp(kernel):
+    X, f = surface(100, 1)
+    assert_like_exact(X, f + 0.3 * np.random.default_rng(0).standard_normal(100), kernel)
+
+
+@pytest.mark.slow
+def test_classification_is_like_the_exact_gp():
+    X, f = surface(80, 1)
+    y = np.random.default_rng(0).random(80) < special.expit(2 * (f - 0.5))
+    assert_like_exact(X, y, likelihood=gpost.Bernoulli(), draws=1500)
+
+
+def test_motorcycle_is_like_the_exact_gp():
+    frame = public_data("mcycle")
+    assert_like_exact(frame["times"].to_numpy(), frame["accel"].to_numpy())
+
+
+@pytest.mark.slow
+def test_meuse_is_like_the_exact_gp():
+    frame = public_data("meuse")
+    assert_like_exact(frame[["x", "y"]].to_numpy(float), np.log(frame["zinc"].to_numpy()), draws=400)
+
+
+@pytest.mark.parametrize("drifts", [False, True], ids=["fixed", "drifting"])
+def test_a_season_is_like_the_exact_gp(drifts):
+    rng = np.random.default_rng(0)
+    t, kernel = rng.uniform(0, 70, 120), gpost.Periodic(period=7)
+    y = np.exp(np.sin(2 * np.pi * t / 7 + drifts * t / 25)) + 0.2 * rng.standard_normal(120)
+    new = np.r_[np.linspace(-10, 100, 60), 300, 1e4]
+    kernel = kernel * gpost.SquaredExponential() if drifts else kernel
+    assert_like_exact(t, y, kernel, new=new, expected="harmonics")
+
+
+def test_forecasts_are_never_mirrored():
+    x = np.linspace(0, 1, 60)
+    assert_like_exact(x, 3 * x + np.sin(5 * x) + 0.1 * np.random.default_rng(0).standard_normal(60), new=[1.3, 3, 50])
+
+
+@pytest.fixture(scope="module")
+def fast_wave():
+    x = np.linspace(0, 1, 500)
+    return x, np.sin(40 * x) + 0.1 * np.random.default_rng(0).standard_normal(500)
+
+
+def wave_error(result, x):
+    return np.sqrt(np.mean((result.predict(x).mean - np.sin(40 * x)) ** 2))
+
+
+@pytest.mark.parametrize("approx", ["auto", "hsgp", "inducing"])
+def test_the_default_size_resolves_a_fast_wave(fast_wave, approx):
+    result = fit(gpost.Model(gpost.GP(approx=approx)), *fast_wave)
+    assert result.info.resolved
+    assert wave_error(result, fast_wave[0]) < 0.05
+
+
+@pytest.mark.parametrize("kind", [gpost.HSGP, gpost.Inducing])
+def test_too_small_a_size_warns_once_with_one_that_does(fast_wave, kind):
+    with pytest.warns(gpost.ApproximationWarning) as caught:
+        coarse = fit_quietly(gpost.Model(gpost.GP(approx=kind(m=5))), *fast_wave)
+    assert len(caught) == 1 and not coarse.info.resolved
+    size = int(re.search(r"Use m=(\d+)", str(caught[0].message))[1])
+    assert size < 200
+    assert wave_error(fit(gpost.Model(gpost.GP(approx=kind(m=size))), *fast_wave), fast_wave[0]) < 0.05
+
+
+@pytest.mark.slow
+def test_the_basis_is_larger_on_the_faster_axis():
+    rng = np.random.default_rng(0)
+    X = rng.random((200, 2))
+    y = np.sin(20 * X[:, 0]) + X[:, 1] + 0.1 * rng.standard_normal(200)
+    result, swapped = (fit(gpost.Model(gpost.GP(approx="hsgp")), each, y) for each in (X, X[:, ::-1]))
+    assert counts(result)[0] > counts(result)[1]
+    first, second = np.log(result.draws["lengthscale"]), np.log(swapped.draws["lengthscale"])[..., ::-1]
+    gaps = first.mean((0, 1)) - second.mean((0, 1))
+    assert np.all(np.abs(gaps) < 4.5 * np.hypot(standard_error(first), standard_error(second)))
+
+
+def test_a_count_per_axis_is_accepted():
+    X, f = surface(60, 2)
+    model = gpost.Model(isotropic(1, 1, gpost.HSGP(m=[20, 15])), likelihood=gpost.Gaussian(0.5))
+    result = fit(model, X, f)
+    assert counts(result) == [20, 15]
+    assert result.weights().shape[2] == 300
+
+
+@pytest.mark.parametrize(
+    ("lengths", "noise"), [((0.2, 2), 0.2), ((1, 1.5, 2), 0.2), ((1, 1.5, 2), 0.7)], ids=["2-D", "3-D", "3-D noisy"]
+)
+def test_a_basis_with_unequal_lengthscales_gives_the_closed_form(lengths, noise):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (150, len(lengths)))
+    y, new = np.sin(X / lengths).sum(1) + noise * rng.standard_normal(150), probes(X)
+    term = gpost.GP(gpost.SquaredExponential(amplitude=1, lengthscale=list(lengths)), approx="hsgp")
+    result = fit_quietly(gpost.Model(term, intercept=0, likelihood=gpost.Gaussian(noise)), X, y, draws=4)
+    old, cross, own = (squared_exponential(a, b, lengths) for a, b in [(X, X), (new, X), (new, new)])
+    mean, covariance = condition(old + noise**2 * np.eye(150), cross, own, y)
+    prediction, sd = result.predict(new, draws=1), np.sqrt(covariance.diagonal())
+    assert counts(result)[0] > counts(result)[-1]
+    assert np.max(np.abs(prediction.mean - mean) / sd) < 0.1
+    np.testing.assert_allclose(prediction.sd, sd, rtol=0.1)
+
+
+def test_the_automatic_box_keeps_the_variance_at_the_outermost_rows():
+    x, length = np.linspace(-1, 1, 50), 0.375
+    result = fit(gpost.Model(isotropic(1, length, "hsgp"), likelihood=gpost.Gaussian(1)), x, np.sin(3 * x))
+    low, high = map(float, re.search(r"\[(.*), (.*)\]", description(result)).groups())
+    frequencies = np.arange(1, counts(result)[0] + 1) * np.pi / (high - low)
+    spectrum = np.sqrt(2 * np.pi) * length * np.exp(-((length * frequencies) ** 2) / 2)
+    variance = spectrum @ np.sin(np.outer(frequencies, x - low)) ** 2 * 2 / (high - low)
+    np.testing.assert_allclose(variance, 1, atol=0.01)
+
+
+@pytest.mark.parametrize("approx", ["auto", "hsgp"])
+def test_pure_noise_shrinks_the_amplitude_and_the_basis_stops_growing(approx):
+    rng = np.random.default_rng(0)
+    x, y = rng.random(1500), rng.standard_normal(1500)
+    result = fit(gpost.Model(gpost.GP(approx=approx)), x, y)
+    assert result.info.converged and result.info.resolved
+    assert counts(result)[0] < 500
+    assert np.median(result.draws["amplitude"]) < 0.25
+    assert np.std(result.predict(x).mean) < 0.08
+
+
+def assert_refused(action, remedy):
+    started = time.process_time()
+    with pytest.raises(gpost.TooLargeError, match=remedy):
+        action()
+    assert time.process_time() - started < 1
+
+
+def test_an_exact_gp_of_too_many_rows_is_refused_at_once():
+    x = np.random.default_rng(0).random(200_000)
+    assert_refused(lambda: fit(gpost.Model(gpost.GP(approx=gpost.Exact())), x, x), "HSGP")
+
+
+def test_too_large_a_basis_is_refused_at_once():
+    X = np.random.default_rng(0).random((100, 6))
+    assert_refused(lambda: fit(gpost.Model(gpost.GP(approx=gpost.HSGP(m=50))), X, X[:, 0]), "Inducing|`m`")
+
+
+@pytest.mark.parametrize("approx", ["exact", "hsgp"])
+def test_too_many_joint_draws_are_refused_at_once(approx):
+    x = np.linspace(0, 1, 30)
+    result = fit(gpost.Model(isotropic(1, 0.3, approx), likelihood=gpost.Gaussian(0.1)), x, np.sin(5 * x))
+    assert_refused(lambda: result.sample(np.linspace(-5, 5, 10**6)), "predict")
