@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from gpost.covariance.features import Features, Tensor, Waves
+from gpost.covariance.lazy import lazy
 from gpost.data.rows import Rows, spans
 from gpost.spec.base import Array
 
 CACHED_FLOATS = 2**25  # per-axis factors up to this size are kept between passes
-MERGED_FLOATS = 2**17  # below this size one plain matrix is faster than the factors
+MERGED_FLOATS = 2**17  # below this size one plain matrix is faster than the factors,
+MERGED_ROWS = 1000  # and so it is for rows that would make one chunk
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,33 @@ class Statistics:
 
     def __add__(self, other: "Statistics") -> "Statistics":
         return Statistics(self.gram + other.gram, self.projection + other.projection, self.squares + other.squares)
+
+    def diagonal(self) -> Array:
+        return self.gram.diagonal()
+
+    def among(self, features: Array) -> Array:
+        """A copy of the Gram matrix of some features."""
+        return self.gram.take(features, 0).take(features, 1)
+
+
+class DeferredStatistics:
+    """The same for a few rows under sites that are used once, where pruning spares most of the Gram matrix."""
+
+    def __init__(self, matrix: Array, target: Array, precision: Array) -> None:
+        root = np.sqrt(precision)
+        self.scaled, whitened = matrix * root, target * root
+        self.projection, self.squares = self.scaled @ whitened, float(whitened @ whitened)
+
+    @lazy
+    def gram(self) -> Array:
+        return self.scaled @ self.scaled.T
+
+    def diagonal(self) -> Array:
+        return np.vecdot(self.scaled, self.scaled)
+
+    def among(self, features: Array) -> Array:
+        scaled = self.scaled[features]
+        return scaled @ scaled.T
 
 
 def consecutive(sizes: Sequence[int]) -> list[slice]:
@@ -39,7 +68,8 @@ class Basis:
         stored = sum(each.stored for each in features)
         self.spans = list(spans(len(rows), int(np.clip(2**17 // max(stored, 1), 1024, 8192))))
         self._cache: dict[Any, Any] | None = {} if reused and stored * len(rows) <= CACHED_FLOATS else None
-        self.merged = self.matrix(rows) if 0 < self.size * len(rows) <= MERGED_FLOATS else None
+        few = self.size * len(rows) <= MERGED_FLOATS or len(rows) <= MERGED_ROWS
+        self.merged = self.matrix(rows) if self.size * len(rows) and few else None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_cache": None if self._cache is None else {}}
@@ -87,10 +117,10 @@ class Basis:
         )  # type: ignore[return-value]
 
     def statistics(self, target: Array, precision: Array) -> Statistics:
-        shift = precision * target
         if self.merged is not None:
-            scaled = self.merged * np.sqrt(precision)
-            return Statistics(scaled @ scaled.T, self.merged @ shift, float(shift @ target))
+            plain = DeferredStatistics(self.merged, target, precision)
+            return Statistics(plain.gram, plain.projection, plain.squares)
+        shift = precision * target
         gram, projection = np.zeros((self.size, self.size)), np.zeros(self.size)
         sines = {i: each for i, each in enumerate(self.features) if isinstance(each, Waves) and not each.harmonics}
         moments: dict[int, Any] = dict.fromkeys(sines, 0)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpost.covariance import linalg
-from gpost.covariance.basis import Basis, Statistics
+from gpost.covariance.basis import Basis, DeferredStatistics, Statistics
 from gpost.covariance.conditional import Conditional, Sites
 from gpost.covariance.predictor import Predictor, Section, State
 from gpost.data.rows import Rows
@@ -20,7 +20,10 @@ class WeightSolver:
         self.basis = Basis(predictor.features, rows, reused)
 
     def absorb(self, target: Array, precision: Array) -> Sites:
-        return Sites(target, precision, self.basis.statistics(target - self.predictor.level, precision))
+        gap, merged = target - self.predictor.level, self.basis.merged
+        if merged is None:
+            return Sites(target, precision, self.basis.statistics(gap, precision))
+        return Sites(target, precision, DeferredStatistics(merged, gap, precision))
 
     def condition(self, state: State, sites: Sites | None, scale: float, prune: bool) -> "WeightConditional":
         return WeightConditional(self.basis, state, sites, scale, prune)
@@ -37,7 +40,7 @@ class WeightConditional(Conditional):
         self.active: Array | None = None
         if sites is None:
             return
-        statistics: Statistics = sites.statistics
+        statistics: Statistics | DeferredStatistics = sites.statistics
         self.projection, self.squares = statistics.projection, statistics.squares
         if state.mean is not None:
             moved = statistics.gram @ state.mean
@@ -45,13 +48,13 @@ class WeightConditional(Conditional):
             self.projection = self.projection - moved
         shift = state.times(self.projection, transpose=True)
         if prune and len(shift) > PRUNED_FROM and not state.triangles:
-            ratios = state.scales**2 * statistics.gram.diagonal()
+            ratios = state.scales**2 * statistics.diagonal()
             order = ratios.argsort()
             self.active = np.sort(
                 order[min(ratios[order].cumsum().searchsorted(PRUNED_NATS / scale), len(order) - 1) :]
             )
             scales, shift = state.scales[self.active], shift[self.active]
-            precision = statistics.gram.take(self.active, 0).take(self.active, 1).T
+            precision = statistics.among(self.active).T
             precision *= scales * scale
             precision *= scales[:, None]
         else:
@@ -118,7 +121,7 @@ class WeightConditional(Conditional):
 
     def marginals(self, precise: bool = False) -> tuple[Array, Array]:
         mean, variance = self.latent(self.mean), np.empty(len(self.basis.rows))
-        if precise or len(variance) * self.basis.size**2 < EXACT_VARIANCE_FLOPS:
+        if precise or self.basis.merged is not None or len(variance) * self.basis.size**2 < EXACT_VARIANCE_FLOPS:
             for span, matrix in self.basis.matrices():
                 variance[span] = linalg.squared_norms(self.spread(self.state.times(matrix, transpose=True)))
         else:
