@@ -58,7 +58,8 @@ def surface(rows, axes):
 
 
 @pytest.mark.parametrize(
-    ("axes", "noise"), [(1, 0.02), (1, 0.7), pytest.param(2, 0.05, marks=pytest.mark.slow), (2, 0.5)]
+    ("axes", "noise"),
+    [(1, 0.02), (1, 0.7), pytest.param(2, 0.05, marks=pytest.mark.slow), pytest.param(2, 0.5, marks=pytest.mark.slow)],
 )
 def test_regression_is_like_the_exact_gp(axes, noise):
     X, f = surface(120, axes)
@@ -89,7 +90,7 @@ def test_meuse_is_like_the_exact_gp():
     assert_like_exact(frame[["x", "y"]].to_numpy(float), np.log(frame["zinc"].to_numpy()), draws=400)
 
 
-@pytest.mark.parametrize("drifts", [False, True], ids=["fixed", "drifting"])
+@pytest.mark.parametrize("drifts", [False, pytest.param(True, marks=pytest.mark.slow)], ids=["fixed", "drifting"])
 def test_a_season_is_like_the_exact_gp(drifts):
     rng = np.random.default_rng(0)
     t, kernel = rng.uniform(0, 70, 120), gpost.Periodic(period=7)
@@ -121,7 +122,7 @@ def test_the_default_size_resolves_a_fast_wave(fast_wave, approx):
     assert wave_error(result, fast_wave[0]) < 0.05
 
 
-@pytest.mark.parametrize("kind", [gpost.HSGP, gpost.Inducing])
+@pytest.mark.parametrize("kind", [gpost.HSGP, pytest.param(gpost.Inducing, marks=pytest.mark.slow)])
 def test_too_small_a_size_warns_once_with_one_that_does(fast_wave, kind):
     with pytest.warns(gpost.ApproximationWarning) as caught:
         coarse = fit_quietly(gpost.Model(gpost.GP(approx=kind(m=5))), *fast_wave)

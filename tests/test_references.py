@@ -102,7 +102,11 @@ def test_exact_surface():
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"method": "nuts", "draws": 500}, {"method": SHORT_STEPS, "chains": 2, "warmup": 50, "draws": 500}],
+    [
+        {},
+        pytest.param({"method": "nuts", "draws": 500}, marks=pytest.mark.slow),
+        pytest.param({"method": SHORT_STEPS, "chains": 2, "warmup": 50, "draws": 500}, marks=pytest.mark.slow),
+    ],
     ids=["auto", "nuts", "hmc"],
 )
 def test_hilbert_space_surface(options):
