@@ -55,7 +55,10 @@ TERMS = {
     "unknown period": ([gp(gpost.Periodic() * gpost.Matern52())], Dense()),
     "linear": ([gp(gpost.Matern52()), Linear(["z", "site"], coefficients=[gpost.StudentT(3), None, 0.3])], Dense()),
     "hilbert": ([gp(gpost.Matern52()), Linear("z", coefficients=gpost.HalfNormal(1))], Hilbert((4, 3), BOX)),
-    "hilbert by level": ([gp(gpost.SquaredExponential(isotropic=True), by="site")], Hilbert((3, 3), BOX, 0, True, True)),
+    "hilbert by level": (
+        [gp(gpost.SquaredExponential(isotropic=True), by="site")],
+        Hilbert((3, 3), BOX, 0, True, True),
+    ),
     "series": ([gp(gpost.Periodic(2.0)), Group("site", by="z")], Hilbert((), (), 2)),
     "drifting series": ([gp(gpost.Periodic(2.0) * gpost.Matern32(), on="a")], Hilbert((3,), BOX[:1], 2)),
     "anchors": ([gp(gpost.Matern52()), Group("site")], "anchors"),
@@ -98,7 +101,10 @@ def assert_gradient(function, point):
 def test_gradient_of_each_target(terms, likelihood):
     (terms, form), (likelihood, y) = TERMS[terms], LIKELIHOODS[likelihood]
     intercept = gpost.StudentT(4, 0.5, 2) if len(terms) > 1 else gpost.Normal(0.3, 1)
-    assembly, rng = assemble(Model(*terms, intercept=intercept, likelihood=likelihood), FRAME, y, form), np.random.default_rng(1)
+    assembly, rng = (
+        assemble(Model(*terms, intercept=intercept, likelihood=likelihood), FRAME, y, form),
+        np.random.default_rng(1),
+    )
     evidence, parameters = assembly.evidence(), assembly.parameters
     centre = parameters.centre_and_spread()[0]
     theta = centre + 0.2 * rng.normal(size=len(centre))
@@ -111,7 +117,9 @@ def test_gradient_of_each_target(terms, likelihood):
 
 def test_dense_evidence_is_the_normal_density():
     kernel = gpost.SquaredExponential(amplitude=1.3, lengthscale=[0.6, 1.1])
-    model = Model(gp(kernel), Group("site", amplitude=0.4), intercept=gpost.Normal(1, 2), likelihood=gpost.Gaussian(0.5))
+    model = Model(
+        gp(kernel), Group("site", amplitude=0.4), intercept=gpost.Normal(1, 2), likelihood=gpost.Gaussian(0.5)
+    )
     x = np.c_[FRAME["a"], FRAME["b"]]
     covariance = 1.69 * squared_exponential(x, x, [0.6, 1.1]) + 0.16 * (FRAME["site"][:, None] == FRAME["site"]) + 4
     expected = multivariate_normal(np.ones(N), covariance + 0.25 * np.eye(N)).logpdf(COUNTS) + N / 2 * np.log(2 * np.pi)
@@ -119,7 +127,9 @@ def test_dense_evidence_is_the_normal_density():
 
 
 def test_an_ample_basis_has_the_dense_evidence_with_and_without_pruning(monkeypatch):
-    model = Model(gp(gpost.SquaredExponential(amplitude=1.3, lengthscale=[0.8, 1.1]), by="z"), likelihood=gpost.Gaussian(0.5))
+    model = Model(
+        gp(gpost.SquaredExponential(amplitude=1.3, lengthscale=[0.8, 1.1]), by="z"), likelihood=gpost.Gaussian(0.5)
+    )
     ample = Hilbert((40, 40), ((-6.0, 9.0),) * 2)
     dense, pruned = (assemble(model, FRAME, COUNTS, form).evidence()(np.empty(0))[0] for form in (Dense(), ample))
     assert pruned == pytest.approx(dense, abs=weightspace.PRUNED_NATS)

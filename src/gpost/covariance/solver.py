@@ -37,7 +37,7 @@ class Solver:
         self, values: Array, sites: list[Sites] | None, scale: float = 1.0, prune: bool = True
     ) -> Conditional:
         """`scale` multiplies every precision. A pullback needs `prune=False`."""
-        own: Sequence[Sites | None] = sites or [None] * len(self.members)
+        own: Sequence[Sites | None] = [None] * len(self.members) if sites is None else sites
         if len(self.members) == 1:
             return self.members[0].condition(State(self.predictors[0], values), own[0], scale, prune)
         states = {each: State(each, values) for each in set(self.predictors)}  # classes share one factor of K

@@ -69,7 +69,7 @@ class Sampler:
             return self._variational(method)
         if isinstance(method, NUTS | HMC) and (self.parameters.size or isinstance(self.evidence, Propagation)):
             return self._hamiltonian(method)
-        runs = []
+        runs: list[Run] = []
         for attempt in range(2 if self.parameters.size <= MOST_INDEPENDENT else 0):
             gaussian = isinstance(self.evidence, GaussianEvidence)
             self.least_efficiency = HOPELESS if attempt or gaussian else WORTH_RELEARNING
