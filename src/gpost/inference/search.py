@@ -118,7 +118,7 @@ def find_modes(
             "Check that the priors and fixed values suit the units of the data."
         )
     modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE_NATS]
+    return [mode for mode in modes if mode.log_mass >= modes[0].log_mass - NEGLIGIBLE_NATS]
 
 
 def _is_new(theta: Array, modes: Sequence[Mode]) -> bool:

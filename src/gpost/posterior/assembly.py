@@ -23,7 +23,7 @@ from gpost.spec.discrete import Categorical
 from gpost.spec.model import ModelSpec
 from gpost.spec.priors import Prior
 
-NOISE_FLOOR = 1e-6  # times the response's spread, added in quadrature to a Gaussian noise
+NOISE_FLOOR = 1e-6  # times the response's spread, added in quadrature to a Gaussian noise that could be zero
 
 
 def typical_values(model: ModelSpec, sample: Rows) -> list[tuple[float, float]]:
@@ -62,7 +62,8 @@ class Assembly:
             data.require_rows("The exact GP")
         self.categorical = isinstance(self.likelihood, Categorical)
         self.typical = np.resize(typical_values(self.model, data.sample), (len(self.predictors), 2))
-        self.noise_floor = NOISE_FLOOR * self.typical[0, 1]
+        noise, floor = getattr(self.likelihood, "noise", None), NOISE_FLOOR * self.typical[0, 1]
+        self.noise_floor = 0.0 if isinstance(noise, float) and noise > floor else floor
 
     def observations(self, rows: Rows) -> Observations:
         slots = self.layout.arguments
