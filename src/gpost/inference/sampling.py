@@ -25,7 +25,7 @@ from gpost.spec.methods import ADVI, HMC, NUTS, Options
 MOST_INDEPENDENT = 12  # hyperparameters; with more, `auto` goes straight to NUTS
 MOST_DRAWS = 5000  # per chain
 HOPELESS = 0.008  # effective draws per draw, below which `auto` tries another sampler
-WORTH_RELEARNING = 0.08  # and below which the first proposal of a latent model is fitted again, to its draws
+WORTH_RELEARNING = 0.04  # and below which the first proposal of a latent model is fitted again, to its draws
 
 
 class Chains(Protocol):
@@ -173,8 +173,9 @@ class Sampler:
             if transport.is_batched(joint) and not self.options.chains:
                 self.chains = 8
             starts = self.rng.choice(thetas, self.chains, p=weights)
-        mixture, warmup = self.mixture.defended(self.parameters), self._warmup(30)
-        mirror = proposal.Mirror(self.mixture, cautious) if len(self.modes) == 1 and self.parameters.size else None
+        wide = self.mixture.widened(1 + 0.8 / max(self.parameters.size, 2))  # EP's evidence is thin in the tails
+        mixture, warmup = wide.defended(self.parameters), self._warmup(30)
+        mirror = proposal.Mirror(wide, cautious) if len(self.modes) == 1 and self.parameters.size else None
         chains = transport.TransportChains(joint, mixture, mirror, starts, self.rng, self.workers, cost)
         if warmup:
             chains.advance(warmup, adapt=True)

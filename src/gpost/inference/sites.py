@@ -209,21 +209,28 @@ class FrozenSites:
     def pull(self, theta: Array, sites: list[Sites], pullback: Pullback) -> Any:
         return 0.0
 
+    def step_scales(self, thetas: Array) -> Any:
+        """A factor on the Hamiltonian step at each θ, as (θ, 1)."""
+        return 1.0
+
 
 class MovingSites(FrozenSites):
     """Near each centre, log w and (y − origin)·√w follow θ linearly, by secants through centre ± each axis."""
 
     moving = True
-    REACH = 6.0  # sds from the centre, by which the sites level off
+    LABEL_SPAN = 2.2  # sds in an axis under labels, whose chains would otherwise stick at high amplitudes
+    REACH = 6.0  # axes from the centre, by which the sites level off
 
     def __init__(self, propagation: Propagation, regions: Sequence[tuple[Array, Array]]) -> None:
         """`regions` holds a centre and a covariance for each mode."""
         self.solver, self.regions = propagation.solver, []
+        self.labelled = propagation.observations.likelihood.labelled
+        span = self.LABEL_SPAN if self.labelled else 1.0
         for centre, covariance in regions:
-            values, axes = propagation.parameters.values, np.linalg.cholesky(covariance)
+            values, axes = propagation.parameters.values, span * np.linalg.cholesky(covariance)
             mean, _, target, precision = (each.ravel() for each in propagation.settle(values(centre), 0.03).moments)
             # Labels fix no location, and their f grows with the amplitude. Other responses pin f near its mean.
-            origin = 0 * mean if propagation.observations.likelihood.labelled else mean
+            origin = 0 * mean if self.labelled else mean
             middle = propagation.start
             level, ends = _encode(target, precision, origin), []
             for theta in np.concatenate([centre + axes.T, centre - axes.T]):
@@ -235,6 +242,14 @@ class MovingSites(FrozenSites):
                 propagation.start = middle
             slopes = np.subtract(*np.reshape(ends, (2, len(centre), len(level)))) / 2
             self.regions.append((centre, np.linalg.inv(axes) / self.REACH, origin, level, slopes * self.REACH))
+
+    def step_scales(self, thetas: Array) -> Any:
+        """As the amplitude grows, labels become walls in z, which the weakening of the sites measures."""
+        if not self.labelled or len(self.regions) > 1:
+            return 1.0
+        centre, inverse_axes, origin, _, slopes = self.regions[0]
+        change = np.tanh((thetas - centre) @ inverse_axes.T) @ slopes[:, : len(origin)].mean(1, keepdims=True)
+        return np.exp(np.clip(1.6 * change, -1.5, 0.4))
 
     def _nearest(self, theta: Array) -> tuple[Any, ...]:
         if len(self.regions) == 1:

@@ -16,8 +16,8 @@ from gpost.inference.workers import Workers
 from gpost.spec.base import Array
 
 BATCHED_FLOATS = 25_000  # up to this size, the map from z to (f, u) is formed, and all chains move in one batch
-TRAJECTORY, MOST_STEPS = 2.0, 12
-MIRROR_EVERY = 3  # iterations, of which the first proposes afresh
+TRAJECTORY, MOST_STEPS = 2.4, 12
+MIRROR_EVERY = 2  # iterations, of which the first proposes afresh
 
 
 def is_batched(joint: JointDensity) -> bool:
@@ -100,7 +100,7 @@ def run(joint: JointDensity, proposal: Mixture, batch: Batch, draws: int, adapt:
         # Move z: rotate exactly under N(0, I), and kick with the rest of the force. Short steps free a stuck chain.
         momentum, moved = rng.standard_normal(z.shape), z
         energy = fit - np.vecdot(momentum, momentum) / 2
-        angle = batch.step * rng.uniform(0.4, 1.3, (chains, 1))
+        angle = batch.step * rng.uniform(0.4, 1.3, (chains, 1)) * (joint.sites.step_scales(theta) if joint.sites else 1)
         cos, sin, steps = np.cos(angle), np.sin(angle), min(MOST_STEPS, ceil(TRAJECTORY / batch.step))
         momentum += angle / 2 * (maps.force(u, observations.score(f, values)) + z)
         for left in range(steps, 0, -1):
