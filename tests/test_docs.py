@@ -1,4 +1,4 @@
-"""The manual: its Python runs, and it lists every public name."""
+"""The manual: its Python runs, its links lead somewhere, and it lists every public name."""
 
 import re
 import sys
@@ -39,6 +39,16 @@ def test_the_blocks_run_in_order(page, tmp_path, monkeypatch):
             exec(compile(padding + block[1], page, "exec"), vars(module))
     finally:
         plt.close("all")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", BLOCK.sub("", text_of(page))):
+        target = page.parent / path
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
 def test_the_readme_lists_every_page():
