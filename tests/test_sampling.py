@@ -234,3 +234,12 @@ def test_ctrl_c_stops_a_fit_promptly_and_returns_nothing(method, data):
             assert child.returncode == 0
         finally:
             child.kill()
+
+
+@pytest.mark.filterwarnings("ignore::gpost.ConvergenceWarning")
+def test_a_model_with_no_sampled_hyperparameter_can_retry(monkeypatch):
+    verdicts = [True, False]
+    monkeypatch.setattr("gpost.inference.sampling.Sampler._acceptable", lambda self, run: verdicts.pop())
+    x, term = np.linspace(0, 1, 10), gpost.GP(gpost.Matern32(amplitude=1, lengthscale=0.3))
+    result = gpost.Model(term, likelihood="bernoulli").fit(x, x > 0.5, seed=1, draws=100)
+    assert (verdicts, result.info.method) == ([], "transport sampler")

@@ -76,7 +76,7 @@ class Sampler:
             runs.append(self._marginal() if gaussian else self._latent(runs[-1].trace.theta[:, -1] if runs else None))
             if self._acceptable(runs[-1]):
                 return runs[-1]
-            self._learn_from(runs[-1].trace.theta.reshape(-1, self.parameters.size))
+            self._learn_from(np.concatenate(runs[-1].trace.theta))
         self.least_efficiency, self.chains = HOPELESS / 3, self.options.chains or 4
         runs.append(self._hamiltonian(NUTS(target_accept=0.9 if runs else 0.8)))
         return max(runs, key=lambda run: (run.diagnostics.passed, np.nan_to_num(run.diagnostics.worst[1])))
@@ -88,10 +88,12 @@ class Sampler:
 
     def _learn_from(self, thetas: Array, weights: Array | None = None) -> None:
         """Centre the regions, and without `weights` the mixture too, on draws of θ."""
+        if not self.parameters.size:
+            return
         if weights is None:
             weights = np.full(len(thetas), 1 / len(thetas))
             self.mixture = self.mixture.refit(thetas, weights, len(thetas) / 20).widened(1.3)
-        if len(self.modes) == 1 and self.parameters.size:
+        if len(self.modes) == 1:
             covariance = np.atleast_2d(np.cov(thetas.T, aweights=weights, ddof=0))
             self.regions = [(weights @ thetas, 0.9 * covariance + 0.1 * self.regions[0][1])]
 
