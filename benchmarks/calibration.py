@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import sys
 import time
 import warnings
@@ -19,6 +20,7 @@ from .workloads import CLASSES, ROOT, TRIALS
 
 ROWS, KEPT, ORDER = 25, 99, 4
 SIGNIFICANCE = 0.01
+SHORT_NUTS = {"chains": 1, "warmup": 50, "draws": 50}  # ranks need few draws, and NUTS is slow
 FORMS = {"exact": gpost.Exact(), "hsgp": gpost.HSGP(m=20, bounds=(-3.5, 3.5))}
 NOISE = gpost.LogNormal(-1, 0.5)
 
@@ -135,18 +137,33 @@ def replicate(case, seed):
         truth = prior.simulate(seed=rng)
     y = truth.response[0]
     try:
-        fit = quiet_fit(model, x, y, method=case.method, draws=case.draws, seed=seed)
-        kept = np.linspace(0, fit.info.chains * fit.info.draws, KEPT, endpoint=False).astype(int)
+        sizes = SHORT_NUTS if case.method == "nuts" else {"draws": case.draws}
+        fit = quiet_fit(model, x, y, method=case.method, seed=seed, **sizes)
+        kept = np.unique(np.linspace(0, fit.info.chains * fit.info.draws, KEPT, endpoint=False).astype(int))
         parameters = {name: np.concatenate(each)[kept] for name, each in fit.draws.items()}
         drawn = case.quantities(parameters, np.concatenate(fit.latent())[kept], y)
     except Exception as error:
         return f"seed {seed}: {error!r}"
     true = case.quantities(truth.parameters, truth.latent, y)
-    return {name: ((drawn[name] < true[name]).sum() + rng.random()) / (KEPT + 1) for name in true}, fit.info.converged
+    ranks = {name: ((drawn[name] < true[name]).sum() + rng.random()) / (len(kept) + 1) for name in true}
+    return ranks, fit.info.converged
 
 
-def calibrate(case, replicates, jobs=1):
-    outcomes = Parallel(jobs)(delayed(replicate)(case, seed) for seed in range(replicates))
+def run_replicates(case, replicates, jobs, folder):
+    """With a `folder`, each outcome is added to the case's file there, and a later run goes on from it."""
+    path = folder and folder / f"{case}.jsonl".replace(" ", "_")
+    outcomes = list(map(json.loads, path.read_text().splitlines())) if path and path.exists() else []
+    seeds = range(len(outcomes), replicates)
+    for outcome in Parallel(jobs, return_as="generator")(delayed(replicate)(case, seed) for seed in seeds):
+        outcomes.append(outcome)
+        if path:
+            with path.open("a") as file:
+                print(json.dumps(outcome), file=file)
+    return outcomes[:replicates]
+
+
+def calibrate(case, replicates, jobs=1, folder=None):
+    outcomes = run_replicates(case, replicates, jobs, folder)
     done = [each for each in outcomes if not isinstance(each, str)]
     ranks = {name: np.array([own[name] for own, _ in done]) for name in (done[0][0] if done else ())}
     crashes = [each for each in outcomes if isinstance(each, str)]
@@ -202,22 +219,24 @@ def report_coverage(replicates, jobs):
     return 0.88 <= covered.mean() <= 0.92
 
 
-def report_ranks(cases, replicates, jobs, figure):
+def report_ranks(cases, replicates, jobs, figure, folder):
     results = {}
     for case in cases:
         started = time.perf_counter()
-        results[case] = result = calibrate(case, replicates, jobs)
+        results[case] = result = calibrate(case, replicates, jobs, folder)
         worst = min(result.p_values, key=result.p_values.get, default="none")
+        converged = f"converged {result.converged:6.1%}" if case.method == "auto" else ""
         print(
-            f"{case!s:26} p {result.p_value:<8.2g} converged {result.converged:6.1%}  crashed {len(result.crashes)}  "
+            f"{case!s:26} p {result.p_value:<8.2g} {converged:16}  crashed {len(result.crashes)}  "
             f"{time.perf_counter() - started:5.0f} s  lowest p: {worst}",
             *result.crashes[:3],
             sep="\n    ",
             flush=True,
         )
     draw(results, figure)
-    share = np.mean([each.converged for each in results.values()])
-    print(f"{share:.2%} of {replicates * len(cases):,} fits converged. The ranks are in {figure}.")
+    if shares := [each.converged for case, each in results.items() if case.method == "auto"]:
+        print(f"{np.mean(shares):.2%} of {replicates * len(shares):,} default fits converged.")
+    print(f"The ranks are in {figure}.")
     return all(each.p_value > SIGNIFICANCE / len(cases) and not each.crashes for each in results.values())
 
 
@@ -229,12 +248,15 @@ def main():
     parser.add_argument("--methods", nargs="+", choices=("auto", "nuts"), default=["auto", "nuts"])
     parser.add_argument("--jobs", type=int, default=-1, help="processes; by default one for each core")
     parser.add_argument("--figure", type=Path, default=ROOT / "docs" / "figures" / "calibration.png")
+    parser.add_argument("--folder", type=Path, help="keep the outcomes here, so that a stopped run can go on")
     parser.add_argument("--coverage", action="store_true", help="measure the intervals of automatic fits instead")
     options = parser.parse_args()
     if options.coverage:
         return report_coverage(options.replicates, options.jobs)
     cases = [Case(*each) for each in itertools.product(options.likelihoods, options.forms, options.methods)]
-    return report_ranks(cases, options.replicates, options.jobs, options.figure)
+    if options.folder:
+        options.folder.mkdir(parents=True, exist_ok=True)
+    return report_ranks(cases, options.replicates, options.jobs, options.figure, options.folder)
 
 
 if __name__ == "__main__":

@@ -40,12 +40,12 @@ class DeferredStatistics:
 
     def __init__(self, matrix: Array, target: Array, precision: Array) -> None:
         root = np.sqrt(precision)
-        self.scaled, whitened = matrix * root, target * root
-        self.projection, self.squares = self.scaled @ whitened, float(whitened @ whitened)
+        self.scaled, whitened = matrix * root[..., None, :], target * root
+        self.projection, self.squares = np.matvec(self.scaled, whitened), np.vecdot(whitened, whitened)
 
     @lazy
     def gram(self) -> Array:
-        return self.scaled @ self.scaled.T
+        return self.scaled @ self.scaled.mT
 
     def diagonal(self) -> Array:
         return np.vecdot(self.scaled, self.scaled)
@@ -119,7 +119,7 @@ class Basis:
     def statistics(self, target: Array, precision: Array) -> Statistics:
         if self.merged is not None:
             plain = DeferredStatistics(self.merged, target, precision)
-            return Statistics(plain.gram, plain.projection, plain.squares)
+            return Statistics(plain.gram, plain.projection, float(plain.squares))
         shift = precision * target
         gram, projection = np.zeros((self.size, self.size)), np.zeros(self.size)
         sines = {i: each for i, each in enumerate(self.features) if isinstance(each, Waves) and not each.harmonics}

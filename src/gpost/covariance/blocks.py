@@ -5,7 +5,6 @@ gradient in S: its diagonal for scales, and its lower triangle for a matrix.
 """
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from gpost.covariance.processes import Evaluated, Process, Triangle
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
 from gpost.spec.kernels import Periodic, Spectral
+from gpost.spec.parameters import pick
 
 
 class Root(NamedTuple):
@@ -29,6 +29,7 @@ class Block:
     term: str
     features: Features
     process: Process | None = None  # set where predictions restore the variance that the block leaves out
+    triangular = False
 
     @property
     def size(self) -> int:
@@ -65,7 +66,7 @@ class GroupBlock(Block):
         self.term, self.features, self.amplitude = term, features, amplitude
 
     def root(self, values: Array) -> Root:
-        return Root(np.full(self.size, values[self.amplitude]))
+        return Root(np.ones(self.size) * pick(values, self.amplitude))
 
     def pull(self, values: Array, root: Root, gradient: Array, out: Array) -> None:
         out[self.amplitude] += gradient.sum() / values[self.amplitude]
@@ -89,17 +90,18 @@ class WaveBlock(Block):
         self.orders = np.where(index > features.harmonics, index - features.harmonics, index)
 
     def root(self, values: Array) -> Root:
-        scales, q, slopes = values[self.amplitude], None, []
+        scales, q, slopes = pick(values, self.amplitude), None, []
         if self.smooth:
-            lengths = values[self.smooth.lengths]
+            lengths = values.take(self.smooth.lengths, -1)
             q = (lengths * lengths) @ self.squares
             log_density = np.maximum(self.smooth.kernel.log_spectrum(q, self.dimensions), -100)  # no subnormals
-            scales = np.exp(log_density / 2) * (scales * prod(lengths.tolist()) ** (self.dimensions / len(lengths) / 2))
+            volume = np.multiply.reduce(lengths, -1, keepdims=True) ** (self.dimensions / len(self.squares))
+            scales = np.exp(log_density / 2) * (scales * np.sqrt(volume))
         if self.season:
             for orders, slot in zip(self.orders, np.resize(self.season.lengths, self.dimensions), strict=True):
-                variances, slope = Periodic.series(self.features.harmonics, values[slot])
-                scales = scales * np.sqrt(np.maximum(variances, 1e-40))[orders]
-                slopes.append((slot, slope[orders]))
+                variances, slope = Periodic.series(self.features.harmonics, pick(values, slot))
+                scales = scales * np.sqrt(np.maximum(variances, 1e-40)).take(orders, -1)
+                slopes.append((slot, slope.take(orders, -1)))
         return Root(scales, (q, slopes))
 
     def pull(self, values: Array, root: Root, gradient: Array, out: Array) -> None:
@@ -140,7 +142,7 @@ class KernelMatrix:
 
     def pull_root(self, values: Array, root: Root, gradient: Array, out: Array) -> None:
         """The Cholesky pullback: 2K̄ = L⁻ᵀ X L⁻¹, where the symmetric X has the lower triangle of LᵀL̄."""
-        self.pull(values, root.work, linalg.solve_both_sides(root.factor, gradient), out)
+        self.pull(values, root.work, linalg.solve_both_sides(root.factor, gradient)[1], out)
 
 
 class AnchorBlock(Block):
@@ -148,6 +150,7 @@ class AnchorBlock(Block):
 
     features: Interpolants
     process: Process
+    triangular = True
 
     def __init__(self, process: Process, features: Interpolants) -> None:
         self.term, self.process, self.features = process.term, process, features

@@ -33,7 +33,10 @@ class Pullback(NamedTuple):
 
 
 class Conditional:
-    """One latent function, given the sites. Subclasses supply A and the whitening (R, o)."""
+    """One latent function, given the sites. Subclasses supply A and the whitening (R, o).
+
+    For a small model the state may be a stack of θ, which shares Python's overhead. A stack has no gradients in θ.
+    """
 
     state: State
     sites: Sites | None
@@ -41,7 +44,7 @@ class Conditional:
     centre: Any  # o
 
     @property
-    def log_evidence(self) -> float:
+    def log_evidence(self) -> Any:
         """The log of the prior expectation of the sites."""
         raise NotImplementedError
 
@@ -58,7 +61,7 @@ class Conditional:
         raise NotImplementedError
 
     def coefficients(self, u: Array) -> Array:
-        """What the solver's `latent` turns into f. Stacking these lets many draws share one pass over the rows."""
+        """What the solver's `latents` turns into f. Stacking these lets many draws share one pass over the rows."""
         raise NotImplementedError
 
     def latent(self, u: Array) -> Array:
@@ -70,10 +73,6 @@ class Conditional:
 
     def loading(self) -> Array:
         """A as (row, weight), for small problems."""
-        raise NotImplementedError
-
-    def _gram(self) -> Array:
-        """AᵀWA."""
         raise NotImplementedError
 
     def _quadratic(self, matrix: Array) -> Array:
@@ -91,7 +90,7 @@ class Conditional:
         return 1e6 + (1 if predictor.diagonal else 8) * size**3 / 3 + 100 * size**2
 
     @property
-    def log_jacobian(self) -> float:
+    def log_jacobian(self) -> Any:
         """log |∂u/∂z|."""
         return 0.0 if self.sites is None else -linalg.log_determinant(self.factor)
 
@@ -110,39 +109,40 @@ class Conditional:
         """The gradient in z of log likelihood − |u|²/2, given the score in f."""
         return self._solve(self.gather(score) - u)
 
-    def linear_map(self) -> Array:
-        """∂(f, u)/∂z as one matrix, for small problems."""
-        loading = self.loading()
-        return self._solve(np.concatenate([loading, np.eye(loading.shape[1])]).T).T
+    def linear_map(self, members: Array) -> Array:
+        """∂(f, u)/∂z as (θ, z, row and weight), for some members of a stack."""
+        inverse = linalg.triangular_inverse(self.factor.T[members].T).T.mT
+        return np.concatenate([inverse @ self.loading().T[members], inverse], axis=2)
 
     def pullback(self, z: Array, u: Array, score: Array, out: Array, to_sites: bool = False) -> Pullback:
         """Differentiate log likelihood − |u|²/2 + log Jacobian, adding the parameters' share to `out`."""
         gathered = self.gather(score)
         force = self._solve(gathered - u)
         if self.sites is None:
-            self._pull_prior(lambda at, thin: _outer(gathered, u, at, thin), score, out)
+            self._pull_prior(lambda at, thin: _outer(gathered[None], u[None], at, thin), score, out)
             return Pullback(force)
         shift, adjoint = linalg.times(self.factor, self.centre), self._solve(force, True)
         # Twice the gradient in H is −R⁻ᵀXR⁻¹, where X has the lower triangle of I + (z + o) forceᵀ + force oᵀ.
         inner = np.array([force, self.centre]).T @ np.array([z + self.centre, force])  # X, transposed
-        bend = -linalg.solve_both_sides(self.factor, linalg.add_to_diagonal(inner, 1).T).T
-        gram = self._gram()
+        half, bend = linalg.solve_both_sides(self.factor, linalg.add_to_diagonal(inner, 1).T)
+        left, right = np.array([gathered, shift]), np.array([u, adjoint])
 
-        def section(at: slice, thin: bool) -> Array:
-            product = np.vecdot(gram[at], bend[at]) if thin else gram[at] @ bend[at].T
-            return product + _outer(gathered, u, at, thin) + _outer(shift, adjoint, at, thin)
+        def section(at: slice, thin: bool) -> Array:  # as AᵀWA = RRᵀ − I, its product with `bend` needs only R
+            product = np.vecdot(self.factor[at], half.T[at]) if thin else linalg.times(self.factor, half)[at, at]
+            return (bend.diagonal()[at] if thin else bend[at, at]) - product + _outer(left, right, at, thin)
 
         offset = self.latent(np.zeros(len(u))) if self.state.mean is not None else self.state.predictor.level
         moved = self.latent(adjoint) - offset
         self._pull_prior(section, score - self.sites.precision * moved, out)
         if not to_sites:
             return Pullback(force)
-        in_precision = (self.sites.target - offset) * moved + self._quadratic(bend) / 2
+        in_precision = (self.sites.target - offset) * moved - self._quadratic(bend) / 2
         return Pullback(force, self.sites.precision * moved, in_precision)
 
 
 def _outer(left: Array, right: Array, at: slice, thin: bool) -> Array:
-    return left[at] * right[at] if thin else (right[at, None] * left[at]).T
+    """The sum of the outer products of the lines of `left` and `right`."""
+    return np.vecdot(left.T[at], right.T[at]) if thin else np.dot(right.T[at], left[:, at]).T
 
 
 class Joint(Conditional):
@@ -156,11 +156,11 @@ class Joint(Conditional):
         return rows.reshape(len(self.members), -1)
 
     @property
-    def log_evidence(self) -> float:
+    def log_evidence(self) -> Any:
         return sum(each.log_evidence for each in self.members)
 
     @property
-    def log_jacobian(self) -> float:
+    def log_jacobian(self) -> Any:
         return sum(each.log_jacobian for each in self.members)
 
     @property
@@ -171,7 +171,7 @@ class Joint(Conditional):
         return sum(each.evidence_gradient(out) for each in self.members)
 
     def marginals(self, precise: bool = False) -> tuple[Array, Array]:
-        mean, variance = np.concatenate([each.marginals(precise) for each in self.members], axis=1)
+        mean, variance = np.concatenate([each.marginals(precise) for each in self.members], axis=-1)
         return mean, variance
 
     def weights(self, z: Array) -> Array:
@@ -187,13 +187,14 @@ class Joint(Conditional):
         pairs = zip(self.placed, self._by_member(score), strict=True)
         return np.concatenate([each.force(u[at], own) for (each, at), own in pairs])
 
-    def linear_map(self) -> Array:
-        maps, size = [each.linear_map() for each in self.members], self.placed[-1][1].stop
-        rows = maps[0].shape[0] - maps[0].shape[1]
-        in_f, in_u = np.zeros((len(maps), rows, size)), np.zeros((size, size))
-        for index, (matrix, (_, at)) in enumerate(zip(maps, self.placed, strict=True)):
-            in_f[index, :, at], in_u[at, at] = matrix[:rows], matrix[rows:]
-        return np.concatenate([*in_f, in_u])
+    def linear_map(self, members: Array) -> Array:
+        maps, size = [each.linear_map(members) for each in self.members], self.placed[-1][1].stop
+        rows = maps[0].shape[2] - maps[0].shape[1]
+        whole = np.zeros((len(maps[0]), size, len(maps) * rows + size))
+        for index, (own, (_, at)) in enumerate(zip(maps, self.placed, strict=True)):
+            whole[:, at, index * rows : (index + 1) * rows] = own[..., :rows]
+            whole[..., -size:][:, at, at] = own[..., rows:]
+        return whole
 
     def pullback(self, z: Array, u: Array, score: Array, out: Array, to_sites: bool = False) -> Pullback:
         pairs = zip(self.placed, self._by_member(score), strict=True)

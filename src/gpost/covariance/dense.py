@@ -1,5 +1,7 @@
 """The dense solver, for latent functions with an exact process. A = [F, L]: the blocks' columns, then chol(K)."""
 
+from typing import Any
+
 import numpy as np
 from numpy.random import Generator
 
@@ -20,13 +22,13 @@ class DenseSolver:
     def absorb(self, target: Array, precision: Array) -> Sites:
         return Sites(target, precision)
 
-    def condition(self, state: State, sites: Sites | None, scale: float, prune: bool) -> "DenseConditional":
-        if sites is not None and scale != 1:
+    def condition(self, state: State, sites: Sites | None, scale: Any, prune: bool) -> "DenseConditional":
+        if sites is not None and scale is not None:
             sites = Sites(sites.target, sites.precision * scale)
         return DenseConditional(self.features, state, sites)
 
-    def latent(self, coefficients: Array) -> Array:
-        return coefficients
+    def latent(self, coefficients: Array, span: slice) -> Array:
+        return coefficients[:, span]
 
 
 class DenseConditional(Conditional):
@@ -37,7 +39,7 @@ class DenseConditional(Conditional):
     def __init__(self, features: Array, state: State, sites: Sites | None) -> None:
         self.features, self.state, self.sites = features, state, sites  # type: ignore[assignment]
         self.blocks = len(features)
-        self.columns = state.times(features, transpose=True).T
+        self.columns = state.load(features).swapaxes(0, 1)
         self.offset = state.predictor.level + (0 if state.mean is None else state.mean @ features)
 
     def _noisy_kernel(self) -> Array:
@@ -52,17 +54,18 @@ class DenseConditional(Conditional):
 
     @lazy
     def whitened_target(self) -> Array:
-        return linalg.solve(self.noisy_factor, self.sites.target - self.offset)
+        gap = np.broadcast_to(self.sites.target - self.offset, (*self.state.stack, len(self.columns)))
+        return linalg.solve(self.noisy_factor, gap.T).T
 
     @property
     def _representer(self) -> Array:
         """α = B⁻¹(y − offset)."""
-        return linalg.solve(self.noisy_factor, self.whitened_target, transpose=True)
+        return linalg.solve(self.noisy_factor, self.whitened_target.T, transpose=True).T
 
     @property
-    def log_evidence(self) -> float:
-        determinants = linalg.log_determinant(self.noisy_factor) + np.log(self.sites.precision).sum() / 2
-        return -(self.whitened_target @ self.whitened_target) / 2 - determinants
+    def log_evidence(self) -> Any:
+        determinants = linalg.log_determinant(self.noisy_factor) + np.log(self.sites.precision).sum(-1) / 2
+        return -np.vecdot(self.whitened_target, self.whitened_target) / 2 - determinants
 
     def evidence_gradient(self, out: Array) -> float:
         alpha, state = self._representer, self.state
@@ -90,9 +93,9 @@ class DenseConditional(Conditional):
     def block_weights(self, z: Array) -> Array:
         if not self.blocks:
             return z
-        whitened = linalg.solve(self.noisy_factor, self.columns)
-        covariance = linalg.add_to_diagonal(-(whitened.T @ whitened), 1 + 1e-12)
-        return self.whitened_target @ whitened + z @ linalg.cholesky(covariance).T
+        whitened = linalg.solve(self.noisy_factor, self.columns).T
+        root = linalg.cholesky(linalg.add_to_diagonal(-(whitened @ whitened.mT).T, 1 + 1e-12))
+        return np.matvec(whitened, self.whitened_target) + np.vecmat(z, root.T)
 
     def complete(self, block_weights: Array, rng: Generator) -> Array:
         """All of u, given the blocks' weights (draw, weight): a prior draw, moved to agree with noisy targets."""
@@ -105,31 +108,28 @@ class DenseConditional(Conditional):
     @lazy
     def factor(self) -> Array:  # type: ignore[override]
         # Rows of zeros above [F, L] make it triangular, which a third of the usual work squares.
-        blocks, size, scale = self.blocks, self.state.predictor.size, np.sqrt(self.sites.precision)[:, None]
-        padded = np.zeros((size, size), order="F")
-        np.multiply(self.columns, scale, out=padded[blocks:, :blocks])
-        np.multiply(self.state.exact_root.factor, scale, out=padded[blocks:, blocks:])
-        return linalg.cholesky(linalg.add_to_diagonal(linalg.triangular_gram(padded), 1))
+        blocks, size, scale = self.blocks, self.state.predictor.size, np.sqrt(self.sites.precision)[..., None, :]
+        padded = np.zeros((*self.state.stack, size, size))
+        np.multiply(self.columns.T, scale, out=padded[..., :blocks, blocks:])
+        np.multiply(self.state.exact_root.factor.T, scale, out=padded[..., blocks:, blocks:])
+        return linalg.cholesky(linalg.add_to_diagonal(linalg.triangular_gram(padded.T), 1))
 
     @lazy
     def centre(self) -> Array:  # type: ignore[override]
-        return linalg.solve(self.factor, self.gather(self.sites.precision * (self.sites.target - self.offset)))
+        return linalg.solve(self.factor, self.gather(self.sites.precision * (self.sites.target - self.offset)).T).T
 
     def latent(self, u: Array) -> Array:
         exact = linalg.times(self.state.exact_root.factor, u[..., self.blocks :].T).T
-        return exact + (u[..., : self.blocks] @ self.columns.T + self.offset)
+        return exact + (np.vecmat(u[..., : self.blocks], self.columns.T) + self.offset)
 
     coefficients = latent
 
     def gather(self, gradient: Array) -> Array:
-        return np.concatenate([gradient @ self.columns, linalg.times(self.state.exact_root.factor, gradient, True)])
+        exact = linalg.times(self.state.exact_root.factor, gradient.T, True).T
+        return np.concatenate([np.matvec(self.columns.T, gradient), exact], -1)
 
     def loading(self) -> Array:
-        return np.concatenate([self.columns.T, self.state.exact_root.factor.T]).T
-
-    def _gram(self) -> Array:
-        scaled = self.loading() * np.sqrt(self.sites.precision)[:, None]
-        return scaled.T @ scaled
+        return np.concatenate([self.columns.T, self.state.exact_root.factor.T], -2).T
 
     def _quadratic(self, matrix: Array) -> Array:
         moved = linalg.times(self.state.exact_root.factor, matrix[self.blocks :]) + self.columns @ matrix[: self.blocks]

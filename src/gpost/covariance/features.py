@@ -47,10 +47,11 @@ class Tensor:
         """(feature, row). It is sparse for a group's indicators."""
         if self.kept is None:
             return row_products(self.axes[1:], self.axes[0])
-        index = np.unravel_index(self.kept, [len(axis) for axis in self.axes])
-        result = self.axes[0][index[0]]
-        for axis, positions in zip(self.axes[1:], index[1:], strict=True):
-            result *= axis[positions]
+        lead, last = row_products(self.axes[1:-1], self.axes[0]), self.axes[-1]
+        result, start = np.empty((len(self.kept), last.shape[1])), 0
+        for line, count in enumerate(np.bincount(self.kept // len(last)).tolist()):  # each keeps the first of `last`
+            np.multiply(last[:count], lead[line], out=result[start : start + count])
+            start += count
         return result
 
     def dense(self) -> Array:
@@ -65,7 +66,7 @@ class Tensor:
             coefficients[:, self.kept] = given
         if len(shape) == 1:
             return coefficients @ self.axes[0]
-        result = coefficients.reshape(len(coefficients), shape[0], -1).mT @ self.axes[0]
+        result = coefficients.reshape(len(coefficients), shape[0], -1).mT.reshape(-1, shape[0]) @ self.axes[0]
         for axis in self.axes[:0:-1]:
             result = np.einsum("bjn,jn->bn", result.reshape(-1, *axis.shape), axis)
         return result

@@ -1,6 +1,11 @@
-"""Every LAPACK and BLAS call. Triangular and symmetric matrices are Fortran-ordered and held in the lower part."""
+"""Every LAPACK and BLAS call. Triangular and symmetric matrices are Fortran-ordered and held in the lower part.
 
+A *stack* holds one matrix for each of several θ, along its last axis, and so does whatever it is applied to.
+"""
+
+from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -12,8 +17,18 @@ class Singular(ArithmeticError):
     """A matrix that rounding or overflow has left indefinite. Samplers reject such a point."""
 
 
+def _pairwise(routine: Callable[..., Array], stack: Array, right: Array, option: Any) -> Array:
+    return np.array([routine(a.T, b.T, option).T for a, b in zip(stack.T, right.T, strict=True)]).T
+
+
 def cholesky(matrix: Array) -> Array:
-    """Overwrites `matrix`."""
+    """Overwrites `matrix`. In a stack, an indefinite member becomes NaN."""
+    if matrix.ndim == 3:
+        stack = np.asfortranarray(matrix)
+        for each in stack.T:
+            if lapack.dpotrf(each.T, 1, 1, 1)[1]:
+                each[:] = np.nan
+        return stack
     factor, failed = lapack.dpotrf(matrix, 1, 1, 1)
     if failed or not factor[-1, -1] < np.inf:
         raise Singular
@@ -21,18 +36,21 @@ def cholesky(matrix: Array) -> Array:
 
 
 def add_to_diagonal(matrix: Array, values: Array | float) -> Array:
-    matrix.ravel("K")[:: len(matrix) + 1] += values
+    diagonal = matrix.ravel("K")[:: len(matrix) + 1] if matrix.ndim == 2 else np.einsum("iib->bi", matrix)
+    diagonal += values
     return matrix
 
 
-def log_determinant(factor: Array) -> float:
-    return np.add.reduce(np.log(factor.diagonal()))
+def log_determinant(factor: Array) -> Any:
+    return np.add.reduce(np.log(factor.diagonal()), -1)
 
 
 def solve(factor: Array, right: Array, transpose: bool = False) -> Array:
     """L⁻¹ right, or L⁻ᵀ right."""
     if right.ndim == 1:
         return blas.dtrsv(factor, right, 1, 0, 1, transpose)
+    if factor.ndim == 3:
+        return _pairwise(solve, factor, right, transpose)
     if right.flags.f_contiguous:
         return blas.dtrsm(1.0, factor, right, 0, 1, transpose)
     return blas.dtrsm(1.0, factor, right.T, 1, 1, not transpose).T
@@ -42,18 +60,26 @@ def times(factor: Array, right: Array, transpose: bool = False) -> Array:
     """L right, or Lᵀ right."""
     if right.ndim == 1:
         return blas.dtrmv(factor, right, 0, 1, 1, transpose)
+    if factor.ndim == 3:
+        return _pairwise(times, factor, right, transpose)
     if right.flags.f_contiguous:
         return blas.dtrmm(1.0, factor, right, 0, 1, transpose)
     return blas.dtrmm(1.0, factor, right.T, 1, 1, not transpose).T
 
 
+def _in_place(routine: Callable[[Array], Any], matrix: Array) -> Array:
+    for each in matrix.T if matrix.ndim == 3 else [matrix.T]:
+        routine(each.T)
+    return matrix
+
+
 def triangular_gram(factor: Array) -> Array:
     """LᵀL. Overwrites `factor`."""
-    return lapack.dlauum(factor, 1, 1)[0]
+    return _in_place(lambda each: lapack.dlauum(each, 1, 1), np.asfortranarray(factor))
 
 
 def triangular_inverse(factor: Array) -> Array:
-    return lapack.dtrtri(factor, 1)[0]
+    return _in_place(lambda each: lapack.dtrtri(each, 1, 0, 1), factor.copy("F"))
 
 
 def inverse(factor: Array) -> Array:
@@ -63,6 +89,8 @@ def inverse(factor: Array) -> Array:
 
 def add_outer(matrix: Array, columns: Array, weight: float = 1.0) -> Array:
     """matrix + weight · columns columnsᵀ. Overwrites `matrix`."""
+    if matrix.ndim == 3:
+        return _pairwise(add_outer, matrix, columns, weight)
     return blas.dsyrk(weight, columns, 1.0, matrix, 0, 1, 1)
 
 
@@ -79,10 +107,10 @@ def symmetrise(matrix: Array) -> Array:
     return np.where(_lower(len(matrix)), matrix, matrix.T)
 
 
-def solve_both_sides(factor: Array, matrix: Array) -> Array:
-    """L⁻ᵀ X L⁻¹ in full, for a symmetric X."""
+def solve_both_sides(factor: Array, matrix: Array) -> tuple[Array, Array]:
+    """X L⁻¹ and L⁻ᵀ X L⁻¹ in full, for a symmetric X."""
     half = blas.dtrsm(1.0, factor, symmetrise(matrix).T, 1, 1, 0, 0, 1)
-    return blas.dtrsm(1.0, factor, half.T, 1, 1, 0, 0, 1)  # OpenBLAS solves from the right fastest
+    return half, blas.dtrsm(1.0, factor, half.T, 1, 1, 0, 0, 1)  # OpenBLAS solves from the right fastest
 
 
 def pack(matrix: Array) -> Array:
@@ -90,8 +118,14 @@ def pack(matrix: Array) -> Array:
     return lapack.dtrttp(matrix, "L")[0]
 
 
+@lru_cache(maxsize=8)
+def _packed_places(size: int) -> Array:
+    return symmetrise(unpack(size, np.arange(size * (size + 1) // 2, dtype=float))).astype(np.intp)
+
+
 def unpack(size: int, packed: Array) -> Array:
-    return lapack.dtpttr(size, packed, "L")[0]
+    """`packed` is (entry,) or (θ, entry)."""
+    return lapack.dtpttr(size, packed, "L")[0] if packed.ndim == 1 else packed.take(_packed_places(size), 1).T
 
 
 def semidefinite_root(matrix: Array, tolerance: float) -> Array:
@@ -105,4 +139,4 @@ def semidefinite_root(matrix: Array, tolerance: float) -> Array:
 
 
 def squared_norms(columns: Array) -> Array:
-    return np.einsum("ij,ij->j", columns, columns)
+    return np.einsum("ij...,ij...->...j", columns, columns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpost.covariance import linalg
 from gpost.covariance.basis import consecutive
-from gpost.covariance.blocks import AnchorBlock, Block, CoefficientBlock, KernelMatrix, Root
+from gpost.covariance.blocks import Block, CoefficientBlock, KernelMatrix, Root
 from gpost.covariance.lazy import lazy
 from gpost.covariance.processes import Evaluated, Process, Triangle
 from gpost.data.rows import Rows
@@ -31,7 +31,7 @@ class Predictor:
             for block, part in self.placed
             if isinstance(block, CoefficientBlock) and (block.means.any() or len(block.slots))
         ]
-        self.diagonal = not any(isinstance(block, AnchorBlock) for block in blocks)
+        self.diagonal = not any(block.triangular for block in blocks)
 
     @lazy
     def kernel(self) -> KernelMatrix:
@@ -39,26 +39,25 @@ class Predictor:
 
 
 class State:
-    """A predictor's prior at one set of parameter values."""
+    """A predictor's prior at one set of parameter values, or at a stack of them (θ, parameter).
+
+    In a stack, vectors have θ as their first axis and matrices as their last, as `linalg` takes them.
+    """
 
     def __init__(self, predictor: Predictor, values: Array) -> None:
-        self.predictor, self.values = predictor, values
+        self.predictor, self.values, self.stack = predictor, values, values.shape[:-1]
         self.roots = [block.root(values) for block in predictor.blocks]
         self.triangles: list[tuple[slice, Array]] = []
-        if len(self.roots) == 1 and predictor.diagonal:
-            self.scales = self.roots[0].factor
-        else:
-            self.scales = np.ones(predictor.block_size)
-            for part, root in zip(predictor.parts, self.roots, strict=True):
-                if root.factor.ndim == 1:
-                    self.scales[part] = root.factor
-                else:
-                    self.triangles.append((part, root.factor))
+        self.scales = np.empty((*self.stack, predictor.block_size))
+        for (block, part), root in zip(predictor.placed, self.roots, strict=True):
+            self.scales[..., part] = 1 if block.triangular else root.factor
+            if block.triangular:
+                self.triangles.append((part, root.factor))
         self.mean: Array | None = None
         if predictor.with_means:
-            self.mean = np.zeros(predictor.block_size)
+            self.mean = np.zeros(self.scales.shape)
             for block, part in predictor.with_means:
-                self.mean[part] = block.mean(values)
+                self.mean[..., part] = block.mean(values)
 
     @lazy
     def evaluated(self) -> list[Evaluated]:
@@ -70,10 +69,14 @@ class State:
 
     def times(self, right: Array, transpose: bool = False) -> Array:
         """S right or Sᵀ right, with S the root over all the blocks."""
-        result = right * (self.scales if right.ndim == 1 else self.scales[:, None])
+        result = right * (self.scales.T if right.ndim == self.scales.ndim else self.scales.T[:, None])
         for part, factor in self.triangles:
-            result[part] = linalg.times(factor, right[part], transpose)
+            result[part] = linalg.times(factor, result[part], transpose)
         return result
+
+    def load(self, features: Array) -> Array:
+        """Sᵀ features, for features (feature, ...) that do not depend on θ."""
+        return self.times(features[..., None] if self.stack else features, transpose=True)
 
     def coefficients(self, u: Array) -> Array:
         """The blocks' coefficients, mean + S u, for (weight,) or (draw, weight)."""
@@ -81,21 +84,22 @@ class State:
         return result if self.mean is None else result + self.mean
 
     def sandwich(self, gram: Array) -> Array:
-        """Sᵀ gram S."""
+        """Sᵀ gram S, for `gram` of shape (weight, weight) or (θ, weight, weight)."""
         if not self.triangles:
-            result = gram * self.scales
-            result *= self.scales[:, None]
+            result = gram * self.scales[..., None, :]
+            result *= self.scales[..., None]
             return result.T
-        root = np.diag(self.scales).T
+        root = linalg.add_to_diagonal(np.zeros((*self.scales.shape, gram.shape[-1])).T, self.scales)
         for part, factor in self.triangles:
             root[part, part] = factor
-        return linalg.times(root, linalg.times(root, gram.T, True).T, True).T
+        half = linalg.times(root, (np.broadcast_to(gram, root.T.shape) if self.stack else gram).T, True)
+        return linalg.times(root, half.swapaxes(0, 1), True).swapaxes(0, 1)
 
     def pull(self, section: Section, mean_gradient: Callable[[], Array], out: Array) -> None:
         """Add the blocks' share of a gradient to `out`."""
         for (block, part), root in zip(self.predictor.placed, self.roots, strict=True):
             if not isinstance(block, CoefficientBlock):
-                block.pull(self.values, root, section(part, root.factor.ndim == 1), out)
+                block.pull(self.values, root, section(part, not block.triangular), out)
         if self.mean is not None:
             gradient = mean_gradient()
             for block, part in self.predictor.with_means:

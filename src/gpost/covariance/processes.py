@@ -8,6 +8,7 @@ import numpy as np
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
 from gpost.spec.kernels import Stationary
+from gpost.spec.parameters import pick
 
 JITTER = 1e-10  # times amplitude², on the diagonal of every kernel matrix that is factorised
 
@@ -25,6 +26,11 @@ class Factor:
     def shape_values(self, values: Array) -> list[float]:
         return [values[slot] for slot in self.shape]
 
+    def correlation(self, values: Array, r2: Array) -> Array:
+        if self.shape and values.ndim == 2:  # a user's kernel may expect plain numbers
+            return np.array([self.correlation(*pair) for pair in zip(values, r2, strict=True)])
+        return self.kernel.of_squared(r2, *self.shape_values(values))
+
     def embed(self, values: Array, x: Array) -> Array:
         """Coordinates (axis, row) in which the kernel's r is the Euclidean distance."""
         lengths = values[self.lengths][:, None]
@@ -36,8 +42,8 @@ class Factor:
     def squares(self, values: Array, gaps: Array) -> Array:
         """(lengthscale, pair): r² is their sum, each over its lengthscale squared."""
         if self.period is not None:
-            gaps = 2 * np.sin(gaps * (np.pi / values[self.period]))
-        return np.square(gaps) if len(self.lengths) == len(gaps) else np.square(gaps).sum(0, keepdims=True)
+            gaps = 2 * np.sin(gaps * (np.pi / values[..., self.period, None, None]))
+        return np.square(gaps) if len(self.lengths) == gaps.shape[-2] else np.square(gaps).sum(-2, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,7 @@ class Process:
         result = values[self.amplitude] ** 2
         for factor in self.factors:
             r2 = cdist(factor.embed(values, a).T, factor.embed(values, b).T, "sqeuclidean")
-            correlation = factor.kernel.of_squared(r2, *factor.shape_values(values))
+            correlation = factor.correlation(values, r2)
             result = np.multiply(correlation, result, out=correlation)
         return result
 
@@ -97,7 +103,7 @@ class Process:
         result = values[self.amplitude] ** 2
         for factor in self.factors if a is not b else ():
             gaps = factor.embed(values, self.inputs(a)) - factor.embed(values, self.inputs(b))
-            result = result * factor.kernel.of_squared(np.square(gaps).sum(0), *factor.shape_values(values))
+            result = result * factor.correlation(values, np.square(gaps).sum(0))
         return result * self.by.of_pairs(a, b, np.s_[:], np.s_[:]) if self.by else result
 
 
@@ -129,32 +135,31 @@ class Triangle:
         if factor.period_is_free:
             return factor.squares(values, self.gaps)
         if self.squares[index] is None:
-            self.squares[index] = factor.squares(values, self.gaps)
+            self.squares[index] = factor.squares(np.atleast_2d(values)[0], self.gaps)
             if all(each is not None for each in self.squares):
                 self.gaps = None
         return self.squares[index]
 
     def evaluate(self, values: Array) -> Evaluated:
-        variance = values[self.process.amplitude] ** 2
+        variance = pick(values, self.process.amplitude) ** 2
         packed, parts = variance, []
         for index, factor in enumerate(self.process.factors):
             squares = self._squares(index, values)
-            r2 = (
-                squares[0] * values[factor.lengths[0]] ** -2
-                if len(squares) == 1
-                else values[factor.lengths] ** -2 @ squares
-            )
-            correlation = factor.kernel.of_squared(r2, *factor.shape_values(values))
+            if len(factor.lengths) == 1:
+                r2 = squares[..., 0, :] * pick(values, factor.lengths[0]) ** -2
+            else:
+                r2 = (values[..., None, factor.lengths] ** -2 @ squares)[..., 0, :]
+            correlation = factor.correlation(values, r2)
             packed = correlation * packed
             parts.append((squares, r2, correlation))
         if not parts:
-            packed = np.zeros(self.size * (self.size + 1) // 2)
+            packed = np.zeros((*values.shape[:-1], self.size * (self.size + 1) // 2))
         if self.multiplier is not None:
             packed *= self.multiplier
         if parts and self.multiplier is None:
-            packed[self.diagonal] = packed[0] + variance * JITTER
+            packed.T[self.diagonal] = packed.T[0] + variance.T * JITTER
         else:
-            packed[self.diagonal] += variance * (self.jitter if parts else 1)
+            packed.T[self.diagonal] += variance.T * (self.jitter if parts else 1)
         return Evaluated(packed, parts)
 
     def pull(self, values: Array, evaluated: Evaluated, sensitivity: Array, out: Array) -> None:

@@ -1,6 +1,7 @@
 """The prior of all the latent functions on the training rows: what the samplers see of a model's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,11 @@ from gpost.covariance.conditional import Conditional, Joint, Sites
 from gpost.covariance.dense import DenseSolver
 from gpost.covariance.predictor import Predictor, State
 from gpost.covariance.weightspace import WeightSolver
-from gpost.data.rows import Rows
+from gpost.data.rows import Rows, spans
 from gpost.spec.base import Array
+
+ROWS_PER_STRETCH = 512
+SMALL_FLOATS = 25_000  # in the map from z to (f, u); up to here Python's overhead matters, and θ go in stacks
 
 
 class Solver:
@@ -24,18 +28,21 @@ class Solver:
         self.members = [made[each] for each in predictors]
         self.size = sum(each.size for each in predictors)
         self.dense = any(each.exact for each in predictors)
+        self.small = (len(predictors) * len(rows) + self.size) * self.size <= SMALL_FLOATS
+
+    def stacks(self, count: int) -> Iterator[Any]:
+        """How to go through many θ: slices that fit in the cache for a small model, and otherwise one at a time."""
+        length = 2**17 // (self.size * (self.size + len(self.rows)))
+        return spans(count, length) if self.small else iter(range(count))
 
     def absorb(self, target: Array, precision: Array) -> list[Sites]:
         """Digest sites once, to condition on them at any parameter values."""
         if len(self.members) == 1:
             return [self.members[0].absorb(target, precision)]
-        shape = len(self.members), -1
-        triples = zip(self.members, target.reshape(shape), precision.reshape(shape), strict=True)
-        return [member.absorb(y, w) for member, y, w in triples]
+        pairs = zip(self.members, spans(target.shape[-1], len(self.rows)), strict=True)
+        return [member.absorb(target[..., at], precision[..., at]) for member, at in pairs]
 
-    def condition(
-        self, values: Array, sites: list[Sites] | None, scale: float = 1.0, prune: bool = True
-    ) -> Conditional:
+    def condition(self, values: Array, sites: list[Sites] | None, scale: Any = None, prune: bool = True) -> Conditional:
         """`scale` multiplies every precision. A pullback needs `prune=False`."""
         own: Sequence[Sites | None] = [None] * len(self.members) if sites is None else sites
         if len(self.members) == 1:
@@ -44,10 +51,11 @@ class Solver:
         pairs = zip(self.members, own, strict=True)
         return Joint([member.condition(states[member.predictor], each, scale, prune) for member, each in pairs])
 
-    def latent(self, coefficients: Array) -> Array:
-        """f from the stacked `coefficients` of conditionals."""
-        pairs = zip(self.members, consecutive([member.width for member in self.members]), strict=True)
-        return np.concatenate([member.latent(coefficients[..., at]) for member, at in pairs], axis=-1)
+    def latents(self, coefficients: Array) -> Iterator[tuple[slice, Array]]:
+        """f (draw, function, row) from the conditionals' `coefficients`, on stretches that fit in the cache."""
+        parts = list(zip(self.members, consecutive([member.width for member in self.members]), strict=True))
+        for span in spans(len(self.rows), ROWS_PER_STRETCH):
+            yield span, np.stack([member.latent(coefficients[:, at], span) for member, at in parts], axis=1)
 
     @property
     def pass_operations(self) -> float:

@@ -1,5 +1,7 @@
 """The weight-space solver, for latent functions made of blocks alone. Given the statistics, it never sees a row."""
 
+from typing import Any
+
 import numpy as np
 
 from gpost.covariance import linalg
@@ -25,29 +27,30 @@ class WeightSolver:
             return Sites(target, precision, self.basis.statistics(gap, precision))
         return Sites(target, precision, DeferredStatistics(merged, gap, precision))
 
-    def condition(self, state: State, sites: Sites | None, scale: float, prune: bool) -> "WeightConditional":
+    def condition(self, state: State, sites: Sites | None, scale: Any, prune: bool) -> "WeightConditional":
         return WeightConditional(self.basis, state, sites, scale, prune)
 
-    def latent(self, coefficients: Array) -> Array:
-        return self.basis.apply(coefficients) + self.predictor.level
+    def latent(self, coefficients: Array, span: slice) -> Array:
+        return coefficients @ self.basis.matrix(self.basis.rows[span]) + self.predictor.level
 
 
 class WeightConditional(Conditional):
     """Weights that the sites barely inform may be left out of the factorisation: there, u = z."""
 
-    def __init__(self, basis: Basis, state: State, sites: Sites | None, scale: float, prune: bool) -> None:
-        self.basis, self.state, self.sites, self.scale = basis, state, sites, scale
+    def __init__(self, basis: Basis, state: State, sites: Sites | None, scale: Any, prune: bool) -> None:
+        self.basis, self.state, self.sites = basis, state, sites
+        self.scale = scale = 1.0 if scale is None else scale
         self.active: Array | None = None
         if sites is None:
             return
         statistics: Statistics | DeferredStatistics = sites.statistics
         self.projection, self.squares = statistics.projection, statistics.squares
         if state.mean is not None:
-            moved = statistics.gram @ state.mean
-            self.squares += state.mean @ (moved - 2 * self.projection)
+            moved = np.matvec(statistics.gram, state.mean)
+            self.squares = self.squares + np.vecdot(state.mean, moved - 2 * self.projection)
             self.projection = self.projection - moved
-        shift = state.times(self.projection, transpose=True)
-        if prune and len(shift) > PRUNED_FROM and not state.triangles:
+        shift = state.times((self.projection * scale + np.zeros(state.scales.shape)).T, transpose=True)
+        if prune and len(shift) > PRUNED_FROM and not state.triangles and not state.stack:
             ratios = state.scales**2 * statistics.diagonal()
             order = ratios.argsort()
             self.active = np.sort(
@@ -59,9 +62,9 @@ class WeightConditional(Conditional):
             precision *= scales[:, None]
         else:
             precision = state.sandwich(statistics.gram)
-            precision *= scale
+            precision *= np.ravel(scale)
         self.factor = linalg.cholesky(linalg.add_to_diagonal(precision, 1))
-        self.active_centre = linalg.solve(self.factor, shift * scale)
+        self.active_centre = linalg.solve(self.factor, shift).T
 
     @property
     def centre(self) -> Array:  # type: ignore[override]
@@ -79,17 +82,17 @@ class WeightConditional(Conditional):
         return result
 
     @property
-    def _misfit(self) -> float:
+    def _misfit(self) -> Any:
         """(y − offset)ᵀ(AAᵀ + W⁻¹)⁻¹(y − offset)."""
-        return self.scale * self.squares - self.active_centre @ self.active_centre
+        return np.squeeze(self.scale) * self.squares - np.vecdot(self.active_centre, self.active_centre)
 
     @property
-    def log_evidence(self) -> float:
+    def log_evidence(self) -> Any:
         return self.log_jacobian - self._misfit / 2
 
     @property
     def mean(self) -> Array:
-        return self._solve(self.centre, transpose=True)
+        return self._solve(self.centre.T, transpose=True).T
 
     def spread(self, loading: Array) -> Array:
         """R⁻¹ loading: its columns' inner products are posterior covariances."""
@@ -120,10 +123,11 @@ class WeightConditional(Conditional):
         return -(self._misfit - mean @ mean + shrinkage.sum()) / 2
 
     def marginals(self, precise: bool = False) -> tuple[Array, Array]:
-        mean, variance = self.latent(self.mean), np.empty(len(self.basis.rows))
-        if precise or self.basis.merged is not None or len(variance) * self.basis.size**2 < EXACT_VARIANCE_FLOPS:
+        mean = self.latent(self.mean)
+        variance = np.empty(mean.shape)
+        if precise or self.basis.merged is not None or mean.size * self.basis.size**2 < EXACT_VARIANCE_FLOPS:
             for span, matrix in self.basis.matrices():
-                variance[span] = linalg.squared_norms(self.spread(self.state.times(matrix, transpose=True)))
+                variance[..., span] = linalg.squared_norms(self.spread(self.state.load(matrix)))
         else:
             z = np.random.default_rng(0).standard_normal((self.basis.size, 12))
             variance = linalg.squared_norms(self.basis.apply(self.state.times(self._solve(z, True)).T)) / z.shape[1]
@@ -142,11 +146,7 @@ class WeightConditional(Conditional):
         return self.state.times(self.basis.project(gradient), transpose=True)
 
     def loading(self) -> Array:
-        return self.state.times(np.hstack([matrix for _, matrix in self.basis.matrices()]), transpose=True).T
-
-    def _gram(self) -> Array:
-        assert self.sites is not None
-        return self.state.sandwich(self.sites.statistics.gram)
+        return self.state.load(np.hstack([matrix for _, matrix in self.basis.matrices()])).swapaxes(0, 1)
 
     def _quadratic(self, matrix: Array) -> Array:
         inner = self.state.times(self.state.times(matrix).T)

@@ -1,6 +1,7 @@
 """The posterior of the hyperparameters θ with f integrated out: exact for a Gaussian likelihood."""
 
 from math import inf, log
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -10,7 +11,7 @@ from gpost.covariance.linalg import Singular
 from gpost.covariance.solver import Solver
 from gpost.inference.trace import Trace
 from gpost.spec.base import Array
-from gpost.spec.parameters import Parameters
+from gpost.spec.parameters import Parameters, pick
 
 
 class Evidence:
@@ -53,12 +54,12 @@ class GaussianEvidence(Evidence):
         self.noise, self.floor = noise, floor
         self.precise = {} if noise is None else {noise: 1 / (2 * rows)}
 
-    def scale(self, values: Array) -> float:
-        return 1.0 if self.noise is None else 1 / (values[self.noise] ** 2 + self.floor**2)
+    def scale(self, values: Array) -> Any:
+        return 1.0 if self.noise is None else 1 / (pick(values, self.noise) ** 2 + self.floor**2)
 
     def condition(self, values: Array) -> Conditional:
         scale = self.scale(values)
-        if not scale > 0:
+        if values.ndim == 1 and not scale > 0:
             raise Singular
         return self.solver.condition(values, self.sites, scale)
 
@@ -76,12 +77,13 @@ class GaussianEvidence(Evidence):
         """The log density of each θ, and a draw of the blocks' weights given it."""
         all_values, density = self.parameters.evaluate(thetas)
         weights = rng.standard_normal((len(thetas), self.solver.predictors[0].block_size))
-        for index, values in enumerate(all_values):
+        conditional = None
+        for at in self.solver.stacks(len(thetas)):
             try:
-                if index == 0 or self.parameters.size:
-                    conditional = self.condition(values)
-                density[index] += conditional.log_evidence + self.rows / 2 * log(self.scale(values))
-                weights[index] = conditional.block_weights(weights[index])
+                if conditional is None or self.parameters.size or self.solver.small:
+                    conditional = self.condition(all_values[at])
+                density[at] += conditional.log_evidence + self.rows / 2 * np.log(self.scale(all_values[at])).squeeze()
+                weights[at] = conditional.block_weights(weights[at])
             except Singular:
-                density[index] = -inf
-        return density, Trace(thetas, weights, np.empty((len(thetas), 0)))
+                density[at] = -inf
+        return np.fmax(density, -inf), Trace(thetas, weights, np.empty((len(thetas), 0)))

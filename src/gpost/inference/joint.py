@@ -15,6 +15,8 @@ from gpost.inference.trace import Trace, watched_rows
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
+DRAWS_PER_PASS = 256  # over the rows
+
 
 class JointDensity:
     """log p(θ) + log |∂u/∂z| − |u|²/2 + log p(y | f, θ). It is exact whatever the sites; with none, z = u."""
@@ -54,21 +56,21 @@ class JointDensity:
         """The log density at each (θ, z), and the draws that they stand for."""
         all_values, density = self.parameters.evaluate(thetas)
         u, watched = np.zeros(z.shape), np.zeros((len(z), len(self.watched)))
-        width, rows = sum(each.width for each in self.solver.members), len(self.observations.rows)
-        for span in spans(len(thetas), int(np.clip(2**23 // (rows * self.observations.functions), 1, 16))):
-            coefficients = np.zeros((span.stop - span.start, width))
-            for index in range(span.start, span.stop):
+        functions, rows = np.divmod(self.watched, len(self.observations.rows))
+        for span in spans(len(thetas), DRAWS_PER_PASS):
+            coefficients = np.zeros((span.stop - span.start, sum(each.width for each in self.solver.members)))
+            for at in self.solver.stacks(len(coefficients)):
                 try:
-                    conditional = self.condition(thetas[index], all_values[index], prune)
-                    u[index] = conditional.weights(z[index])
-                    coefficients[index - span.start] = conditional.coefficients(u[index])
-                    density[index] += conditional.log_jacobian
+                    conditional = self.condition(thetas[span][at], all_values[span][at], prune)
+                    u[span][at] = conditional.weights(z[span][at])
+                    coefficients[at] = conditional.coefficients(u[span][at])
+                    density[span][at] += conditional.log_jacobian
                 except Singular:
-                    density[index] = -inf
-            f = self.solver.latent(coefficients)
-            watched[span], f = f[:, self.watched], self.observations.unflatten(f)
-            for part in spans(rows, 4096):  # small enough to stay in the cache
-                density[span] += self.observations[part].log_density(f[..., part], all_values[span]).sum(-1)
+                    density[span][at] = -inf
+            for part, f in self.solver.latents(coefficients):
+                here = (part.start <= rows) & (rows < part.stop)
+                watched[span, here] = f[:, functions[here], rows[here] - part.start]
+                density[span] += self.observations[part].log_density(f, all_values[span]).sum(-1)
         return np.fmax(density - np.vecdot(u, u) / 2, -inf), Trace(thetas, u, watched)
 
     def weigh(self, thetas: Array, rng: Generator) -> tuple[Array, Trace]:
@@ -82,18 +84,18 @@ class JointDensity:
         assert self.sites is not None
         all_values, density = self.parameters.evaluate(thetas)
         observations, fine = self.observations, len(self.observations.rows) <= MANY_ROWS
-        for index, (theta, values) in enumerate(zip(thetas, all_values, strict=True)):
+        for at in self.solver.stacks(len(thetas)):
             try:
-                sites = self.sites.at(theta)
+                sites, values = self.sites.at(thetas[at]), all_values[at]
                 conditional = self.solver.condition(values, sites)
-                density[index] += conditional.log_evidence
+                density[at] += conditional.log_evidence
                 if self.sites.moving:
-                    own = np.concatenate([each[:2] for each in sites], axis=1)
+                    own = np.concatenate([each[:2] for each in sites], axis=-1)
                     moments = [observations.unflatten(each) for each in (*conditional.marginals(), *own)]
                     tilted = tilt(observations, values, moments, fine)
-                    density[index] += (tilted.log_mass + tilted.allowance).sum()
+                    density[at] += (tilted.log_mass + tilted.allowance).sum(-1)
                 elif observations.sampled:
-                    density[index] += tilt(observations, values, self.sites.moments, False).log_mass.sum()
+                    density[at] += tilt(observations, values, self.sites.moments, False).log_mass.sum(-1)
             except Singular:
-                density[index] = -inf
+                density[at] = -inf
         return density, None

@@ -6,6 +6,7 @@ from typing import Any
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
 from gpost.spec.likelihoods import Likelihood
+from gpost.spec.parameters import pick
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,9 @@ class Observations:
         return replace(self, rows=self.rows[span])
 
     def arguments(self, values: Array) -> dict[str, Any]:
-        if values.ndim == 1:
-            return {name: values[slot] for name, slot in self.slots.items()} | self.rows.known
-        return {name: values[..., slot, None] for name, slot in self.slots.items()} | self.rows.known
+        if not self.slots:
+            return self.rows.known
+        return {name: pick(values, slot) for name, slot in self.slots.items()} | self.rows.known
 
     def own(self, f: Array) -> Array:
         """f in the shape that the likelihood takes."""

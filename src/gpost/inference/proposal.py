@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
@@ -13,7 +14,15 @@ from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
 DEGREES_OF_FREEDOM = 6
-WIDE_SHARE, PRIOR_SHARE = 0.04, 0.02  # these two parts keep every importance weight bounded
+WIDE_SHARE, PRIOR_SHARE, AXIS_SHARE = 0.03, 0.01, 0.06  # these parts keep every importance weight bounded
+
+
+class Proposal(Protocol):
+    def draw(self, rng: Generator, size: int) -> Array: ...
+
+    def log_density(self, thetas: Array, /) -> Array:
+        """Up to a constant."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -50,16 +59,30 @@ class Mixture:
     def log_density(self, points: Array) -> Array:
         return np.logaddexp.reduce(self.log_parts(points))
 
+    def moments(self) -> tuple[Array, Array]:
+        """The centre of all the parts together, and a root of their scale."""
+        centre = self.weights @ self.means
+        gaps = self.means - centre
+        return centre, np.linalg.cholesky(np.tensordot(self.weights, self.scales, 1) + gaps.T * self.weights @ gaps)
+
     def widened(self, factor: float) -> "Mixture":
         return Mixture(self.weights, self.means, self.scales * factor)
 
-    def defended(self, parameters: Parameters) -> "Mixture":
-        """With a wide copy of each part, and a stand-in for the prior."""
-        centre, spread = parameters.centre_and_spread()
+    def defended(self, parameters: Parameters, axis_share: float = AXIS_SHARE) -> "Mixture":
+        """With a wide copy of each part, a stand-in for the prior, and a part that reaches for it along each axis.
+
+        Those cover the plateaus on which one lengthscale is long, or one amplitude small.
+        """
+        (centre, spread), size = parameters.centre_and_spread(), parameters.size
+        own, root = self.moments()
+        shifts, axis_share = (centre - own) / 2, axis_share * (size > 1)
+        reaches = root @ root.T + np.eye(size)[:, None] * np.diag(spread**2 + shifts**2)
+        shares = (1 - WIDE_SHARE - PRIOR_SHARE - axis_share) * self.weights, WIDE_SHARE * self.weights, [PRIOR_SHARE]
+        axes = slice(size if axis_share else 0)
         return Mixture(
-            np.r_[(1 - WIDE_SHARE - PRIOR_SHARE) * self.weights, WIDE_SHARE * self.weights, PRIOR_SHARE],
-            np.r_[self.means, self.means, [centre]],
-            np.r_[self.scales, (1 + 9 / max(len(centre), 3)) * self.scales, [np.diag(2 * spread**2)]],
+            np.concatenate([*shares, np.full(size, axis_share / max(size, 1))[axes]]),
+            np.r_[self.means, self.means, [centre], (own + np.diag(shifts))[axes]],
+            np.r_[self.scales, (1 + 9 / max(size, 3)) * self.scales, [np.diag(2 * spread**2)], reaches[axes]],
         )
 
     def refit(self, points: Array, weights: Array, size: float) -> "Mixture":
@@ -100,9 +123,7 @@ class Mirror:
 
     def __init__(self, mixture: Mixture, cautious: bool) -> None:
         self.correlation = 0.85 if cautious else -0.6
-        self.centre = mixture.weights @ mixture.means
-        gaps = mixture.means - self.centre
-        root = np.linalg.cholesky(np.tensordot(mixture.weights, mixture.scales, 1) + gaps.T * mixture.weights @ gaps)
+        self.centre, root = mixture.moments()
         self.root, self.inverse, self.freedom = root.T, np.linalg.inv(root).T, DEGREES_OF_FREEDOM + len(root)
 
     def step(self, thetas: Array, rng: Generator) -> tuple[Array, Array]:
@@ -142,3 +163,26 @@ def adapt(
             break
         best = max(best, efficiency)
     return mixture, points, weights
+
+
+class Learner:
+    """Fits the proposal to `log_density`, and again to the draws of chains that it served badly."""
+
+    def __init__(self, mixture: Mixture, parameters: Parameters, rng: Generator, batch: int, widening: float) -> None:
+        self.mixture, self.parameters, self.rng, self.batch, self.widening = mixture, parameters, rng, batch, widening
+
+    @property
+    def proposal(self) -> Proposal:
+        return self.mixture.widened(self.widening).defended(self.parameters)
+
+    def learn(self, log_density: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """Returns weighted draws of θ."""
+        if not self.parameters.size:
+            return np.empty((1, 0)), np.ones(1)
+        self.mixture, thetas, weights = adapt(log_density, self.mixture, self.parameters, self.rng, self.batch)
+        return thetas, weights
+
+    def relearn(self, draws: Array) -> None:
+        if self.parameters.size:
+            self.mixture = self.mixture.refit(draws, np.full(len(draws), 1 / len(draws)), len(draws) / 20)
+            self.widening = max(self.widening, 1.3)

@@ -1,37 +1,36 @@
 """Runs one method from the modes that the search found, until its draws pass their checks or a cap is reached."""
 
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from gpost.covariance.resources import require_memory
-from gpost.inference import proposal, transport, variational
+from gpost.inference import variational
 from gpost.inference.diagnostics import ESS_TARGET, Diagnostics, diagnose, smooth_weights
 from gpost.inference.evidence import Evidence, GaussianEvidence
 from gpost.inference.hamiltonian import HamiltonianChains
 from gpost.inference.independence import IndependenceChains, Weigh, weigh_all
 from gpost.inference.joint import JointDensity
-from gpost.inference.proposal import Mixture
+from gpost.inference.proposal import Learner, Mirror, Mixture
 from gpost.inference.search import Mode
 from gpost.inference.sites import MANY_ROWS, FrozenSites, MovingSites, Propagation
+from gpost.inference.surrogate import SurrogateLearner
 from gpost.inference.target import Target
 from gpost.inference.trace import Trace
+from gpost.inference.transport import TransportChains
 from gpost.inference.workers import Workers
 from gpost.spec.base import Array
 from gpost.spec.methods import ADVI, HMC, NUTS, Options
 
 MOST_INDEPENDENT = 12  # hyperparameters; with more, `auto` goes straight to NUTS
+WORTH_A_SURROGATE = 1.5e8  # operations for one θ, times its size
 MOST_DRAWS = 5000  # per chain
-HOPELESS = 0.008  # effective draws per draw, below which `auto` tries another sampler
-WORTH_RELEARNING = 0.04  # and below which the first proposal of a latent model is fitted again, to its draws
-
-
-class Chains(Protocol):
-    statistics: dict[str, float]
-
-    def advance(self, draws: int) -> Trace: ...
+# In effective draws per draw:
+WORTH_RELEARNING = 0.2  # below this, the proposal is fitted again before the chains go on;
+WORTH_RESTARTING = 0.04  # below this, a first attempt is given up;
+HOPELESS = 0.008  # and below this, so is a second, for NUTS
 
 
 @dataclass
@@ -56,8 +55,8 @@ class Sampler:
     ) -> None:
         self.evidence, self.modes, self.watched, self.options = evidence, modes, watched, options
         self.rng, self.workers, self.parameters, self.solver = rng, workers, evidence.parameters, evidence.solver
-        self.mixture, self.chains = Mixture.around(modes), options.chains or 4
-        self.least_efficiency = HOPELESS / 3
+        self.chains = options.chains or 4
+        self.learner: Learner | None = None
         self.regions = [(mode.theta, mode.covariance) for mode in modes]
         self.cost = evidence.condition(self.parameters.values(modes[0].theta)).operations
         floats = 3.0 * self.chains * (options.draws or 1000) * (self.solver.size + self.parameters.size)
@@ -70,14 +69,18 @@ class Sampler:
         if isinstance(method, NUTS | HMC) and (self.parameters.size or isinstance(self.evidence, Propagation)):
             return self._hamiltonian(method)
         runs: list[Run] = []
-        for attempt in range(2 if self.parameters.size <= MOST_INDEPENDENT else 0):
-            gaussian = isinstance(self.evidence, GaussianEvidence)
-            self.least_efficiency = HOPELESS if attempt or gaussian else WORTH_RELEARNING
-            runs.append(self._marginal() if gaussian else self._latent(runs[-1].trace.theta[:, -1] if runs else None))
+        for least in (WORTH_RESTARTING, HOPELESS) if self.parameters.size <= MOST_INDEPENDENT else ():
+            if isinstance(self.evidence, GaussianEvidence):
+                name = "independence sampler, with f integrated out"
+                runs.append(self._independent(name, self.evidence.weigh, self.cost, least))
+            else:
+                runs.append(self._latent(runs[-1].trace.theta[:, -1] if runs else None, least))
             if self._acceptable(runs[-1]):
                 return runs[-1]
-            self._learn_from(np.concatenate(runs[-1].trace.theta))
-        self.least_efficiency, self.chains = HOPELESS / 3, self.options.chains or 4
+            thetas = np.concatenate(runs[-1].trace.theta)
+            self._centre_on(thetas, np.full(len(thetas), 1 / len(thetas)))
+            if self.learner and least > HOPELESS:
+                self.learner.relearn(thetas)
         runs.append(self._hamiltonian(NUTS(target_accept=0.9 if runs else 0.8)))
         return max(runs, key=lambda run: (run.diagnostics.passed, np.nan_to_num(run.diagnostics.worst[1])))
 
@@ -86,61 +89,63 @@ class Sampler:
             return run.diagnostics.passed
         return run.efficiency > 3 * HOPELESS or self.options.draws < 100  # short runs say too little to judge by
 
-    def _learn_from(self, thetas: Array, weights: Array | None = None) -> None:
-        """Centre the regions, and without `weights` the mixture too, on draws of θ."""
-        if not self.parameters.size:
-            return
-        if weights is None:
-            weights = np.full(len(thetas), 1 / len(thetas))
-            self.mixture = self.mixture.refit(thetas, weights, len(thetas) / 20).widened(1.3)
-        if len(self.modes) == 1:
+    def _centre_on(self, thetas: Array, weights: Array) -> None:
+        if self.parameters.size and len(self.modes) == 1:
             covariance = np.atleast_2d(np.cov(thetas.T, aweights=weights, ddof=0))
             self.regions = [(weights @ thetas, 0.9 * covariance + 0.1 * self.regions[0][1])]
 
     def _diagnose(self, trace: Trace) -> Diagnostics:
         return diagnose(np.concatenate([trace.theta, trace.weights[..., self.watched], trace.watched], axis=2))
 
-    def _converge(self, name: str, chains: Chains, first: int, warmup: int) -> Run:
-        trace = chains.advance(self.options.draws or first)
+    def _converge(
+        self, name: str, chains: Any, first: int, warmup: int, least: float, learner: Learner | None = None
+    ) -> Run:
+        """Draw in rounds until the checks pass, or the effective draws per draw fall below `least`."""
+
+        def advance(draws: int) -> Trace:
+            return chains.advance(draws, learner.proposal) if learner else chains.advance(draws)
+
+        trace = advance(self.options.draws or first)
         while True:
             run = Run(name, trace, self._diagnose(trace), warmup, chains.statistics)
             done, ess = trace.theta.shape[1], np.nan_to_num(run.diagnostics.worst[1])
-            stuck = run.efficiency < self.least_efficiency and (done > first or self.least_efficiency > HOPELESS)
+            stuck = run.efficiency < least and (done > first or least > HOPELESS)
             if self.options.draws or run.diagnostics.passed or done >= MOST_DRAWS or stuck:
                 return run
-            more = int(done * np.clip(1.3 * ESS_TARGET / max(ess, 1) - 1, 0.5, 2))
-            trace = Trace.join([trace, chains.advance(min(more, MOST_DRAWS - done))], axis=1)
+            if isinstance(learner, SurrogateLearner) and run.efficiency < WORTH_RELEARNING:
+                learner.relearn(np.concatenate(trace.theta))
+            more = int(done * np.clip(1.3 * ESS_TARGET / max(ess, 1) - 1, 0.3, 1.5))
+            trace = Trace.join([trace, advance(min(more, MOST_DRAWS - done))], axis=1)
 
     def _first_draws(self, cost: float, least: int) -> int:
         """Draws per chain in the first round: more where they are cheap."""
         return -(-int(np.clip(2e10 / cost, least, 4000)) // (50 * self.chains)) * 50
 
-    def _adapt(self, weigh: Weigh, cost: float) -> tuple[Array, Array]:
-        """Fit the mixture. Returns weighted draws of θ."""
+    def _learn(self, weigh: Weigh, cost: float, widening: float = 1.0) -> tuple[Learner, Array, Array]:
+        """Fit a proposal. Also returns weighted draws of θ."""
 
         def log_density(thetas: Array) -> Array:
             batches = weigh_all(weigh, thetas, self.rng, self.workers, cost, "fitting the proposal")
             return np.concatenate([density for density, _ in batches])
 
-        if not self.parameters.size:
-            return np.empty((self.chains, 0)), np.full(self.chains, 1 / self.chains)
-        batch = int(np.clip(1e9 / cost, 40 + 25 * self.parameters.size, 150 + 150 * self.parameters.size))
-        self.mixture, thetas, weights = proposal.adapt(log_density, self.mixture, self.parameters, self.rng, batch)
-        return thetas, weights
+        mixture, size = Mixture.around(self.modes), self.parameters.size
+        if cost * size > WORTH_A_SURROGATE and len(self.modes) == 1:
+            self.learner = SurrogateLearner(mixture, self.parameters, self.rng)
+        else:
+            batch = int(np.clip(1e9 / cost, 40 + 25 * size, 150 + 150 * size))
+            self.learner = Learner(mixture, self.parameters, self.rng, batch, widening)
+        return self.learner, *self.learner.learn(log_density)
 
-    def _independent(self, name: str, weigh: Weigh, cost: float) -> Run:
-        self._adapt(weigh, cost)
-        mixture, warmup = self.mixture.defended(self.parameters), max(self._warmup(15), 1)
-        chains = IndependenceChains(weigh, mixture, self.chains, self.rng, self.workers, cost)
-        chains.advance(warmup)
-        return self._converge(name, chains, self._first_draws(cost, 1200), warmup)
+    def _independent(self, name: str, weigh: Weigh, cost: float, least: float, guide: Weigh | None = None) -> Run:
+        """`guide` is a cheaper density that is good enough to fit the proposal to."""
+        learner = self.learner or self._learn(guide or weigh, cost)[0]
+        sharp = isinstance(learner, SurrogateLearner)
+        chains = IndependenceChains(weigh, self.chains, self.rng, self.workers, cost)
+        chains.advance(warmup := max(self._warmup(5 if sharp else 15), 1), learner.proposal)
+        return self._converge(name, chains, self._first_draws(cost, 1000 if sharp else 1200), warmup, least, learner)
 
     def _warmup(self, default: int) -> int:
         return default if self.options.warmup is None else self.options.warmup
-
-    def _marginal(self) -> Run:
-        assert isinstance(self.evidence, GaussianEvidence)
-        return self._independent("independence sampler, with f integrated out", self.evidence.weigh, self.cost)
 
     def _joint(self, moving: bool | None) -> JointDensity:
         """With `moving=None`, there are no sites."""
@@ -155,36 +160,36 @@ class Sampler:
     def _needs_moving_sites(self) -> bool:
         return self.solver.dense or len(self.solver.rows) <= MANY_ROWS / 2 or len(self.modes) > 1
 
-    def _latent(self, starts: Array | None, moving: bool = False) -> Run:
-        """`starts` are where an earlier run ended. The mixture has then been fitted to its draws."""
-        cautious = starts is not None
-        moving = moving or cautious or self._needs_moving_sites()
+    def _latent(self, starts: Array | None, least: float, moving: bool = False) -> Run:
+        """`starts` are where an earlier run ended. The proposal has then been fitted to its draws."""
+        learner, size = self.learner, self.parameters.size
+        moving = moving or starts is not None or self._needs_moving_sites()
         joint, passes = self._joint(moving), self.solver.pass_operations
         if not moving:
             # With many rows the sites may be so good that z can be proposed along with θ.
-            trial = self.mixture.draw(self.rng, 32, heavy=False)
-            gaps = joint.weigh(trial, self.rng)[0] - joint.approximate(trial, self.rng)[0]
-            if np.std(gaps) < 0.8:
-                return self._independent("independence sampler of θ and f", joint.weigh, self.cost + passes)
+            trial = Mixture.around(self.modes).draw(self.rng, 32, heavy=False)
+            if np.std(joint.weigh(trial, self.rng)[0] - joint.approximate(trial, self.rng)[0]) < 0.8:
+                name = "independence sampler of θ and f"
+                return self._independent(name, joint.weigh, self.cost + passes, least, joint.approximate)
         cost = self.cost * (3 if self.solver.dense else 1) + 8 * passes + moving * self.solver.absorb_operations
-        if starts is None:
-            thetas, weights = self._adapt(joint.approximate, self.cost + moving * (cost - self.cost))
+        cautious = starts is not None
+        if starts is None or learner is None:
+            widening = 1 + 0.8 / max(size, 2)  # EP's evidence is thin in the tails
+            learner, thetas, weights = self._learn(joint.approximate, cost if moving else self.cost, widening)
             if moving:
-                self._learn_from(thetas, weights)
+                self._centre_on(thetas, weights)
                 joint = self._joint(moving)
-            if transport.is_batched(joint) and not self.options.chains:
-                self.chains = 8
-            starts = self.rng.choice(thetas, self.chains, p=weights)
-        wide = self.mixture.widened(1 + 0.8 / max(self.parameters.size, 2))  # EP's evidence is thin in the tails
-        mixture, warmup = wide.defended(self.parameters), self._warmup(30)
-        mirror = proposal.Mirror(wide, cautious) if len(self.modes) == 1 and self.parameters.size else None
-        chains = transport.TransportChains(joint, mixture, mirror, starts, self.rng, self.workers, cost)
-        if warmup:
-            chains.advance(warmup, adapt=True)
+            starts = self.rng.choice(thetas, self.options.chains or (8 if self.solver.small else 4), p=weights)
+        sharp = isinstance(learner, SurrogateLearner) and not cautious
+        mirrored = len(self.modes) == 1 and size and not sharp
+        mirror = Mirror(learner.mixture.widened(learner.widening), cautious) if mirrored else None
+        chains = TransportChains(joint, mirror, starts, self.rng, self.workers, cost)
+        if warmup := self._warmup(15 if sharp else 30):
+            chains.advance(warmup, learner.proposal, adapt=True)
             if not moving and chains.statistics["acceptance"] < 0.35:
-                return self._latent(None, moving=True)
-        first = 500 if transport.is_batched(joint) else 400
-        return self._converge("transport sampler", chains, first, warmup)
+                return self._latent(None, least, moving=True)
+        first = 500 if self.solver.small else 300 if sharp else 400
+        return self._converge("transport sampler", chains, first, warmup, least, learner)
 
     def _non_centred_starts(self, thetas: Array, spread: float) -> tuple[Target, Array]:
         if isinstance(self.evidence, GaussianEvidence):
@@ -217,7 +222,7 @@ class Sampler:
             points = np.c_[np.linalg.solve(axes, (thetas - centre).T).T, z]
         chains = HamiltonianChains(target, method, points, warmup, self.rng, self.workers, cost)
         first = self._first_draws(100 * cost, 1200) if isinstance(method, NUTS) else 500
-        return self._converge(type(method).__name__, chains, first, warmup)
+        return self._converge(type(method).__name__, chains, first, warmup, HOPELESS / 3)
 
     def _variational(self, method: ADVI) -> Run:
         mode = self.modes[0]

@@ -61,41 +61,45 @@ class Tilted(NamedTuple):
 def tilt(
     observations: Observations, values: Array, moments: Sequence[Array], fine: bool, zoom: bool = False, out: Any = None
 ) -> Tilted:
-    """`moments` are the marginal mean and variance and the site's target and precision, each (function, row).
+    """`moments` are the marginal mean and variance and the site's target and precision, each (..., function, row).
 
     EP is only safe with a log-concave likelihood or a proper prior (`zoom`). Otherwise the step and the log mass
     are the variational ones, which can never overstate the evidence.
     If `out` is given, the gradient of the total log mass in the likelihood's parameters is added to it.
     """
     nodes, weights = normal_nodes(observations.functions, fine)
-    xi, result = nodes[:, :, None], Tilted(*np.zeros((2, len(observations.rows))), *np.empty((2, *moments[0].shape)))
+    stack, rows = values.shape[:-1], len(observations.rows)
+    result = Tilted(*np.zeros((2, *stack, rows)), *np.empty((2, *stack, observations.functions, rows)))
     linear, quadratic = weights[:, None] * nodes, weights[:, None] * (nodes**2 - 1)
-    for span in spans(len(observations.rows), max(2**16 // nodes.size, 64)):
-        mean, variance, target, precision = (each[:, span] for each in moments)
-        here, sd = observations if len(mean[0]) == len(observations.rows) else observations[span], np.sqrt(variance)
-        f = mean + xi * sd
-        ratio = here.log_density(f, values) + (precision / 2 * (f - target) ** 2).sum(1)
-        peak = ratio.max(0)
-        ratio = np.fmax(ratio - peak, -1e30)
+    for span in spans(rows, max(2**16 // nodes.size, 64)):
+        mean, variance, target, precision = (each[..., None, :, span] for each in moments)
+        here, sd = observations if mean.shape[-1] == rows else observations[span], np.sqrt(variance)
+        f = mean + nodes[:, :, None] * sd
+        ratio = here.log_density(f, values[:, None] if stack else values) + (precision / 2 * (f - target) ** 2).sum(-2)
+        peak = ratio.max(-2)
+        ratio = np.fmax(ratio - peak[..., None, :], -1e30)
         # Stein's identities give the mean slope and curvature of the log ratio, however far its peak is.
         slope, curvature = linear.T @ ratio, -quadratic.T @ ratio
         if zoom or (fine and observations.likelihood.log_concave):
             mass = np.exp(np.maximum(ratio, -200)) * weights[:, None]
-            total = mass.sum(0)
-            mass /= total
+            total = mass.sum(-2)
+            mass /= total[..., None, :]
             shift = nodes.T @ mass
             spread = np.maximum((nodes**2).T @ mass - shift**2, 0.1)
-            near = zoom or np.abs(shift).max(0) < 2.5
+            near = zoom or np.abs(shift).max(-2, keepdims=True) < 2.5
             slope, curvature = np.where(near, shift / spread, slope), np.where(near, 1 / spread - 1, curvature)
-            result.log_mass[span] = peak + np.log(total)
+            result.log_mass[..., span] = peak + np.log(total)
         else:
-            mass, result.log_mass[span] = weights[:, None], peak + weights @ ratio
+            mass, result.log_mass[..., span] = weights[:, None], peak + weights @ ratio
             if fine:
                 gap = np.log(weights @ np.exp(np.maximum(ratio, -200))) - weights @ ratio
-                result.allowance[span] = np.minimum(gap, MOST_ALLOWANCE)
+                result.allowance[..., span] = np.minimum(gap, MOST_ALLOWANCE)
         if out is not None:
             here.pull(f, values, out, mass)
-        result.precision[:, span], result.slope[:, span] = curvature / variance, slope / sd
+        result.precision[..., span], result.slope[..., span] = (
+            curvature / variance[..., 0, :, :],
+            slope / sd[..., 0, :, :],
+        )
     return result
 
 
@@ -215,15 +219,15 @@ class FrozenSites:
 
 
 class MovingSites(FrozenSites):
-    """Near each centre, log w and (y − origin)·√w follow θ linearly, by secants through centre ± each axis."""
+    """Near each centre, log w and (y − origin)·√w follow θ, through their values at centre ± each axis."""
 
     moving = True
-    LABEL_SPAN = 2.2  # sds in an axis under labels, whose chains would otherwise stick at high amplitudes
+    LABEL_SPAN = 1.7  # sds in an axis under labels, whose chains would otherwise stick at high amplitudes
     REACH = 6.0  # axes from the centre, by which the sites level off
 
     def __init__(self, propagation: Propagation, regions: Sequence[tuple[Array, Array]]) -> None:
         """`regions` holds a centre and a covariance for each mode."""
-        self.solver, self.regions = propagation.solver, []
+        self.solver, fitted = propagation.solver, []
         self.labelled = propagation.observations.likelihood.labelled
         span = self.LABEL_SPAN if self.labelled else 1.0
         for centre, covariance in regions:
@@ -240,27 +244,36 @@ class MovingSites(FrozenSites):
                 except Singular:
                     ends.append(level)
                 propagation.start = middle
-            slopes = np.subtract(*np.reshape(ends, (2, len(centre), len(level)))) / 2
-            self.regions.append((centre, np.linalg.inv(axes) / self.REACH, origin, level, slopes * self.REACH))
+            above, below = np.reshape(ends, (2, len(centre), len(level)))
+            slopes = np.r_[above - below, above + below - 2 * level] / 2 / self._shapes(np.ones(len(centre)))[:, None]
+            fitted.append((centre, np.linalg.inv(axes), origin, level, slopes))
+        self.regions, self.together = fitted, [np.array(each) for each in zip(*fitted, strict=True)]
+
+    def _shapes(self, x: Array) -> Array:
+        """An odd and an even function of each coordinate: near the centre a line and a parabola, then two lines."""
+        x = self.REACH * np.tanh(x / self.REACH)
+        return np.concatenate([x, np.sqrt(1 + 4 * x * x) - 1], -1)
 
     def step_scales(self, thetas: Array) -> Any:
         """As the amplitude grows, labels become walls in z, which the weakening of the sites measures."""
         if not self.labelled or len(self.regions) > 1:
             return 1.0
         centre, inverse_axes, origin, _, slopes = self.regions[0]
-        change = np.tanh((thetas - centre) @ inverse_axes.T) @ slopes[:, : len(origin)].mean(1, keepdims=True)
-        return np.exp(np.clip(1.6 * change, -1.5, 0.4))
+        change = self._shapes((thetas - centre) @ inverse_axes.T) @ slopes[:, : len(origin)].mean(1, keepdims=True)
+        return np.exp(np.clip(1.3 * change, -2.5, 0.4))
 
     def _nearest(self, theta: Array) -> tuple[Any, ...]:
         if len(self.regions) == 1:
             return self.regions[0]
-        return min(self.regions, key=lambda region: np.square(region[1] @ (theta - region[0])).sum())
+        centres, inverse_axes = self.together[:2]
+        nearest = np.square(np.matvec(inverse_axes, theta[..., None, :] - centres)).sum(-1).argmin(-1)
+        return tuple(each[nearest] for each in self.together)
 
     def at(self, theta: Array) -> list[Sites]:
         centre, inverse_axes, origin, level, slopes = self._nearest(theta)
-        code = np.tanh(inverse_axes @ (theta - centre)) @ slopes + level
-        root = np.exp(code[: len(origin)])
-        return self.solver.absorb(origin + code[len(origin) :] / root, root * root)
+        code, rows = np.vecmat(self._shapes(np.matvec(inverse_axes, theta - centre)), slopes) + level, origin.shape[-1]
+        root = np.exp(code[..., :rows])
+        return self.solver.absorb(origin + code[..., rows:] / root, root * root)
 
     def pull(self, theta: Array, sites: list[Sites], pullback: Pullback) -> Any:
         """The gradient in θ that acts through the sites."""
@@ -268,7 +281,8 @@ class MovingSites(FrozenSites):
         target, precision = np.concatenate([each[:2] for each in sites], axis=1)
         in_log_root = 2 * precision * pullback.precision - (target - origin) * pullback.target
         in_code = np.concatenate([in_log_root, pullback.target / np.sqrt(precision)])
-        return (slopes @ in_code / np.cosh(inverse_axes @ (theta - centre)) ** 2) @ inverse_axes
+        (odd, even), x = (slopes @ in_code).reshape(2, -1), np.tanh(inverse_axes @ (theta - centre) / self.REACH)
+        return (odd + even * 4 * x / np.sqrt(self.REACH**-2 + 4 * x * x)) * (1 - x * x) @ inverse_axes
 
 
 def _encode(target: Array, precision: Array, origin: Array) -> Array:

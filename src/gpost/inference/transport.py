@@ -9,49 +9,40 @@ from numpy.random import Generator
 
 from gpost.covariance.conditional import Conditional
 from gpost.covariance.linalg import Singular
+from gpost.data.rows import spans
 from gpost.inference.joint import JointDensity
-from gpost.inference.proposal import Mirror, Mixture
+from gpost.inference.proposal import Mirror, Proposal
 from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
 from gpost.spec.base import Array
 
-BATCHED_FLOATS = 25_000  # up to this size, the map from z to (f, u) is formed, and all chains move in one batch
 TRAJECTORY, MOST_STEPS = 2.4, 12
-MIRROR_EVERY = 2  # iterations, of which the first proposes afresh
-
-
-def is_batched(joint: JointDensity) -> bool:
-    size = joint.solver.size
-    return (joint.observations.functions * len(joint.observations.rows) + size) * size <= BATCHED_FLOATS
 
 
 class Maps:
-    """z to (u, f) at each chain's θ, through the chain's conditional."""
+    """z to (u, f) at a chain's θ, through its conditional."""
 
-    def __init__(self, joint: JointDensity, chains: int) -> None:
-        self.conditionals: dict[int, Conditional] = {}
-
-    def adopt(self, chain: int, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
-        self.conditionals[chain] = conditional
+    def adopt(self, chains: Array, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
+        self.conditional = conditional
 
     def push(self, z: Array) -> tuple[Array, Array]:
-        u, f = self.conditionals[0].push(z[0])
+        u, f = self.conditional.push(z[0])
         return u[None], f[None]
 
     def force(self, u: Array, score: Array) -> Array:
-        return self.conditionals[0].force(u[0], score[0])[None]
+        return self.conditional.force(u[0], score[0])[None]
 
 
-class BatchedMaps(Maps):
-    """The same through one matrix for each chain, which saves Python's overhead on small problems."""
+class StackedMaps(Maps):
+    """The same for a stack of chains, through one matrix for each."""
 
     def __init__(self, joint: JointDensity, chains: int) -> None:
         self.rows, size = joint.observations.functions * len(joint.observations.rows), joint.solver.size
         self.matrices, self.offsets = np.empty((chains, size, self.rows + size)), np.empty((chains, self.rows + size))
 
-    def adopt(self, chain: int, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
-        self.matrices[chain] = conditional.linear_map().T
-        self.offsets[chain] = np.concatenate([f, u]) - z @ self.matrices[chain]
+    def adopt(self, chains: Array, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
+        self.matrices[chains] = matrices = conditional.linear_map(chains)
+        self.offsets[chains] = np.concatenate([f, u], axis=1)[chains] - np.vecmat(z[chains], matrices)
 
     def push(self, z: Array) -> tuple[Array, Array]:
         both = np.vecmat(z, self.matrices) + self.offsets
@@ -68,83 +59,92 @@ class Batch:
     theta: Array
     z: Array
     rng: Generator
-    mirror: Mirror | None
     step: float = 0.6
     acceptance: float = 0.0
 
 
-def _rate(joint: JointDensity, proposal: Mixture, thetas: Array) -> tuple[Array, Array, Array]:
-    return *joint.parameters.evaluate(thetas), proposal.log_density(thetas)
+class Walk:
+    """A batch while it runs. Its log density is its `level`, which depends on θ alone, plus its `fit`."""
 
+    def __init__(self, joint: JointDensity, batch: Batch) -> None:
+        self.joint, self.batch, self.rng, chains = joint, batch, batch.rng, len(batch.z)
+        self.maps = StackedMaps(joint, chains) if joint.solver.small else Maps()
+        self.values, self.level = joint.parameters.evaluate(batch.theta)
+        conditional, self.u, self.f = self._carry(batch.theta, self.values)
+        self.maps.adopt(np.arange(chains), conditional, batch.z, self.u, self.f)
+        self.level += conditional.log_jacobian
+        self.fit = self._fit(self.u, self.f, self.values)
 
-def run(joint: JointDensity, proposal: Mixture, batch: Batch, draws: int, adapt: bool) -> tuple[Batch, Trace]:
-    theta, z, rng, observations = batch.theta, batch.z, batch.rng, joint.observations
-    chains, size = z.shape
-    maps = (BatchedMaps if is_batched(joint) else Maps)(joint, chains)
-    trace = Trace(*(np.empty((chains, draws, width)) for width in (theta.shape[1], size, len(joint.watched))))
+    def _fit(self, u: Array, f: Array, values: Array) -> Array:
+        return self.joint.observations.total(f, values) - np.vecdot(u, u) / 2
 
-    # A state's log density is its `level`, which depends on θ alone, plus its `fit`. `height` is the proposal's.
-    candidates = proposal.draw(rng, draws * chains).reshape(draws, chains, -1)
-    offers = [
-        each.reshape(draws, chains, *each.shape[1:]) for each in _rate(joint, proposal, np.concatenate(candidates))
-    ]
-    (values, levels), mirror = joint.parameters.evaluate(theta), batch.mirror
-    for chain in range(chains):
-        conditional = joint.condition(theta[chain], values[chain])
-        maps.adopt(chain, conditional, z[chain], *conditional.push(z[chain]))
-        levels[chain] += conditional.log_jacobian
-    u, f = maps.push(z)
-    fit, accepted_thetas = observations.total(f, values) - np.vecdot(u, u) / 2, 0
+    def _carry(self, theta: Array, values: Array) -> tuple[Conditional, Array, Array]:
+        at = slice(None) if self.joint.solver.small else 0
+        conditional = self.joint.condition(theta[at], values[at])
+        return conditional, *np.atleast_2d(*conditional.push(self.batch.z[at]))
 
-    for iteration in range(draws):
-        # Move z: rotate exactly under N(0, I), and kick with the rest of the force. Short steps free a stuck chain.
-        momentum, moved = rng.standard_normal(z.shape), z
-        energy = fit - np.vecdot(momentum, momentum) / 2
-        angle = batch.step * rng.uniform(0.4, 1.3, (chains, 1)) * (joint.sites.step_scales(theta) if joint.sites else 1)
+    def move_z(self) -> Array:
+        """Rotate exactly under N(0, I), and kick with the rest of the force. Returns the chances of acceptance."""
+        batch, maps, score, sites = self.batch, self.maps, self.joint.observations.score, self.joint.sites
+        momentum, z = self.rng.standard_normal(batch.z.shape), batch.z
+        energy = self.fit - np.vecdot(momentum, momentum) / 2
+        angle = batch.step * self.rng.uniform(0.4, 1.3, (len(z), 1))  # short steps free a stuck chain
+        angle *= sites.step_scales(batch.theta) if sites else 1
         cos, sin, steps = np.cos(angle), np.sin(angle), min(MOST_STEPS, ceil(TRAJECTORY / batch.step))
-        momentum += angle / 2 * (maps.force(u, observations.score(f, values)) + z)
+        momentum += angle / 2 * (maps.force(self.u, score(self.f, self.values)) + z)
         for left in range(steps, 0, -1):
-            moved, momentum = cos * moved + sin * momentum, cos * momentum - sin * moved
-            new_u, new_f = maps.push(moved)
-            momentum += (angle if left > 1 else angle / 2) * (
-                maps.force(new_u, observations.score(new_f, values)) + moved
-            )
-        new_fit = observations.total(new_f, values) - np.vecdot(new_u, new_u) / 2
-        chance = np.exp(np.minimum(np.fmax(new_fit - np.vecdot(momentum, momentum) / 2 - energy, -99), 0))
-        keep = rng.random(chains) < chance
-        z[keep], u[keep], f[keep], fit[keep] = moved[keep], new_u[keep], new_f[keep], new_fit[keep]
+            z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
+            u, f = maps.push(z)
+            momentum += (angle if left > 1 else angle / 2) * (maps.force(u, score(f, self.values)) + z)
+        fit = self._fit(u, f, self.values)
+        chance = np.exp(np.minimum(np.fmax(fit - np.vecdot(momentum, momentum) / 2 - energy, -99), 0))
+        _keep(self.rng.random(len(z)) < chance, (batch.z, z), (self.u, u), (self.f, f), (self.fit, fit))
+        return chance
+
+    def move_theta(self, theta: Array, values: Array, level: Array, correction: Array) -> Array:
+        """Propose θ with z held. `level` is its log prior. Returns which chains moved."""
+        try:
+            conditional, u, f = self._carry(theta, values)
+        except Singular:
+            return np.zeros(len(theta), bool)
+        level, fit = level + conditional.log_jacobian, self._fit(u, f, values)
+        moved = fit + level - self.fit - self.level + correction + self.rng.exponential(size=len(theta)) > 0
+        if moved.any():
+            _keep(moved, (self.batch.theta, theta), (self.values, values), (self.level, level))
+            _keep(moved, (self.u, u), (self.f, f), (self.fit, fit))
+            self.maps.adopt(moved.nonzero()[0], conditional, self.batch.z, u, f)
+        return moved
+
+
+def _keep(chains: Array, *pairs: tuple[Array, Array]) -> None:
+    for old, new in pairs:
+        np.copyto(old.T, new.T, where=chains)
+
+
+def run(
+    joint: JointDensity, proposal: Proposal, mirror: Mirror | None, batch: Batch, draws: int, adapt: bool
+) -> tuple[Batch, Trace]:
+    """Each iteration moves z and then θ: to a fresh candidate or, every other time, by the mirror."""
+    walk, (chains, size), accepted = Walk(joint, batch), batch.z.shape, 0
+    trace = Trace(*(np.empty((chains, draws, width)) for width in (batch.theta.shape[1], size, len(joint.watched))))
+    thetas = proposal.draw(batch.rng, chains * (ceil(draws / 2) if mirror else draws))
+    offers = thetas, *joint.parameters.evaluate(thetas), proposal.log_density(thetas)
+    turns = spans(len(thetas), chains)
+    for iteration in range(draws):
+        chance = walk.move_z()
         if adapt:
             batch.step = min(1.3, batch.step * np.exp(2 * (chance.mean() - 0.8) / np.sqrt(iteration + 4)))
-
-        # Move θ with z held: to a fresh candidate, or across the centre of the proposal.
-        conditionals = {}
-        if mirror and iteration % MIRROR_EVERY:
-            new_theta, correction = mirror.step(theta, rng)
-            new_values, new_levels = joint.parameters.evaluate(new_theta)
+        if mirror and iteration % 2:
+            theta, correction = mirror.step(batch.theta, batch.rng)
+            values, level = joint.parameters.evaluate(theta)
         else:
-            new_theta, (new_values, new_levels, heights) = candidates[iteration], (each[iteration] for each in offers)
-            correction = proposal.log_density(theta) - heights
-        for chain in range(chains):
-            try:
-                conditional = conditionals[chain] = joint.condition(new_theta[chain], new_values[chain])
-                new_u[chain], new_f[chain] = conditional.push(z[chain])
-                new_levels[chain] += conditional.log_jacobian
-            except Singular:
-                new_levels[chain] = -np.inf
-        new_fit = observations.total(new_f, new_values) - np.vecdot(new_u, new_u) / 2
-        gain = new_fit + new_levels - fit - levels + correction
-        keep = gain + rng.exponential(size=chains) > 0
-        theta[keep], values[keep], levels[keep] = new_theta[keep], new_values[keep], new_levels[keep]
-        u[keep], f[keep], fit[keep] = new_u[keep], new_f[keep], new_fit[keep]
-        for chain in keep.nonzero()[0].tolist():
-            maps.adopt(chain, conditionals[chain], z[chain], u[chain], f[chain])
-            accepted_thetas += 1
-        trace.theta[:, iteration], trace.weights[:, iteration], trace.watched[:, iteration] = (
-            theta,
-            u,
-            f[:, joint.watched],
-        )
-    batch.acceptance = accepted_thetas / (chains * draws)
+            turn = next(turns)
+            theta, values, level, height = (each[turn] for each in offers)
+            correction = proposal.log_density(batch.theta) - height
+        accepted += np.count_nonzero(walk.move_theta(theta, values, level, correction))
+        for kept, now in zip(trace, (batch.theta, walk.u, walk.f[:, joint.watched]), strict=True):
+            kept[:, iteration] = now
+    batch.acceptance = accepted / (chains * draws)
     return batch, trace
 
 
@@ -152,23 +152,22 @@ class TransportChains:
     def __init__(
         self,
         joint: JointDensity,
-        proposal: Mixture,
         mirror: Mirror | None,
         starts: Array,
         rng: Generator,
         workers: Workers,
         cost: float,
     ) -> None:
-        self.joint, self.proposal, self.workers, self.cost = joint, proposal, workers, cost
-        groups = [starts] if is_batched(joint) else starts[:, None]
+        self.joint, self.mirror, self.workers, self.cost = joint, mirror, workers, cost
+        groups = [starts] if joint.solver.small else starts[:, None]
         self.batches = [
-            Batch(theta.copy(), 0.3 * own.standard_normal((len(theta), joint.solver.size)), own, mirror)
+            Batch(theta.copy(), 0.3 * own.standard_normal((len(theta), joint.solver.size)), own)
             for theta, own in zip(groups, rng.spawn(len(groups)), strict=True)
         ]
         self.statistics: dict[str, float] = {}
 
-    def advance(self, draws: int, adapt: bool = False) -> Trace:
-        jobs = [partial(run, self.joint, self.proposal, batch, draws, adapt) for batch in self.batches]
+    def advance(self, draws: int, proposal: Proposal, adapt: bool = False) -> Trace:
+        jobs = [partial(run, self.joint, proposal, self.mirror, batch, draws, adapt) for batch in self.batches]
         results = self.workers.map(jobs, len(jobs) * draws * self.cost, "warming up" if adapt else "sampling")
         self.batches = [batch for batch, _ in results]
         step = float(np.median([batch.step for batch in self.batches]))

@@ -219,12 +219,12 @@ class Periodic(Stationary):
         return -0.5 * value
 
     @staticmethod
-    def series(harmonics: int, lengthscale: float) -> tuple[Array, Array]:
+    def series(harmonics: int, lengthscale: Any) -> tuple[Array, Array]:
         """The variance of harmonics 0, 1, …, and the derivative of its log in log ℓ."""
-        order, a = np.arange(harmonics + 2), min(lengthscale**-2, 1e8)
+        order, a = np.arange(harmonics + 2), np.minimum(lengthscale**-2, 1e8)
         bessel = np.maximum(ive(order, a), 1e-200)
-        slope = -2 * (a * (bessel[1:] / bessel[:-1] - 1) + order[:-1])  # as Iⱼ′ = Iⱼ₊₁ + j Iⱼ / a
-        return np.where(order == 0, 1, 2)[:-1] * bessel[:-1], slope
+        slope = -2 * (a * (bessel[..., 1:] / bessel[..., :-1] - 1) + order[:-1])  # as Iⱼ′ = Iⱼ₊₁ + j Iⱼ / a
+        return np.where(order == 0, 1, 2)[:-1] * bessel[..., :-1], slope
 
 
 class Product(Kernel):

@@ -12,6 +12,11 @@ from gpost.spec.base import Array
 from gpost.spec.priors import Prior, quantile_spread
 
 
+def pick(values: Array, slot: int) -> Any:
+    """One parameter's value, or from several sets of values a column, which broadcasts along the rows."""
+    return values[slot] if values.ndim == 1 else values[..., slot, None]
+
+
 class Coordinate:
     """An unconstrained coordinate for one prior: a log, a logit, or a shift and scale."""
 
@@ -78,7 +83,7 @@ class Parameters:
 
     def evaluate(self, thetas: Array) -> tuple[Array, Array]:
         """The values, and the log prior density of θ, for each row of `thetas`."""
-        values, terms = np.tile(self._fixed, (len(thetas), 1)), np.empty(thetas.shape)
+        values, terms = self._fixed[None].repeat(len(thetas), 0), np.empty(thetas.shape)
         for coordinate, at, slots in self._groups:
             value, _, log_stretch, _ = coordinate.constrain(thetas[:, at])
             values[:, slots], terms[:, at] = value, coordinate.prior.log_density(value) + log_stretch
