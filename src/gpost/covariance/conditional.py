@@ -109,10 +109,10 @@ class Conditional:
         """The gradient in z of log likelihood − |u|²/2, given the score in f."""
         return self._solve(self.gather(score) - u)
 
-    def linear_map(self, members: Array) -> Array:
-        """∂(f, u)/∂z as (θ, z, row and weight), for some members of a stack."""
-        inverse = linalg.triangular_inverse(self.factor.T[members].T).T.mT
-        return np.concatenate([inverse @ self.loading().T[members], inverse], axis=2)
+    def linear_maps(self, chosen: Array) -> list[Array]:
+        """∂(f, u)/∂z as (θ, z, row and weight), for each latent function, at some θ of a stack."""
+        inverse = linalg.triangular_inverse(self.factor.T[chosen].T).T.mT
+        return [np.concatenate([inverse @ self.loading().T[chosen], inverse], axis=2)]
 
     def pullback(self, z: Array, u: Array, score: Array, out: Array, to_sites: bool = False) -> Pullback:
         """Differentiate log likelihood − |u|²/2 + log Jacobian, adding the parameters' share to `out`."""
@@ -187,14 +187,8 @@ class Joint(Conditional):
         pairs = zip(self.placed, self._by_member(score), strict=True)
         return np.concatenate([each.force(u[at], own) for (each, at), own in pairs])
 
-    def linear_map(self, members: Array) -> Array:
-        maps, size = [each.linear_map(members) for each in self.members], self.placed[-1][1].stop
-        rows = maps[0].shape[2] - maps[0].shape[1]
-        whole = np.zeros((len(maps[0]), size, len(maps) * rows + size))
-        for index, (own, (_, at)) in enumerate(zip(maps, self.placed, strict=True)):
-            whole[:, at, index * rows : (index + 1) * rows] = own[..., :rows]
-            whole[..., -size:][:, at, at] = own[..., rows:]
-        return whole
+    def linear_maps(self, chosen: Array) -> list[Array]:
+        return [matrices for each in self.members for matrices in each.linear_maps(chosen)]
 
     def pullback(self, z: Array, u: Array, score: Array, out: Array, to_sites: bool = False) -> Pullback:
         pairs = zip(self.placed, self._by_member(score), strict=True)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.random import Generator
 
 from gpost.covariance import linalg
 from gpost.covariance.basis import Basis
@@ -97,11 +96,14 @@ class DenseConditional(Conditional):
         root = linalg.cholesky(linalg.add_to_diagonal(-(whitened @ whitened.mT).T, 1 + 1e-12))
         return np.matvec(whitened, self.whitened_target) + np.vecmat(z, root.T)
 
-    def complete(self, block_weights: Array, rng: Generator) -> Array:
-        """All of u, given the blocks' weights (draw, weight): a prior draw, moved to agree with noisy targets."""
+    def complete(self, block_weights: Array, eta: Array, noise: Array) -> Array:
+        """All of u, given the blocks' weights: a prior draw, moved to agree with noisy targets.
+
+        `eta` and `noise` are standard normal, as (draw, row).
+        """
         root, noisy = self.state.exact_root.factor, linalg.cholesky(self._noisy_kernel())
-        eta, noise = rng.standard_normal((2, len(block_weights), len(root)))
-        gap = self.sites.target - self.offset - block_weights @ self.columns.T - noise / np.sqrt(self.sites.precision)
+        known = self.offset + np.vecmat(block_weights, self.columns.T)
+        gap = self.sites.target - known - noise / np.sqrt(self.sites.precision)
         alpha = linalg.solve(noisy, linalg.solve(noisy, gap.T - linalg.times(root, eta.T)), transpose=True)
         return np.concatenate([block_weights, eta + linalg.times(root, alpha, transpose=True).T], axis=1)
 

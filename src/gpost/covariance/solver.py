@@ -14,7 +14,8 @@ from gpost.data.rows import Rows, spans
 from gpost.spec.base import Array
 
 ROWS_PER_STRETCH = 512
-SMALL_FLOATS = 25_000  # in the map from z to (f, u); up to here Python's overhead matters, and θ go in stacks
+SMALL_FLOATS = 25_000  # for one θ; up to here Python's overhead matters, and θ go in stacks
+STACK_FLOATS = 2**17
 
 
 class Solver:
@@ -28,12 +29,12 @@ class Solver:
         self.members = [made[each] for each in predictors]
         self.size = sum(each.size for each in predictors)
         self.dense = any(each.exact for each in predictors)
-        self.small = (len(predictors) * len(rows) + self.size) * self.size <= SMALL_FLOATS
+        self.floats = max((len(rows) + each.size) * each.size for each in predictors)  # in a map from z to (f, u)
+        self.small = self.floats <= SMALL_FLOATS
 
     def stacks(self, count: int) -> Iterator[Any]:
         """How to go through many θ: slices that fit in the cache for a small model, and otherwise one at a time."""
-        length = 2**17 // (self.size * (self.size + len(self.rows)))
-        return spans(count, length) if self.small else iter(range(count))
+        return spans(count, STACK_FLOATS // self.floats) if self.small else iter(range(count))
 
     def absorb(self, target: Array, precision: Array) -> list[Sites]:
         """Digest sites once, to condition on them at any parameter values."""

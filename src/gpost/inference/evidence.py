@@ -29,6 +29,10 @@ class Evidence:
         """The sum of the sites' precisions, for each latent function."""
         raise NotImplementedError
 
+    def near(self, theta: Array) -> "Evidence":
+        """A stand-in with the same value and gradient at θ, where one is much cheaper."""
+        return self
+
     def _value(self, values: Array, out: Array) -> float:
         """log p(y | θ), with its gradient in the values added to `out`."""
         raise NotImplementedError

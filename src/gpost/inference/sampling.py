@@ -112,7 +112,7 @@ class Sampler:
             stuck = run.efficiency < least and (done > first or least > HOPELESS)
             if self.options.draws or run.diagnostics.passed or done >= MOST_DRAWS or stuck:
                 return run
-            if isinstance(learner, SurrogateLearner) and run.efficiency < WORTH_RELEARNING:
+            if learner and run.efficiency < WORTH_RELEARNING:
                 learner.relearn(np.concatenate(trace.theta))
             more = int(done * np.clip(1.3 * ESS_TARGET / max(ess, 1) - 1, 0.3, 1.5))
             trace = Trace.join([trace, advance(min(more, MOST_DRAWS - done))], axis=1)
@@ -188,7 +188,7 @@ class Sampler:
             chains.advance(warmup, learner.proposal, adapt=True)
             if not moving and chains.statistics["acceptance"] < 0.35:
                 return self._latent(None, least, moving=True)
-        first = 500 if self.solver.small else 300 if sharp else 400
+        first = 300 if sharp or chains.statistics.get("acceptance", 0) > 0.65 else 500 if self.solver.small else 400
         return self._converge("transport sampler", chains, first, warmup, least, learner)
 
     def _non_centred_starts(self, thetas: Array, spread: float) -> tuple[Target, Array]:

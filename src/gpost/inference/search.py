@@ -58,6 +58,18 @@ def climb(evidence: Evidence, theta: Array, inverse: Array, calls: int, gain: fl
     return Mode(theta, value, inverse)
 
 
+def ascend(evidence: Evidence, theta: Array, inverse: Array, calls: int) -> tuple[Evidence, Mode]:
+    """Climb on stand-ins for the evidence until they agree on the peak. Also returns the last one."""
+    for _ in range(6):
+        if (local := evidence.near(theta)) is evidence:
+            break
+        height, peak = local(theta)[0], climb(local, theta, inverse, calls, 0.005)
+        if not peak.value > height + 1:
+            return local, peak
+        theta, inverse = peak.theta, peak.covariance
+    return evidence, climb(evidence, theta, inverse, calls, 0.005)
+
+
 def curvature(evidence: Evidence, peak: Mode, widest: Array) -> Mode:
     """The covariance from differences of the gradient, no wider than `widest` on any axis."""
     steps = np.minimum(np.sqrt(peak.covariance.diagonal()), 0.3)
@@ -86,12 +98,12 @@ def find_modes(
     def add(theta: Array) -> None:
         tick()
         if _is_new(theta, modes):
-            peak = climb(evidence, theta, first, calls, 0.005)
+            local, peak = ascend(evidence, theta, first, calls)
             best = max((mode.value for mode in modes), default=-np.inf)
             if peak.value > best - 3 * NEGLIGIBLE_NATS and _is_new(peak.theta, modes):
-                mode = curvature(evidence, peak, widest)
-                if (polished := climb(evidence, mode.theta, mode.covariance, calls, 0.05)).value > mode.value + 0.3:
-                    mode = curvature(evidence, polished, widest)
+                mode = curvature(local, peak, widest)
+                if (polished := climb(local, mode.theta, mode.covariance, calls, 0.05)).value > mode.value + 0.3:
+                    mode = curvature(local, polished, widest)
                 if _is_new(mode.theta, modes):
                     modes.append(mode)
 
@@ -100,12 +112,12 @@ def find_modes(
     for ladder in ladders:
         best = max(modes, key=lambda mode: mode.value, default=None)
         theta, inverse, profile = best.theta if best and len(ladders) > 1 else starts[0], first.copy(), list[Mode]()
-        inverse[ladder.coordinates] = 0
+        inverse[ladder.coordinates], local = 0, evidence.near(best.theta if best else theta)
         for rung in ladder.rungs:
             tick()
             theta = theta.copy()
             theta[ladder.coordinates] = rung
-            profile.append(climb(evidence, theta, inverse, 3 + parameters.size // 3 + 3 * (not profile), 0.3))
+            profile.append(climb(local, theta, inverse, 3 + parameters.size // 3 + 3 * (not profile), 0.3))
             theta = profile[-1].theta if ladder.connected else theta
         heights = np.r_[-np.inf, [each.value for each in profile], -np.inf]
         peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))

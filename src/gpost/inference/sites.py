@@ -17,6 +17,7 @@ from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
 MANY_ROWS = 2000  # beyond this each row tells little, and a few nodes and a Newton step do as well as EP
+HELD_FROM_ROWS = 10_000  # from here a sweep costs so much that the search holds the sites while it climbs
 MOST_ALLOWANCE = 0.5  # nats for one row
 # The least that a site's precision times its marginal variance may be, as a share of the mean over the rows. Where
 # curvature changes sign, a high floor keeps the sites smooth in θ.
@@ -146,6 +147,7 @@ class Propagation(Evidence):
         self.precise = {observations.slots[name]: 4 / len(observations.rows) for name in observations.sampled}
         self.fine = len(observations.rows) <= MANY_ROWS
         self.start, self.best = (start[0], start[1], solver.absorb(*start)), -np.inf
+        self.last: tuple[Array, float, Sweep] | None = None
 
     def _sweep(self, values: Array, target: Array, precision: Array, sites: list[Sites]) -> Sweep:
         conditional = self.solver.condition(values, sites)
@@ -156,6 +158,8 @@ class Propagation(Evidence):
 
     def settle(self, values: Array, tolerance: float = 0.06) -> Sweep:
         """Sweep until the marginals move by less than `tolerance` of their sd."""
+        if self.last and np.array_equal(values, self.last[0]) and tolerance >= self.last[1]:
+            return self.last[2]
         now, step, last = self._sweep(values, *self.start), 0.8 if self.fine else 1.0, np.inf
         floor = CONCAVE_FLOOR if self.observations.likelihood.log_concave else OTHER_FLOOR
         is_bound = not (self.fine and self.observations.likelihood.log_concave)
@@ -182,7 +186,16 @@ class Propagation(Evidence):
                 (now.moments[2].ravel(), now.moments[3].ravel(), now.sites),
                 max(self.best, now.value),
             )
+        self.last = values, tolerance, now
         return now
+
+    def near(self, theta: Array) -> Evidence:
+        if len(self.observations.rows) < HELD_FROM_ROWS:
+            return self
+        try:
+            return HeldSites(self, self.settle(self.parameters.values(theta)))
+        except Singular:
+            return self
 
     def condition(self, values: Array) -> Conditional:
         return self.settle(values).conditional
@@ -196,6 +209,21 @@ class Propagation(Evidence):
         if self.observations.sampled:
             tilt(self.observations, values, sweep.moments, self.fine, out=out)
         return sweep.value
+
+
+class HeldSites(Evidence):
+    """EP's evidence with the sites of one sweep, and so with no more work on the rows than the likelihood's own."""
+
+    def __init__(self, propagation: Propagation, sweep: Sweep) -> None:
+        self.parameters, self.solver = propagation.parameters, propagation.solver
+        self.observations, self.sweep = propagation.observations, sweep
+
+    def _value(self, values: Array, out: Array) -> float:
+        conditional, tilted = self.solver.condition(values, self.sweep.sites), self.sweep.tilted
+        conditional.evidence_gradient(out)
+        if self.observations.sampled:
+            tilted = tilt(self.observations, values, self.sweep.moments, False, out=out)
+        return conditional.log_evidence + tilted.log_mass.sum()
 
 
 class FrozenSites:

@@ -7,6 +7,7 @@ from math import ceil
 import numpy as np
 from numpy.random import Generator
 
+from gpost.covariance.basis import consecutive
 from gpost.covariance.conditional import Conditional
 from gpost.covariance.linalg import Singular
 from gpost.data.rows import spans
@@ -34,22 +35,32 @@ class Maps:
 
 
 class StackedMaps(Maps):
-    """The same for a stack of chains, through one matrix for each."""
+    """The same for a stack of chains, through one matrix for each chain and latent function."""
 
     def __init__(self, joint: JointDensity, chains: int) -> None:
-        self.rows, size = joint.observations.functions * len(joint.observations.rows), joint.solver.size
-        self.matrices, self.offsets = np.empty((chains, size, self.rows + size)), np.empty((chains, self.rows + size))
+        sizes, self.rows = [each.size for each in joint.solver.predictors], len(joint.observations.rows)
+        self.places = list(zip(consecutive([self.rows] * len(sizes)), consecutive(sizes), strict=True))
+        self.matrices = [np.empty((chains, size, self.rows + size)) for size in sizes]
+        self.offsets = [np.empty((chains, self.rows + size)) for size in sizes]
 
     def adopt(self, chains: Array, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
-        self.matrices[chains] = matrices = conditional.linear_map(chains)
-        self.offsets[chains] = np.concatenate([f, u], axis=1)[chains] - np.vecmat(z[chains], matrices)
+        for function, (new, (rows, at)) in enumerate(zip(conditional.linear_maps(chains), self.places, strict=True)):
+            self.matrices[function][chains] = new
+            both = np.concatenate([f[chains, rows], u[chains, at]], axis=1)
+            self.offsets[function][chains] = both - np.vecmat(z[chains, at], new)
 
     def push(self, z: Array) -> tuple[Array, Array]:
-        both = np.vecmat(z, self.matrices) + self.offsets
-        return both[:, self.rows :], both[:, : self.rows]
+        triples = zip(self.places, self.matrices, self.offsets, strict=True)
+        parts = [np.vecmat(z[:, at], matrices) + offsets for (_, at), matrices, offsets in triples]
+        return _join([each[:, self.rows :] for each in parts]), _join([each[:, : self.rows] for each in parts])
 
     def force(self, u: Array, score: Array) -> Array:
-        return np.matvec(self.matrices, np.concatenate([score, -u], axis=1))
+        pairs = zip(self.places, self.matrices, strict=True)
+        return _join([np.matvec(matrices, _join([score[:, rows], -u[:, at]])) for (rows, at), matrices in pairs])
+
+
+def _join(parts: list[Array]) -> Array:
+    return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
 
 
 @dataclass

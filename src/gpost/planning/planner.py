@@ -23,6 +23,7 @@ from gpost.spec.terms import HSGP, Inducing
 
 ADEQUATE_SLACK = 3  # a form is kept while it meets the tolerances with this slack
 MARGIN = 1.08  # on every size, so that the next check seldom asks for more
+CLOSE_REACH = 1.15  # the box of a basis that looks for finer structure, over the data's
 
 
 @dataclass
@@ -112,11 +113,15 @@ class Planner:
     def settle(self, trial: Trial, keep: bool = False, thetas: Array | None = None, margin: float = MARGIN) -> Trial:
         """Choose forms for the modes and find the modes again, until they agree. `keep` accepts the present forms."""
         for attempt in range(6):
-            needs, thetas = self.needs(trial, thetas), None
-            if keep and all(self.is_adequate(name, form, needs[name]) for name, form in trial.forms.items()):
+            needs, sampled, thetas = self.needs(trial, thetas), thetas is not None, None
+            kept = {
+                name: form for name, form in trial.forms.items() if keep and self.is_adequate(name, form, needs[name])
+            }
+            if keep and len(kept) == len(trial.forms):
                 break
             forms = self.chooser.choose(needs, margin * 1.25 ** max(attempt - 1, 0))  # stride out if it keeps growing
-            if trial.assembly.data is self.data and self._alike(forms, trial, strictly=not keep):
+            forms |= {name: form for name, form in kept.items() if type(forms[name]) is type(form)}
+            if trial.assembly.data is self.data and self._alike(forms, trial, not keep, sampled):
                 break
             if trial.assembly.data is self.data and all(map(is_exact, [*forms.values(), *trial.forms.values()])):
                 assembly = Assembly(self.layout, forms, self.data)  # the same posterior, and so the same modes
@@ -125,14 +130,15 @@ class Planner:
             trial, keep = self.explore(forms, trial.starts, thorough=became_dense), True
         return trial
 
-    def _alike(self, forms: dict[str, Form], trial: Trial, strictly: bool) -> bool:
+    def _alike(self, forms: dict[str, Form], trial: Trial, strictly: bool, sampled: bool) -> bool:
         """Whether new forms would be no real change, as happens at the limit of size."""
         for name, new in forms.items():
             old = trial.forms[name]
             if isinstance(new, Anchors) and isinstance(old, Anchors):
                 lengths = np.concatenate([factor.lengths for factor in self.layout.processes[name].factors])
                 moved = np.abs(np.log(new.reference[lengths] / old.reference[lengths])).mean()
-                alike = new.points.shape == old.points.shape and moved < 0.1 and not old.exact
+                near = moved < (0.5 if sampled else 0.1)  # a run is worth more than a small gain
+                alike = new is old or (new.points.shape == old.points.shape and near and not old.exact)
             elif isinstance(new, Hilbert) and isinstance(old, Hilbert) and not strictly:
                 sizes = [[*form.counts, form.harmonics, *np.diff(form.bounds).ravel()] for form in (new, old)]
                 alike = np.allclose(sizes[0], sizes[1], rtol=0.1, atol=0)
@@ -151,13 +157,17 @@ class Planner:
             form = trial.forms[name]
             if is_exact(form) or getattr(term.approx, "m", None) or not getattr(form, "counts", True):
                 continue
-            correlation, weights = self.correlation(trial, name), 250.0
+            correlation, weights = self.correlation(trial, name), max(self._weights_on_data(name, form), 250.0)
             finest = min(chooser.budget(name), 2.0 * self.data.size)
             while (
-                chooser.prefers_waves(name) and weights < finest and self._could_gain(trial, name, correlation, weights)
+                chooser.prefers_waves(name)
+                and 1.4 * weights < finest
+                and self._could_gain(trial, name, correlation, weights)
             ):
                 weights = min(3 * weights, finest)
-                finer = self.explore(trial.forms | {name: chooser.trial_basis(name, weights, 1.15)}, trial.starts, True)
+                finer = self.explore(
+                    trial.forms | {name: chooser.trial_basis(name, weights, CLOSE_REACH)}, trial.starts, True
+                )
                 if finer.modes[0].log_mass > trial.modes[0].log_mass + 2:
                     trial = self.settle(finer)
                     correlation = self.correlation(trial, name)
@@ -169,6 +179,13 @@ class Planner:
                 exact = self.explore(trial.forms | {name: Dense()}, trial.starts, thorough=True)
                 trial = exact if exact.modes[0].log_mass > trial.modes[0].log_mass + 2 else trial
         return trial
+
+    def _weights_on_data(self, name: str, form: Form) -> float:
+        """How many functions a trial basis would need to be as fine as this form."""
+        if not isinstance(form, Hilbert):
+            return 0.0
+        tight = self.chooser.trial_basis(name, 1, CLOSE_REACH).bounds
+        return form.size(len(tight)) * float(np.prod(np.diff(tight) / np.diff(form.bounds)))
 
     def _could_gain(self, trial: Trial, name: str, correlation: float, weights: float) -> bool:
         """Whether explaining that share of the residuals could pay for so many free weights, with room to spare."""

@@ -1,6 +1,7 @@
 """Draws as users name them: parameters, f at the training rows, and the standard-normal weights."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,8 @@ from gpost.covariance.design import Anchors
 from gpost.covariance.predictor import State
 from gpost.covariance.processes import JITTER, Triangle
 from gpost.covariance.resources import require_memory
-from gpost.covariance.solver import Solver
+from gpost.covariance.solver import SMALL_FLOATS, STACK_FLOATS, Solver
+from gpost.data.rows import spans
 from gpost.errors import GpostError, unknown
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
@@ -60,11 +62,23 @@ def named_draws(posterior: Posterior) -> dict[str, Named]:
     return {name: each._replace(draws=each.draws.reshape(*posterior.shape, -1)) for name, each in result.items()}
 
 
-def runs(posterior: Posterior, index: Array) -> Iterator[tuple[Array, slice]]:
-    """The parameter values of each stretch of the draws at `index` that share them, and so share factorisations."""
-    values = posterior.values[index]
-    starts = np.flatnonzero(np.r_[True, (values[1:] != values[:-1]).any(1)])
-    return ((values[start], slice(start, stop)) for start, stop in zip(starts, [*starts[1:], len(index)], strict=True))
+def _run_starts(values: Array) -> Array:
+    return np.flatnonzero(np.r_[True, (values[1:] != values[:-1]).any(1)])
+
+
+def _runs(values: Array) -> Iterator[tuple[Array, slice]]:
+    return ((values[start], slice(start, stop)) for start, stop in pairwise([*_run_starts(values), len(values)]))
+
+
+def stretches(posterior: Posterior, floats: int) -> Iterator[tuple[Array, slice]]:
+    """Stretches of draws to work on together, with their parameter values. The work takes `floats` for one θ.
+
+    Where that is little, a stretch is a stack. Otherwise it is a run of equal θ, which share their factorisations.
+    """
+    values = posterior.values
+    if floats <= SMALL_FLOATS:
+        return ((values[span], span) for span in spans(len(values), STACK_FLOATS // max(floats, 1)))
+    return _runs(values)
 
 
 def whole_weights(posterior: Posterior, values: Array, stored: Array, rng: Generator) -> Array:
@@ -72,19 +86,28 @@ def whole_weights(posterior: Posterior, values: Array, stored: Array, rng: Gener
     if stored.shape[1] == posterior.assembly.parts[-1].stop:
         return stored
     conditional: Any = posterior.evidence.condition(values)
-    return conditional.complete(stored, rng)
+    return conditional.complete(stored, *rng.standard_normal((2, len(stored), posterior.data.size)))
+
+
+def _fixed_normals(posterior: Posterior) -> Array:
+    """(2, draw, row), from the fit's seed. They are dealt out run by run, and a saved fit relies on that order."""
+    draws, starts = len(posterior.values), _run_starts(posterior.values)
+    lengths = np.diff(starts, append=draws)
+    first = np.arange(draws) + starts.repeat(lengths)
+    normals = np.random.default_rng([posterior.seed, 1]).standard_normal((2 * draws, posterior.data.size))
+    return normals[np.array([first, first + lengths.repeat(lengths)])]
 
 
 def _weights_and_latent(posterior: Posterior) -> tuple[Array, Array]:
     """For a fit with a dense term: u and f (draw, function · row) of every draw."""
     if "dense" not in posterior.cache:
-        assembly, stored = posterior.assembly, posterior.flat.weights
-        solver, rng = Solver(assembly.predictors, posterior.sample), np.random.default_rng([posterior.seed, 1])
+        stored, solver = posterior.flat.weights, Solver(posterior.assembly.predictors, posterior.sample)
         u, f = np.empty((len(stored), solver.size)), np.empty((len(stored), len(solver.members) * posterior.data.size))
-        for values, span in runs(posterior, np.arange(len(stored))):
-            if stored.shape[1] < solver.size:
+        normals = _fixed_normals(posterior) if stored.shape[1] < solver.size else None
+        for values, span in stretches(posterior, solver.floats):
+            if normals is not None:
                 conditional: Any = posterior.evidence.condition(values)
-                u[span] = conditional.complete(stored[span], rng)
+                u[span] = conditional.complete(stored[span], *normals[:, span])
             else:
                 conditional, u[span] = solver.condition(values, None), stored[span]
             f[span] = conditional.latent(u[span])
@@ -97,8 +120,8 @@ def coefficients(posterior: Posterior) -> list[Array]:
     if "coefficients" not in posterior.cache:
         assembly, u = posterior.assembly, posterior.flat.weights
         result = [np.empty((len(u), each.size)) for each in assembly.predictors]
-        for values, span in runs(posterior, np.arange(len(u))):
-            for predictor, part, out in zip(assembly.predictors, assembly.parts, result, strict=True):
+        for predictor, part, out in zip(assembly.predictors, assembly.parts, result, strict=True):
+            for values, span in stretches(posterior, predictor.size ** (1 if predictor.diagonal else 2)):
                 out[span] = State(predictor, values).coefficients(u[span, part])
         posterior.cache["coefficients"] = result
     return posterior.cache["coefficients"]
@@ -147,7 +170,7 @@ def _whiten(posterior: Posterior, term: str) -> Array:
     for predictor, part in zip(assembly.predictors, assembly.parts, strict=True):
         own = [(index, block, at) for index, (block, at) in enumerate(predictor.placed) if block.term == term]
         eta = rng.standard_normal((len(posterior.values), len(rows))) * np.sqrt(JITTER)
-        for values, span in runs(posterior, np.arange(len(eta))) if own else ():
+        for values, span in _runs(posterior.values) if own else ():
             roots, u = State(predictor, values).roots, posterior.flat.weights[span, part]
             f = sum(u[:, at] @ block.loading(values, roots[index], rows) for index, block, at in own)
             jittered = f + eta[span] * values[process.amplitude]

@@ -215,11 +215,15 @@ class Categorical(Likelihood):
         return contrasts(f.shape[-2] + 1) @ f
 
     def mean(self, f: Array) -> Array:
-        return special.softmax(self.class_scores(f), axis=-2)
+        odds = np.exp(self._below_highest(f))
+        return odds / odds.sum(-2, keepdims=True)
+
+    def _below_highest(self, f: Array) -> Array:
+        scores = self.class_scores(f)
+        return scores - scores.max(-2, keepdims=True)
 
     def log_density(self, y: Array, f: Array) -> Array:
-        scores = self.class_scores(f)
-        scores -= scores.max(-2, keepdims=True)
+        scores = self._below_highest(f)
         return scores[..., y.astype(np.intp), np.arange(len(y))] - np.log(np.exp(scores).sum(-2))
 
     def score(self, y: Array, f: Array) -> Array:
