@@ -15,7 +15,7 @@ from support import STANDARD, assert_mean, fit_quietly, isotropic, squared_expon
 
 import gpost
 from gpost.inference import workers
-from gpost.inference.diagnostics import diagnose
+from gpost.inference.diagnostics import diagnose, smooth_weights
 
 SHORT = {"auto": "auto", "nuts": "nuts", "hmc": gpost.HMC(steps=5), "advi": gpost.ADVI(steps=100)}
 
@@ -42,6 +42,13 @@ def test_diagnostics_equal_those_of_arviz(shape, correlation):
     np.testing.assert_allclose(found.ess_bulk, array_stats.ess(by_quantity, method="bulk"), rtol=0.01)
     halves = np.concatenate([by_quantity[..., : shape[1] // 2], by_quantity[..., -(shape[1] // 2) :]], -1)
     np.testing.assert_allclose(found.ess_tail, array_stats.ess(halves, method="tail", prob=(0.05, 0.95)), rtol=0.01)
+
+
+@pytest.mark.parametrize("draws", [100, 1600])
+def test_pareto_smoothing_equals_that_of_arviz(draws):
+    log_weights = np.random.default_rng(0).standard_normal((4, draws)) * np.array([[0.3], [1], [2], [5]])
+    for found, expected in zip(smooth_weights(log_weights), array_stats.psislw(-log_weights, axis=-1), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("stuck", [slice(0, 1), slice(None)], ids=["one", "all"])

@@ -25,8 +25,8 @@ def cholesky(matrix: Array) -> Array:
     """Overwrites `matrix`. In a stack, an indefinite member becomes NaN."""
     if matrix.ndim == 3:
         stack = np.asfortranarray(matrix)
-        for each in stack.T:
-            if lapack.dpotrf(each.T, 1, 1, 1)[1]:
+        for each in stack.transpose(2, 0, 1):
+            if lapack.dpotrf(each, 1, 1, 1)[1]:
                 each[:] = np.nan
         return stack
     factor, failed = lapack.dpotrf(matrix, 1, 1, 1)
@@ -50,6 +50,9 @@ def solve(factor: Array, right: Array, transpose: bool = False) -> Array:
     if right.ndim == 1:
         return blas.dtrsv(factor, right, 1, 0, 1, transpose)
     if factor.ndim == 3:
+        if right.size == factor[0].size:  # one vector each, for which every Python call counts
+            pairs = zip(factor.transpose(2, 0, 1), right.T.reshape(-1, len(right)), strict=True)
+            return np.array([blas.dtrsv(a, b, 1, 0, 1, transpose) for a, b in pairs]).T.reshape(right.shape)
         return _pairwise(solve, factor, right, transpose)
     if right.flags.f_contiguous:
         return blas.dtrsm(1.0, factor, right, 0, 1, transpose)
@@ -90,7 +93,7 @@ def inverse(factor: Array) -> Array:
 def add_outer(matrix: Array, columns: Array, weight: float = 1.0) -> Array:
     """matrix + weight · columns columnsᵀ. Overwrites `matrix`."""
     if matrix.ndim == 3:
-        return _pairwise(add_outer, matrix, columns, weight)
+        return np.add(matrix.T, weight * columns.T.mT @ columns.T, out=matrix.T).T
     return blas.dsyrk(weight, columns, 1.0, matrix, 0, 1, 1)
 
 

@@ -1,4 +1,4 @@
-"""Rank-normalised R-hat and effective sample size (Vehtari et al. 2021), for many quantities at once.
+"""Rank-normalised R-hat, effective sample size and Pareto smoothing (Vehtari et al.), for many quantities at once.
 
 They equal those of arviz-stats, whose import and loop over quantities cost more than a small fit does.
 """
@@ -6,7 +6,7 @@ They equal those of arviz-stats, whose import and loop over quantities cost more
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtri, softmax
 
 from gpost.spec.base import Array
 
@@ -89,13 +89,30 @@ def _ess(split: Array) -> Array:
 
 def smooth_weights(log_weights: Array) -> tuple[Array, Array]:
     """Pareto-smoothed, normalised log importance weights along the last axis, and the tail index k̂."""
-    from arviz_stats.base import array_stats
+    flat = np.fmax(log_weights - np.nanmax(log_weights, -1, keepdims=True), -700).reshape(-1, log_weights.shape[-1])
+    weights, khat, draws = np.exp(flat), np.full(len(flat), np.inf), flat.shape[1]
+    if draws >= 25:
+        size = int(min(draws / 5, 3 * np.sqrt(draws)))
+        order = weights.argsort(1)[:, -size - 1 :]
+        tail = np.take_along_axis(weights, order, 1)
+        even = tail[:, 0] > 0.9  # such weights are bounded, and have no tail to fit
+        khat, scale = _fit_pareto(np.maximum(tail[:, 1:] - tail[:, :1], 1e-300))
+        levels = -np.log1p(-(np.arange(size) + 0.5) / size)
+        fitted = np.minimum(tail[:, :1] + (scale / khat)[:, None] * np.expm1(np.outer(khat, levels)), 1)
+        np.put_along_axis(weights, order[:, 1:], np.where(even[:, None] | np.isnan(fitted), tail[:, 1:], fitted), 1)
+        khat[even] = 0
+    return np.log(weights / weights.sum(1, keepdims=True)).reshape(log_weights.shape), khat.reshape(
+        log_weights.shape[:-1]
+    )
 
-    flat = np.fmax(log_weights, np.nanmax(log_weights, -1, keepdims=True) - 700).reshape(-1, log_weights.shape[-1])
-    smoothed, khat = flat - np.logaddexp.reduce(flat, axis=1, keepdims=True), np.zeros(len(flat))
-    if flat.shape[1] < 25:
-        khat[:] = np.inf
-    # Weights this even are bounded, and have no tail to fit.
-    elif (uneven := np.sort(flat)[:, -1] - np.sort(flat)[:, -flat.shape[1] // 5] > 0.1).any():
-        smoothed[uneven], khat[uneven] = array_stats.psislw(-flat[uneven], axis=-1)  # it negates its input
-    return smoothed.reshape(log_weights.shape), khat.reshape(log_weights.shape[:-1])
+
+def _fit_pareto(excess: Array) -> tuple[Array, Array]:
+    """The generalised Pareto's shape and scale for each sorted line, by Zhang and Stephens's (2009) grid."""
+    size = excess.shape[1]
+    points = 30 + int(np.sqrt(size))
+    steps = (np.sqrt(points / (np.arange(points) + 0.5)) - 1) / 3
+    rates = steps[:, None] / excess[:, int(size / 4 + 0.5) - 1] - 1 / excess[:, -1]  # shape over scale
+    shapes = np.array([np.log1p(rate[:, None] * excess).mean(1) for rate in rates])
+    rate = np.sum(rates * softmax(size * (np.log(rates / shapes) - shapes), axis=0), axis=0)
+    shape = np.log1p(rate[:, None] * excess).mean(1)
+    return (size * shape + 5) / (size + 10), shape / rate  # a weak prior draws the shape towards 0.5

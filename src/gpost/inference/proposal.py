@@ -165,6 +165,12 @@ def adapt(
     return mixture, points, weights
 
 
+def longest_stay(draws: Array) -> Array:
+    """The θ that was drawn most often, and so the one that the sampler serves worst."""
+    thetas, stays = np.unique(draws, axis=0, return_counts=True)
+    return thetas[stays.argmax()]
+
+
 class Learner:
     """Fits the proposal to `log_density`, and again to the draws of chains that it served badly."""
 
@@ -184,5 +190,8 @@ class Learner:
 
     def relearn(self, draws: Array) -> None:
         if self.parameters.size:
-            self.mixture = self.mixture.refit(draws, np.full(len(draws), 1 / len(draws)), len(draws) / 20)
+            old = self.mixture.refit(draws, np.full(len(draws), 1 / len(draws)), len(draws) / 20)
+            root = old.moments()[1]
+            weights, means = np.r_[0.9 * old.weights, 0.1], np.r_[old.means, [longest_stay(draws)]]
+            self.mixture = Mixture(weights, means, np.r_[old.scales, [root @ root.T / 2]])
             self.widening = max(self.widening, 1.3)

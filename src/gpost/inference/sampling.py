@@ -13,7 +13,7 @@ from gpost.inference.evidence import Evidence, GaussianEvidence
 from gpost.inference.hamiltonian import HamiltonianChains
 from gpost.inference.independence import IndependenceChains, Weigh, weigh_all
 from gpost.inference.joint import JointDensity
-from gpost.inference.proposal import Learner, Mirror, Mixture
+from gpost.inference.proposal import Learner, Mirror, Mixture, longest_stay
 from gpost.inference.search import Mode
 from gpost.inference.sites import MANY_ROWS, FrozenSites, MovingSites, Propagation
 from gpost.inference.surrogate import SurrogateLearner
@@ -28,9 +28,9 @@ MOST_INDEPENDENT = 12  # hyperparameters; with more, `auto` goes straight to NUT
 WORTH_A_SURROGATE = 1.5e8  # operations for one θ, times its size
 MOST_DRAWS = 5000  # per chain
 # In effective draws per draw:
-WORTH_RELEARNING = 0.2  # below this, the proposal is fitted again before the chains go on;
-WORTH_RESTARTING = 0.04  # below this, a first attempt is given up;
-HOPELESS = 0.008  # and below this, so is a second, for NUTS
+WORTH_RELEARNING = 0.2  # below this, the proposal is fitted again before the chains go on
+HOPELESS = 0.008
+ATTEMPTS = 0.04, 0.025, HOPELESS  # below these, each attempt is given up in turn; NUTS comes last
 
 
 @dataclass
@@ -69,7 +69,7 @@ class Sampler:
         if isinstance(method, NUTS | HMC) and (self.parameters.size or isinstance(self.evidence, Propagation)):
             return self._hamiltonian(method)
         runs: list[Run] = []
-        for least in (WORTH_RESTARTING, HOPELESS) if self.parameters.size <= MOST_INDEPENDENT else ():
+        for least in ATTEMPTS if self.parameters.size <= MOST_INDEPENDENT else ():
             if isinstance(self.evidence, GaussianEvidence):
                 name = "independence sampler, with f integrated out"
                 runs.append(self._independent(name, self.evidence.weigh, self.cost, least))
@@ -77,10 +77,7 @@ class Sampler:
                 runs.append(self._latent(runs[-1].trace.theta[:, -1] if runs else None, least))
             if self._acceptable(runs[-1]):
                 return runs[-1]
-            thetas = np.concatenate(runs[-1].trace.theta)
-            self._centre_on(thetas, np.full(len(thetas), 1 / len(thetas)))
-            if self.learner and least > HOPELESS:
-                self.learner.relearn(thetas)
+            self._learn_from(np.concatenate(runs[-1].trace.theta))
         runs.append(self._hamiltonian(NUTS(target_accept=0.9 if runs else 0.8)))
         return max(runs, key=lambda run: (run.diagnostics.passed, np.nan_to_num(run.diagnostics.worst[1])))
 
@@ -89,10 +86,19 @@ class Sampler:
             return run.diagnostics.passed
         return run.efficiency > 3 * HOPELESS or self.options.draws < 100  # short runs say too little to judge by
 
+    def _learn_from(self, thetas: Array) -> None:
+        """After a poor run: mend the proposal, and give the place where a chain stuck its own sites."""
+        if self.learner and self.parameters.size:
+            self.learner.relearn(thetas)
+            self._centre_on(thetas, np.full(len(thetas), 1 / len(thetas)))
+            stuck, covariance = longest_stay(thetas), self.regions[0][1]
+            if all((stuck - c) @ np.linalg.solve(v, stuck - c) > 4 for c, v in self.regions):
+                self.regions.append((stuck, covariance))
+
     def _centre_on(self, thetas: Array, weights: Array) -> None:
         if self.parameters.size and len(self.modes) == 1:
             covariance = np.atleast_2d(np.cov(thetas.T, aweights=weights, ddof=0))
-            self.regions = [(weights @ thetas, 0.9 * covariance + 0.1 * self.regions[0][1])]
+            self.regions[0] = weights @ thetas, 0.9 * covariance + 0.1 * self.regions[0][1]
 
     def _diagnose(self, trace: Trace) -> Diagnostics:
         return diagnose(np.concatenate([trace.theta, trace.weights[..., self.watched], trace.watched], axis=2))
@@ -132,7 +138,7 @@ class Sampler:
         if cost * size > WORTH_A_SURROGATE and len(self.modes) == 1:
             self.learner = SurrogateLearner(mixture, self.parameters, self.rng)
         else:
-            batch = int(np.clip(1e9 / cost, 40 + 25 * size, 150 + 150 * size))
+            batch = int(np.clip(1e9 / cost, 40 + 25 * size, 100 + 100 * size))
             self.learner = Learner(mixture, self.parameters, self.rng, batch, widening)
         return self.learner, *self.learner.learn(log_density)
 
@@ -202,7 +208,7 @@ class Sampler:
 
     def _hamiltonian(self, method: NUTS | HMC) -> Run:
         # Chains start in every mode, so that R-hat shows it if they fail to mix between them.
-        regions = [self.regions[chain % len(self.regions)] for chain in range(self.chains)]
+        regions = [self.regions[chain % len(self.modes)] for chain in range(self.chains)]
         thetas = np.array([c + np.linalg.cholesky(v) @ self.rng.uniform(-1, 1, len(c)) for c, v in regions])
         thetas = np.array(
             [t if self.evidence(t)[0] > -np.inf else c for t, (c, _) in zip(thetas, regions, strict=True)]

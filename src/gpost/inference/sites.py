@@ -284,10 +284,9 @@ class MovingSites(FrozenSites):
 
     def step_scales(self, thetas: Array) -> Any:
         """As the amplitude grows, labels become walls in z, which the weakening of the sites measures."""
-        if not self.labelled or len(self.regions) > 1:
+        if not self.labelled:
             return 1.0
-        centre, inverse_axes, origin, _, slopes = self.regions[0]
-        change = self._shapes((thetas - centre) @ inverse_axes.T) @ slopes[:, : len(origin)].mean(1, keepdims=True)
+        change = (self._code(thetas)[1] - self.regions[0][3])[:, : self.regions[0][2].size].mean(1, keepdims=True)
         return np.exp(np.clip(1.3 * change, -2.5, 0.4))
 
     def _nearest(self, theta: Array) -> tuple[Any, ...]:
@@ -297,9 +296,13 @@ class MovingSites(FrozenSites):
         nearest = np.square(np.matvec(inverse_axes, theta[..., None, :] - centres)).sum(-1).argmin(-1)
         return tuple(each[nearest] for each in self.together)
 
-    def at(self, theta: Array) -> list[Sites]:
+    def _code(self, theta: Array) -> tuple[Array, Array]:
         centre, inverse_axes, origin, level, slopes = self._nearest(theta)
-        code, rows = np.vecmat(self._shapes(np.matvec(inverse_axes, theta - centre)), slopes) + level, origin.shape[-1]
+        return origin, np.vecmat(self._shapes(np.matvec(inverse_axes, theta - centre)), slopes) + level
+
+    def at(self, theta: Array) -> list[Sites]:
+        origin, code = self._code(theta)
+        rows = origin.shape[-1]
         root = np.exp(code[..., :rows])
         return self.solver.absorb(origin + code[..., rows:] / root, root * root)
 

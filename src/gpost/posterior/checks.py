@@ -71,7 +71,7 @@ def _integrated(posterior: Posterior, positions: Array) -> tuple[Array, Array]:
     evidence: Any = posterior.evidence if posterior.model.conjugate else assembly.evidence()
     observations, solver = assembly.observations(rows), None if assembly.dense else Solver(assembly.predictors, rows)
     cost = evidence.condition(posterior.values[0]).operations * (1 if posterior.model.conjugate else 10)
-    index = representative(posterior, int(np.clip(3e10 / cost, 128, 1000)))
+    index = representative(posterior, int(np.clip(3e10 / cost, 128, 1000 if posterior.model.conjugate else 256)))
     left_out, left_in = np.empty((2, len(index), len(rows)))
     conditional: Any
     for draw, values in enumerate(posterior.values[index]):
@@ -148,6 +148,13 @@ def rank(results: Mapping[str, Loo]) -> "pd.DataFrame":
     return pd.DataFrame.from_dict(table, orient="index", columns=columns)
 
 
+def _held_out_densities(fit: Posterior, observations: Observations, values: Array, mean: Array, variance: Array) -> Any:
+    """Log densities (point, row) whose mean is the predictive density."""
+    if fit.model.conjugate or np.any(variance.mean(0) > 0.1 * mean.var(0)):
+        return [_log_predictive(observations, *each, fit) for each in zip(values, mean, variance, strict=True)]
+    return np.concatenate(observations.log_density(spread_points(mean, variance), values[:, None]))  # narrow normals
+
+
 def score(posterior: Posterior, query: Query, level: float) -> dict[str, float]:
     """Means over the rows. CRPS uses seeded draws of the response, so the result is the same each time."""
     likelihood, rng = posterior.assembly.likelihood, np.random.default_rng(0)
@@ -165,8 +172,7 @@ def score(posterior: Posterior, query: Query, level: float) -> dict[str, float]:
             density = np.log(np.maximum(p[y.astype(int), np.arange(len(y))], 1e-300))
             new = {"log_density": density, "log_loss": -density, "accuracy": p.argmax(0) == y}
         else:
-            normals = zip(values, mean, variance, strict=True)
-            densities = [_log_predictive(observations, *each, posterior) for each in normals]
+            densities = _held_out_densities(posterior, *piece)
             response = distribution("response", *piece)
             f = observations.own(spread_points(mean, variance, 1024))
             draws = np.sort(

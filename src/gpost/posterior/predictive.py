@@ -1,7 +1,6 @@
 """Predictive distributions of each kind, built from the normals of f. Nothing here is random."""
 
-from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -84,17 +83,6 @@ class NormalMixture(Distribution):
         return self.mean + (scale * x).reshape(self.mean.shape)
 
 
-def _solve_rising(function: Callable[[Array], Array], target: Any, low: Array, high: Array, whole: bool) -> Array:
-    """The least x in (low, high] at which a rising function reaches `target`, by bisection."""
-    for _ in range(64 if whole else 18):
-        middle = np.floor((low + high) / 2) if whole else (low + high) / 2
-        if whole and not (middle > low).any():
-            break
-        reached = function(middle) >= target
-        low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-    return high
-
-
 class Linked(Distribution):
     """`likelihood.mean` of a normal mixture."""
 
@@ -112,8 +100,10 @@ class Linked(Distribution):
 
     def exceeds(self, threshold: Any) -> Array:
         low, high = (self.mixture.mean + reach * np.sqrt(self.mixture.variance) for reach in (-40, 40))
-        above = np.nextafter(threshold, np.inf)
-        return self.mixture.exceeds(_solve_rising(self.likelihood.mean, above, low, high, False))
+        for _ in range(18):  # bisection for the f at which the mean passes the threshold
+            above = self.likelihood.mean(middle := (low + high) / 2) > threshold
+            low, high = np.where(above, low, middle), np.where(above, middle, high)
+        return self.mixture.exceeds(high)
 
 
 class Empirical(Distribution):
@@ -147,39 +137,60 @@ class Indicator(Distribution):
 
 
 class Response(Distribution):
-    """The likelihood, averaged over points of f."""
+    """The likelihood, averaged over points of f. Its cdf is dear, and so gets fewer points than its moments."""
 
     def __init__(self, observations: Observations, values: Array, mean: Array, variance: Array) -> None:
-        self.likelihood, self.arguments = observations.likelihood, observations.arguments(values[:, None])
-        self.f = observations.own(spread_points(mean, variance))
+        self.observations, self.likelihood = observations, observations.likelihood
+        self.values, self.normals = values[:, None], (mean, variance)
         coarse = slice(None, None, max(len(mean) // 512, 1))
-        self.few = observations.own(spread_points(mean[coarse], variance[coarse], 512))
-        self.few_arguments = observations.arguments(values[coarse, None])
+        self.few, self.few_values = (
+            observations.own(spread_points(mean[coarse], variance[coarse], 512)),
+            values[coarse, None],
+        )
 
     def moments(self) -> tuple[Array, Array]:
-        return _pooled(*self.likelihood.moments(self.f, **self.arguments), (0, 1))
+        f = self.observations.own(spread_points(*self.normals))
+        return _pooled(*self.likelihood.moments(f, **self.observations.arguments(self.values)), (0, 1))
 
-    def _cdf(self, y: Any) -> Array:
-        return self.likelihood.cdf(y, self.few, **self.few_arguments).mean((0, 1))
+    def _cdf(self, y: Any, rows: Any = slice(None)) -> Array:
+        arguments = self.observations[rows].arguments(self.few_values)
+        return self.likelihood.cdf(y, self.few[..., rows], **arguments).mean((0, 1))
 
     def exceeds(self, threshold: Any) -> Array:
         return 1 - self._cdf(np.floor(threshold) if self.likelihood.discrete else threshold)
 
+    @cached_property
+    def _rough(self) -> tuple[Array, Array, Array]:
+        """The median of the means, their spread below and above it, and the sd about them."""
+        means, variances = self.likelihood.moments(self.few, **self.observations.arguments(self.few_values))
+        means, variances = (np.sort(np.concatenate(each), 0) for each in np.broadcast_arrays(means, variances))
+        low, middle, high = means[(np.array([0.05, 0.5, 0.95]) * len(means)).astype(int)]
+        sd = np.sqrt(variances[len(variances) // 2])
+        sd = np.where(np.isfinite(sd), sd, 1e-3 * np.abs(middle) + high - low)
+        return middle, np.array([middle - low, high - middle]) / ndtri(0.95), sd
+
     def quantile(self, p: float) -> Array:
-        means, variances = self.likelihood.moments(self.few, **self.few_arguments)
-        centre = np.quantile(means, p, axis=(0, 1))
-        width = np.sqrt(np.median(np.broadcast_to(variances, means.shape), axis=(0, 1)))
-        width = np.where(np.isfinite(width), width, 1e-3 * np.abs(centre) + means.std((0, 1))) + 1e-12
-        whole = self.likelihood.discrete
-        if whole:
-            centre, width = np.floor(np.minimum(centre, 1e15)), np.ceil(np.minimum(width, 1e15))
-        low, high = centre - 2 * width, centre + 2 * width
-        for _ in range(40):
-            too_high, too_low, width = self._cdf(low) >= p, self._cdf(high) < p, high - low
-            if not (too_high | too_low).any():
+        """Secants on the normal scale, kept inside a bracket. Each row stops by itself."""
+        (middle, spreads, sd), target, whole = self._rough, ndtri(p), self.likelihood.discrete
+        width = np.minimum(np.hypot(spreads[int(p > 0.5)], sd), 1e15) + 1e-300  # the change of y per unit of score
+        x, result, rows = np.minimum(middle, 1e15) + target * width, np.empty(len(sd)), np.arange(len(sd))
+        low, high, last, last_gap = np.outer([-np.inf, np.inf, np.nan, np.nan], np.ones(len(x)))
+        for step in range(200):
+            x = np.clip(np.floor(x), low + 1, high - 1) if whole else x
+            cdf = self._cdf(x, rows)
+            gap, reached = ndtri(np.clip(cdf, 1e-15, 1 - 1e-15)) - target, cdf >= p
+            low, high, secant = np.where(reached, low, x), np.where(reached, x, high), (x - last) / (gap - last_gap)
+            width = np.where(secant > 0, np.minimum(secant, 4 * width), width * (4 if step else 1))
+            new = x - gap * width
+            result[rows] = high if whole else np.clip(new, low, high)
+            done = high - low <= np.maximum(whole, 1e-14 * np.abs(x))
+            done |= ~np.isfinite(gap) if whole else ~(np.abs(gap) > (0.03 if step else 0.003))
+            halve = np.isfinite(high - low) & ((new <= low) | (new > high) | (step % 4 == 3))
+            state = np.where(halve, (low + high) / 2, new), low, high, x, gap, width, rows
+            x, low, high, last, last_gap, width, rows = (each[~done] for each in state)
+            if not len(rows):
                 break
-            low, high = low - 2 * width * too_high, high + 2 * width * too_low
-        return _solve_rising(self._cdf, p, low, high, whole)
+        return result
 
 
 def distribution(kind: str, observations: Observations, values: Array, mean: Array, variance: Array) -> Distribution:
