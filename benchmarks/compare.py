@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import report
 from .measure import measure
-from .setup import PACKAGES, installed
+from .setup import installed
 from .workloads import WORKLOADS
 
 
@@ -35,7 +35,13 @@ def parse():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compare", description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", metavar="workload", help=f"default: {' '.join(WORKLOADS)}")
-    add("--peers", nargs="+", default=["numpyro"], choices=[*PACKAGES, "best", "all", "none"], help="default: numpyro")
+    add(
+        "--peers",
+        nargs="+",
+        default=["numpyro"],
+        choices=[*list(report.TOOLS)[1:], "best", "all", "none"],
+        help="default: numpyro",
+    )
     add("--methods", nargs="+", choices=report.METHODS, help="default: those of each workload")
     add("--seeds", type=int, default=5, help="how many for gpost (default 5); 0 runs the peers alone")
     add("--peer-seeds", type=int, default=1, help="how many for each peer (default 1)")

@@ -15,6 +15,7 @@ PACKAGES = {
     "pyro": ([], ["torch==2.13.0", "pyro-ppl==1.9.2", "numpy", "scipy"]),
     "tfp": ([], ["tensorflow-probability[tf]==0.25.0", "scipy"]),
     "sklearn": ([], ["scikit-learn==1.9.1"]),
+    "gpboost": ([], ["gpboost==1.8.0"]),
 }
 # Stan at its fastest: these options halve the time of a gradient on the larger workloads.
 STAN_MAKE = {"CXXFLAGS_OPTIM": "-march=native", "PRECOMPILED_HEADERS": "false", "STAN_NO_RANGE_CHECKS": "true"}

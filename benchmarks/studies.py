@@ -1,18 +1,24 @@
 """Fits of public data sets with default settings: one line for each, with its time, verdicts and scores."""
 
 import argparse
+import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
+from scipy.stats import norm
 
 import gpost
 from gpost import GP, Group, HalfNormal, Linear, LogNormal, Model, Normal
 
-from .workloads import DATA, standardise
+from .setup import installed, python
+from .workloads import DATA, ROOT, standardise
 
 FOLDS = 10
 
@@ -105,6 +111,13 @@ def loaloa(run):
     fit = run.fit(Model(GP(on=place), likelihood=gpost.Binomial(trials="no_exam")), frame, "no_inf")
     axes = np.meshgrid(*(np.linspace(frame[name].min(), frame[name].max(), 50) for name in place))
     risk = fit.predict(dict(zip(place, map(np.ravel, axes), strict=True))).exceeds(0.2)
+    if run.options.figures:
+        ax = Figure((7.5, 3.8), layout="constrained").subplots()
+        filled = ax.contourf(*axes, risk.reshape(50, 50), np.linspace(0, 1, 11), cmap="YlOrRd")
+        ax.scatter(frame.longitude, frame.latitude, 8, "black", linewidths=0)
+        ax.figure.colorbar(filled, label="P(prevalence > 0.2)")
+        ax.set(xlabel="longitude", ylabel="latitude", aspect=1, title="Loa loa; the dots are the surveyed villages")
+        ax.figure.savefig(run.options.figures / "loaloa.png", dpi=110, bbox_inches="tight")
     return {"share of a 50 × 50 map with P(prevalence > 0.2) > 0.9": np.mean(risk > 0.9)}
 
 
@@ -171,24 +184,48 @@ def california(additive, run):
     frame[skewed] = np.log(frame[skewed])
     test = np.random.default_rng(0).random(len(frame)) < 0.2
     place = GP(gpost.Matern32(isotropic=True), on=["longitude", "latitude"])
-    model = Model(place, Linear(["housing_median_age", *skewed[:-1]], name="covariates")) if additive else Model()
-    return run.fit(model, frame[~test], "median_house_value").score(frame[test])
+    covariates, y = ["housing_median_age", *skewed[:-1]], frame.median_house_value.to_numpy()
+    model = Model(place, Linear(covariates, name="covariates")) if additive else Model()
+    scores = run.fit(model, frame[~test], "median_house_value").score(frame[test])
+    if not installed("gpboost"):
+        return scores | {"GPBoost, which is absent": np.nan}
+    ordered = pd.concat([frame[~test], frame[test]]).assign(one=1.0)
+    if additive:
+        inputs, linear, kernel = ordered[list(place.on)], ordered[["one", *covariates]], "matern"  # ν = 3/2
+    else:
+        inputs, linear, kernel = (
+            standardise(ordered[[*place.on, *covariates]].to_numpy()),
+            ordered[["one"]],
+            "gaussian_ard",
+        )
+    peer = gpboost(y=y[~test], inputs=inputs, covariates=linear, kernel=kernel)
+    theirs = normal_scores(y[test], peer["mean"], peer["sd"]) | {"seconds": float(peer["seconds"])}
+    return scores | {f"GPBoost's {name}": theirs[name] for name in ("rmse", "crps", "seconds")}
+
+
+def gpboost(**arrays):
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(path := Path(folder, "data.npz"), **arrays)
+        subprocess.run([*python("gpboost"), "-m", "benchmarks.tools.gpboost", path], cwd=ROOT, check=True)
+        return dict(np.load(path))
 
 
 def heaton(run):
-    """The scores of Heaton et al.'s table: from a normal predictive distribution, with 95% intervals."""
-    from scipy.stats import norm
-
     model = Model(GP(gpost.Matern32(isotropic=True), on=["lon", "lat"]), Linear(["lon", "lat"]))
     test = run.read("heaton_satellite_test")
     p = run.fit(model, run.read("heaton_satellite_train"), "temp").predict(test, kind="response")
-    error = np.abs(test.temp.to_numpy() - p.mean)
-    z, outside = error / p.sd, np.maximum(error - 1.96 * p.sd, 0)
+    return normal_scores(test.temp.to_numpy(), p.mean, p.sd)
+
+
+def normal_scores(y, mean, sd):
+    """Those of Heaton et al.'s table: from a normal predictive distribution, with 95% intervals."""
+    error = np.abs(y - mean)
+    z, outside = error / sd, np.maximum(error - 1.96 * sd, 0)
     return {
         "mae": error.mean(),
         "rmse": np.sqrt(np.mean(error**2)),
-        "crps": np.mean(p.sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)),
-        "interval score": np.mean(2 * 1.96 * p.sd + 40 * outside),
+        "crps": np.mean(sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)),
+        "interval score": np.mean(2 * 1.96 * sd + 40 * outside),
         "coverage": np.mean(outside == 0),
     }
 
@@ -215,6 +252,7 @@ def main():
     parser.add_argument("--rows", type=int, help="use this many random rows of each file, for a quick look")
     parser.add_argument("--splits", type=int, help="how many folds or splits to run; by default 10 and 3")
     parser.add_argument("--per-input", action="store_true", help="in the folds, give gpost a lengthscale per input")
+    parser.add_argument("--figures", type=Path, help="a folder for the map of loaloa")
     parser.add_argument("--cores", type=int)
     parser.add_argument("--seed", type=int, default=1)
     options, failures = parser.parse_args(), 0

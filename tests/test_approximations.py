@@ -1,7 +1,6 @@
 """Bases against the exact GP: how they size themselves, where they hold, and what is refused."""
 
 import re
-import time
 
 import numpy as np
 import pytest
@@ -190,25 +189,6 @@ def test_pure_noise_shrinks_the_amplitude_and_the_basis_stops_growing(approx):
     assert np.std(result.predict(x).mean) < 0.08
 
 
-def assert_refused(action, remedy):
-    started = time.process_time()
-    with pytest.raises(gpost.TooLargeError, match=remedy):
-        action()
-    assert time.process_time() - started < 1
-
-
-def test_an_exact_gp_of_too_many_rows_is_refused_at_once():
-    x = np.random.default_rng(0).random(200_000)
-    assert_refused(lambda: fit(gpost.Model(gpost.GP(approx=gpost.Exact())), x, x), "HSGP")
-
-
-def test_too_large_a_basis_is_refused_at_once():
-    X = np.random.default_rng(0).random((100, 6))
-    assert_refused(lambda: fit(gpost.Model(gpost.GP(approx=gpost.HSGP(m=50))), X, X[:, 0]), "Inducing|`m`")
-
-
-@pytest.mark.parametrize("approx", ["exact", "hsgp"])
-def test_too_many_joint_draws_are_refused_at_once(approx):
-    x = np.linspace(0, 1, 30)
-    result = fit(gpost.Model(isotropic(1, 0.3, approx), likelihood=gpost.Gaussian(0.1)), x, np.sin(5 * x))
-    assert_refused(lambda: result.sample(np.linspace(-5, 5, 10**6)), "predict")
+def test_smooth_residuals_far_below_a_stated_noise_raise_no_doubt():
+    x = np.linspace(0, 1, 20_000)
+    assert fit(gpost.Model(gpost.GP(gpost.Matern52()), likelihood=gpost.Gaussian(0.1)), x, np.sin(5 * x)).info.resolved

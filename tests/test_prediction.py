@@ -1,5 +1,7 @@
 """Predictions and joint draws against closed forms, and against simulation from the posterior's own draws."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from scipy import special, stats
 from support import condition, fit_quietly, isotropic, moons_model, reference_rows, squared_exponential
 
 import gpost
+from gpost.covariance import linalg
 
 AMPLITUDE, LENGTH, NOISE, LEVEL, LEVEL_SD = 2.0, 0.8, 0.3, 1.5, 0.7
 NEW = np.array([-9, -3.6, -3, -1.1, -1, 0, 0.4, 2.9, 3.3, 4.5, 40])
@@ -359,3 +362,12 @@ def test_simulated_parameters_belong_to_their_draws():
     scores = [(np.log(amplitude) - 1) / 0.5, (intercept - 3) / 2, stats.norm.ppf(stats.expon.cdf(noise, scale=0.5))]
     for z in [*scores, (latent - intercept) / amplitude, (response - latent) / noise]:
         assert stats.kstest(z[:, 0], "norm").pvalue > 1e-6
+
+
+def test_a_map_is_one_call_that_factorises_less_than_the_fit_and_changes_nothing(moons, monkeypatch):
+    sizes, factorise, before = [], linalg.lapack.dpotrf, pickle.dumps(moons)
+    monkeypatch.setattr(linalg.lapack, "dpotrf", lambda matrix, *rest: sizes.append(1) or factorise(matrix, *rest))
+    grid = np.stack(np.meshgrid(*[np.linspace(-2, 3, 50)] * 2), -1).reshape(-1, 2)
+    assert np.isfinite(moons.predict(grid).to_frame()).all(axis=None)
+    assert 0 < len(sizes) < moons.info.chains * moons.info.draws / 4
+    assert pickle.dumps(moons) == before

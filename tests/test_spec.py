@@ -41,6 +41,7 @@ PRIORS = [
     (g.HalfStudentT(1, 2), stats.halfcauchy(scale=2)),
     (g.Uniform(-1, 4), stats.uniform(-1, 5)),
     (g.OnVariance(g.Gamma(2, 0.5)), stats.chi(4)),
+    (g.Shifted(g.Gamma(2, 0.5), 3), stats.gamma(2, 3, 2)),
     (g.OnVariance(g.Uniform(0, 4)), stats.powerlaw(2, scale=2)),
 ]
 each_prior = pytest.mark.parametrize(("prior", "oracle"), PRIORS, ids=[repr(prior) for prior, _ in PRIORS])

@@ -26,6 +26,7 @@ from gpost.spec.priors import (
     Normal,
     OnVariance,
     Parameter,
+    Shifted,
     StudentT,
     Uniform,
 )
@@ -72,6 +73,7 @@ __all__ = [
     "Poisson",
     "Prediction",
     "RationalQuadratic",
+    "Shifted",
     "SquaredExponential",
     "Stationary",
     "StudentT",

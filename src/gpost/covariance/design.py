@@ -190,14 +190,18 @@ class Layout:
     def _check_size(self, names: list[str], forms: Mapping[str, Form], dense: list[str], rows: int) -> None:
         weights = sum(self.blocks[name].size for name in names if name in self.blocks)
         weights += int(sum(self.weight_count(name, forms[name]) for name in names if name in forms))
-        remedy = "Use a smaller `m` or fewer levels, or Inducing() where there are many inputs."
-        require_memory(10.0 * weights**2, f"A model with {weights:,} basis functions", remedy)
+        require_weights(weights)
         if dense:
             axes = sum(len(self.processes[name].columns) + 2 for name in dense)
             remedy = "Leave `approx` out, or use HSGP() or Inducing()."
             if not all(self.processes[name].factors for name in dense):
                 remedy = "Nugget needs the exact form: use Gaussian noise or NegativeBinomial in its place."
             require_memory((10.0 + axes) * (rows + weights) ** 2, f"The exact GP on {rows:,} rows", remedy)
+
+
+def require_weights(count: int) -> None:
+    remedy = "Use a smaller `m` or fewer levels, or Inducing() where there are many inputs."
+    require_memory(10.0 * count**2, f"A model with {count:,} basis functions", remedy)
 
 
 def linear_entries(term: Linear, encoding: Encoding) -> tuple[list[tuple[str | None, float, int | None]], list[str]]:

@@ -11,6 +11,7 @@ from gpost.spec.base import Array
 
 NEGLIGIBLE_NATS = 10.0
 LONGEST_STEP = 1.5
+MOST_CANDIDATES = 12  # unrelated rungs to climb from
 
 
 class Mode(NamedTuple):
@@ -122,7 +123,8 @@ def find_modes(
         heights = np.r_[-np.inf, [each.value for each in profile], -np.inf]
         peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
         candidates = peaks.tolist() if ladder.connected else list(range(len(profile)))
-        for index in sorted(candidates, key=lambda index: -heights[index + 1])[: 3 if ladder.connected else 5]:
+        candidates.sort(key=lambda index: -heights[index + 1])
+        for index in candidates[: 3 if ladder.connected else MOST_CANDIDATES]:
             add(profile[index].theta)
     if not modes:
         raise GpostError(

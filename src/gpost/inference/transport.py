@@ -152,7 +152,7 @@ def run(
             turn = next(turns)
             theta, values, level, height = (each[turn] for each in offers)
             correction = proposal.log_density(batch.theta) - height
-        accepted += np.count_nonzero(walk.move_theta(theta, values, level, correction))
+        accepted += int(np.count_nonzero(walk.move_theta(theta, values, level, correction)))
         for kept, now in zip(trace, (batch.theta, walk.u, walk.f[:, joint.watched]), strict=True):
             kept[:, iteration] = now
     batch.acceptance = accepted / (chains * draws)

@@ -6,13 +6,14 @@ import numpy as np
 
 from gpost.covariance.design import linear_entries
 from gpost.data.dataset import Dataset
-from gpost.data.encoding import Column, Encoding
+from gpost.data.encoding import Encoding
 from gpost.errors import GpostError
 from gpost.posterior.assembly import typical_values
+from gpost.spec.base import Array
 from gpost.spec.kernels import Kernel, Periodic, Product, amplitude_of
 from gpost.spec.likelihoods import Gaussian
 from gpost.spec.model import ModelSpec
-from gpost.spec.priors import HalfStudentT, LogNormal, Normal, Prior
+from gpost.spec.priors import HalfStudentT, LogNormal, Normal, Prior, Shifted
 from gpost.spec.terms import GP, Group, Linear, Term
 
 
@@ -20,27 +21,27 @@ def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
     """The model with a name for every term and a prior for every parameter that was left out."""
     typical, likelihood = typical_values(model, data.sample), model.likelihood
     taken = {"intercept", "amplitude", "lengthscale", "period", "weights", *likelihood.arguments}
-    filled = _fill_function(model, data.encoding, *typical[0], "", taken)
+    filled = _fill_function(model, data, *typical[0], "", taken)
     if model.noise_model:
         return filled.replace(
-            likelihood=Gaussian(_fill_function(model.noise_model, data.encoding, *typical[1], "noise.", taken))
+            likelihood=Gaussian(_fill_function(model.noise_model, data, *typical[1], "noise.", taken))
         )
     missing = [name for name in likelihood.arguments if getattr(likelihood, name) is None]
     return filled.replace(likelihood=likelihood.replace(**{n: likelihood.default(n, typical[0][1]) for n in missing}))
 
 
 def _fill_function(
-    model: ModelSpec, encoding: Encoding, centre: float, spread: float, prefix: str, taken: set[str]
+    model: ModelSpec, data: Dataset, centre: float, spread: float, prefix: str, taken: set[str]
 ) -> ModelSpec:
     # With a fixed intercept, the terms must also reach from it to the data.
     reach = hypot(spread, centre - model.intercept) if isinstance(model.intercept, float) else spread
-    terms = []
+    terms, encoding = [], data.encoding
     for term in model.terms:
         term = term.replace(name=_name(term, prefix, taken))
         by = encoding.columns.get(getattr(term, "by", ""))
         amplitude = HalfStudentT(3, reach / ((hypot(by.mean, by.sd) or 1) if by else 1))
         if isinstance(term, GP):
-            term = term.replace(kernel=_fill_kernel(term, [encoding.columns[name] for name in term.on], amplitude))
+            term = term.replace(kernel=_fill_kernel(term, data, amplitude))
         elif isinstance(term, Linear):
             term = _fill_linear(term, encoding, reach, model.intercept is None)
         elif vars(term)["amplitude"] is None:
@@ -68,7 +69,16 @@ def _name(term: Term, prefix: str, taken: set[str]) -> str:
     return name
 
 
-def _fill_kernel(term: GP, columns: list[Column], amplitude: Prior) -> Kernel:
+def _default_period(x: Array, sd: float) -> Prior:
+    """On a regular grid, every period under two steps is the alias of a longer one, and so is ruled out."""
+    prior, gaps = LogNormal(log(sd / 2), 1.2), np.diff(np.unique(x))
+    step = np.quantile(gaps, 0.25) if len(gaps) > 2 else np.nan
+    on_grid = np.abs(gaps / step - np.maximum(np.round(gaps / step), 1)) < 0.11  # months count as regular
+    return Shifted(prior, 2 * step) if on_grid.sum() > 0.9 * len(gaps) else prior
+
+
+def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
+    columns = [data.encoding.columns[name] for name in term.on]
     parts, sds = list(term.kernel.parts), [column.sd or 1.0 for column in columns]
     drifts = any(isinstance(part, Periodic) for part in parts)
     for position, part in enumerate(parts):
@@ -78,7 +88,7 @@ def _fill_kernel(term: GP, columns: list[Column], amplitude: Prior) -> Kernel:
                 "Give one for each input, or one for all."
             )
         if isinstance(part, Periodic):
-            part = part.replace(period=part.period or LogNormal(log(max(sds) / 2), 1.2))
+            part = part.replace(period=part.period or _default_period(data.sample.numbers[term.on[0]], max(sds)))
             defaults = [LogNormal(0, 0.7)] * len(columns)
         else:
             # Distances grow as the root of the number of inputs, and a season's shape drifts slowly.

@@ -14,6 +14,7 @@ from gpost.errors import ApproximationWarning, ConvergenceWarning, GpostWarning,
 from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT
 from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.sampling import Run, Sampler
+from gpost.inference.search import MOST_CANDIDATES
 from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
 from gpost.planning.defaults import fill_in
@@ -145,6 +146,11 @@ def _convergence_warnings(run: Run, options: Options, modes: int) -> list[GpostW
         texts.append(
             f"The posterior has {modes} separate modes, and {run.method} cannot be relied on to weigh them. "
             "Use method='auto' with few hyperparameters, or priors that single one out."
+        )
+    elif modes >= MOST_CANDIDATES:
+        texts.append(
+            f"The posterior has at least {modes} separate modes, and the search may have missed others. "
+            "Use priors that single out a few, as by a narrower range for an unknown period."
         )
     return [ConvergenceWarning(text) for text in texts]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpost.covariance.design import Anchors, Dense, Form, Hilbert, Layout
+from gpost.covariance.design import Anchors, Dense, Form, Hilbert, Layout, require_weights
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import per_row, to_numbers
 from gpost.data.table import Table
@@ -34,6 +34,8 @@ class Chooser:
         process, approx, axes = self.layout.processes[str(term.name)], term.approx, len(term.on)
         if isinstance(approx, Inducing) and any(factor.period_is_free for factor in process.factors):
             raise GpostError(f"{term.name} has an unknown period, which needs Exact(). Fix the period, or use that.")
+        if isinstance(approx, Inducing):
+            require_weights(min(approx.m or 0, self.data.size) * self.curves(str(term.name)))
         if not isinstance(approx, HSGP):
             return None, None, 0
         if not has_basis(process):

@@ -206,13 +206,15 @@ class Planner:
         f = np.concatenate(
             [Basis(each.features, rows, False).apply(coefficients[at]) + each.level for each, at in pairs]
         )
-        scores = rows.y - f if assembly.model.conjugate else observations.score(f, values)
+        informations = trial.evidence.precisions(values) / assembly.data.size
+        scores = (rows.y - f) * informations if assembly.model.conjugate else observations.score(f, values)
         function = next(index for index, group in enumerate(self.chooser.groups()) if name in group)
         process, residual = self.layout.processes[name], observations.unflatten(scores)[function]
         residual = np.clip(residual - residual.mean(), -3 * residual.std(), 3 * residual.std())
         products = residual * residual[_neighbours(process.inputs(rows), rows, process.by)]
         significant = products.sum() > 4 * np.sqrt(2 * products @ products)
-        return float(products.sum() / (residual @ residual)) if significant else 0.0
+        total = max(residual @ residual, len(rows) * informations[function] / 4)  # a stated noise may dwarf them all
+        return float(products.sum() / total) if significant else 0.0
 
     def sufficient_size(self, trial: Trial, name: str, need: Need) -> str | None:
         """For a size that the user gave: one that would do, or None if theirs does."""

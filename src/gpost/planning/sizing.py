@@ -119,7 +119,7 @@ class Need:
     def anchors(self, most: int, exact: bool, reference: Array, all_of_them: bool = False) -> Anchors | None:
         """Greedy pivoted Cholesky at `reference`, until little enough is left out. None if `most` are too few."""
         process, x = self.process, self.process.inputs(self.sample)
-        x = x[:, :: -(-x.shape[1] // CANDIDATES)]
+        x = x[:, :: -(-x.shape[1] // max(CANDIDATES, 2 * most))]
         unit = reference.copy()
         unit[process.amplitude] = 1
         signal, rows = np.quantile(self.signal, 0.9), x.shape[1]

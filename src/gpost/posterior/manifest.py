@@ -32,6 +32,7 @@ CLASSES: dict[str, type] = {
     "HalfStudentT": priors.HalfStudentT,
     "Uniform": priors.Uniform,
     "OnVariance": priors.OnVariance,
+    "Shifted": priors.Shifted,
     "SquaredExponential": kernels.SquaredExponential,
     "Matern12": kernels.Matern12,
     "Matern32": kernels.Matern32,

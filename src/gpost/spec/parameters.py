@@ -30,8 +30,8 @@ class Coordinate:
         if self.low == -inf:
             return self.centre + self.spread * theta, self.spread, log(self.spread), 0.0
         if self.high == inf:
-            value = np.exp(theta)
-            return value, value, theta, 1.0
+            excess = np.exp(theta)
+            return self.low + excess, excess, theta, 1.0
         share, width = expit(theta), self.high - self.low
         stretch = width * share * expit(-theta)
         return self.low + width * share, stretch, np.log(stretch), 1 - 2 * share
@@ -40,7 +40,7 @@ class Coordinate:
         if self.low == -inf:
             return (value - self.centre) / self.spread
         if self.high == inf:
-            return np.log(value)
+            return np.log(np.maximum(value - self.low, 1e-100))
         return logit(np.clip((value - self.low) / (self.high - self.low), 1e-9, 1 - 1e-9))
 
 

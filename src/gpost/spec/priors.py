@@ -223,6 +223,33 @@ class OnVariance(Prior):
         return np.sqrt(self.prior.quantile(p))
 
 
+class Shifted(Prior):
+    """`by` plus a draw from a positive `prior`."""
+
+    prior: Prior
+    by: float
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.prior, Prior):
+            raise GpostError(f"Shifted takes a prior, such as LogNormal(0, 1), not {self.prior!r}.")
+        parameter(self.prior, "What Shifted adds to")
+        self._set("by", number(self.by, "Shifted's by", False))
+
+    @property
+    def support(self) -> tuple[float, float]:
+        low, high = self.prior.support
+        return low + self.by, high + self.by
+
+    def log_density(self, x: Any) -> Any:
+        return self.prior.log_density(x - self.by)
+
+    def slope(self, x: Any) -> Any:
+        return self.prior.slope(x - self.by)
+
+    def quantile(self, p: Any) -> Any:
+        return self.prior.quantile(p) + self.by
+
+
 Parameter: TypeAlias = Prior | float | None
 """A prior (sampled), a number (fixed) or None (a default prior scaled to the data)."""
 
