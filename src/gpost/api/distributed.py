@@ -46,8 +46,9 @@ class DaskSource(Source):
         return sums[0].compute()
 
 
-def as_source(frame: Any) -> Source:
-    return DaskSource(frame)
+def as_source(data: Any) -> Any:
+    """A Dask frame as a `Source`, and anything else as it is."""
+    return DaskSource(data) if is_dask(data) else data
 
 
 def predict_lazily(predict: Callable[[Any], Any], frame: Any) -> Any:

@@ -7,7 +7,7 @@ from functools import partial, reduce
 from operator import mul
 from typing import Any
 
-from gpost.api.distributed import as_source, is_dask
+from gpost.api.distributed import as_source
 from gpost.api.syntax import Call, Name, Node, Product, Sum, parse
 from gpost.data.dataset import Source, name_columns
 from gpost.data.encoding import distinct
@@ -47,7 +47,7 @@ def parse_formula(formula: str, data: Any, likelihood: Any = None) -> tuple[Mode
     more text labels Categorical, and anything else Gaussian.
     """
     model, response = read_formula(formula, likelihood)
-    data = as_source(data) if is_dask(data) else data
+    data = as_source(data)
     table = Table(data.head() if isinstance(data, Source) else data)
     if not table.named:
         raise GpostError("A formula needs named columns. Pass a dataframe or a dict, or use gpost.Model with arrays.")

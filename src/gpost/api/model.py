@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpost.api.distributed import as_source, is_dask
+from gpost.api.distributed import as_source
 from gpost.api.fit import Fit, generator
 from gpost.covariance.resources import numerics
 from gpost.errors import GpostError
@@ -50,7 +50,7 @@ def _fit(model: Model, data: Any, y: Any, options: dict[str, Any]) -> Fit:
     if y is None:
         raise GpostError("y is None. Pass the response as an array, or the name of its column.")
     with numerics():
-        posterior, info, raised = fitting.fit(model, as_source(data) if is_dask(data) else data, y, settings)
+        posterior, info, raised = fitting.fit(model, as_source(data), y, settings)
     for warning in raised:
         warnings.warn(warning, stacklevel=3)
     return Fit(posterior, info)
@@ -60,7 +60,7 @@ def fit(formula: str, data: Any, likelihood: Any = None, **options: Any) -> Fit:
     """Fit a formula such as "y ~ gp(x1, x2) + z + group(site)" to a frame. The options are those of `Model.fit`."""
     from gpost.api.formula import parse_formula
 
-    data = as_source(data) if is_dask(data) else data
+    data = as_source(data)
     spec, response = parse_formula(formula, data, likelihood)
     return _fit(Model(*spec.terms, intercept=spec.intercept, likelihood=spec.likelihood), data, response, options)
 

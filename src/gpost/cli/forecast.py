@@ -6,9 +6,10 @@ from math import prod
 import numpy as np
 import pandas as pd
 
+from gpost.data.columns import TIME_KINDS
 from gpost.data.encoding import Column, Encoding
-from gpost.data.rows import Rows
-from gpost.data.table import TIME_KINDS, TRANSFORMED
+from gpost.data.rows import Rows, usual_step
+from gpost.data.table import TRANSFORMED
 from gpost.errors import GpostError
 from gpost.spec.base import Array, number
 from gpost.spec.priors import days
@@ -26,7 +27,9 @@ def rows_ahead(encoding: Encoding, sample: Rows, ahead: str, step: str | None) -
         )
     ((name, column),) = encoding.columns.items()
     seen = np.unique(sample.numbers[name])
-    size = _length(step, "--step", column) if step else _usual_step(seen)
+    if not step and len(seen) < 2:
+        raise GpostError("The data has one value of its input, and so no usual step. Give --step.")
+    size = _length(step, "--step", column) if step else usual_step(np.diff(seen))
     months = 0 if step else _calendar_months(seen, column, size)
     if ahead.isdecimal():
         steps = float(ahead)
@@ -52,16 +55,6 @@ def _length(text: str, option: str, column: Column) -> float:
             raise GpostError(f"The input holds numbers, so {option} takes a number, not {text!r}.") from None
         length = days(text, option)
     return number(length, option, positive=True)
-
-
-def _usual_step(seen: Array) -> float:
-    if len(seen) < 2:
-        raise GpostError("The data has one value of its input, and so no usual step. Give --step.")
-    gaps = np.diff(seen)
-    # A fit keeps a sample of a long series, whose median gap spans several steps; its smallest is one.
-    multiples = gaps / gaps.min()
-    regular = np.allclose(multiples, np.round(multiples), rtol=0, atol=0.02) and np.mean(multiples < 1.5) > 0.05
-    return float(gaps[multiples < 1.5].mean() if regular else np.median(gaps))
 
 
 def _dates(column: Column, values: Array) -> pd.DatetimeIndex:

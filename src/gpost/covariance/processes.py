@@ -80,6 +80,16 @@ class Process:
         """(input, row), about the centre of the training rows."""
         return rows.matrix(self.columns) - np.array(self.centre)[:, None]
 
+    def scales(self, values: Array, column: str) -> tuple[float, float]:
+        """The shortest distance along an input over which the process changes, and its longest period (0 for none)."""
+        shortest, period = np.inf, 0.0
+        for factor in self.factors if column in self.columns else ():
+            length = values[np.resize(factor.lengths, len(self.columns))[self.columns.index(column)]]
+            if factor.period is not None:
+                length, period = min(length, 1) * values[factor.period] / 6, max(period, values[factor.period])
+            shortest = min(shortest, length)
+        return shortest, period
+
     def kernel(self, values: Array, a: Array, b: Array) -> Array:
         """k(a, b) for inputs of shape (input, row), without the multiplier."""
         from scipy.spatial.distance import cdist

@@ -48,3 +48,10 @@ class Rows:
 def spans(size: int, length: int) -> Iterator[slice]:
     """Consecutive slices that cover range(size)."""
     return (slice(start, min(start + length, size)) for start in range(0, size, length))
+
+
+def usual_step(gaps: Array) -> float:
+    """Of the gaps between an input's distinct values. A sample of a long series skips steps, so its smallest is one."""
+    multiples = gaps / gaps.min()
+    regular = np.allclose(multiples, np.round(multiples), rtol=0, atol=0.02) and np.mean(multiples < 1.5) > 0.05
+    return float(gaps[multiples < 1.5].mean() if regular else np.median(gaps))

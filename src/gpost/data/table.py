@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from gpost.data.columns import TIME_KINDS, Raw, as_array, read
+from gpost.data.columns import Raw, as_array, read
 from gpost.errors import GpostError, unknown
 from gpost.spec.base import is_sequence
-
-__all__ = ["TIME_KINDS", "TRANSFORMED", "TRANSFORMS", "Raw", "Table", "read"]
 
 TRANSFORMS = {"log": np.log, "log2": np.log2, "log10": np.log10, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp}
 TRANSFORMED = re.compile(rf"({'|'.join(TRANSFORMS)})\((.+)\)", re.DOTALL)

@@ -10,7 +10,8 @@ from gpost.covariance.linalg import Singular
 from gpost.covariance.solver import Solver
 from gpost.data.rows import spans
 from gpost.inference.observations import Observations
-from gpost.inference.sites import MANY_ROWS, FrozenSites, tilt
+from gpost.inference.propagation import MANY_ROWS, tilt
+from gpost.inference.sites import FrozenSites
 from gpost.inference.trace import Trace, watched_rows
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters

@@ -10,12 +10,13 @@ from gpost.covariance.resources import require_memory
 from gpost.inference import variational
 from gpost.inference.diagnostics import ESS_TARGET, Diagnostics, diagnose, smooth_weights
 from gpost.inference.evidence import Evidence, GaussianEvidence
-from gpost.inference.hamiltonian import HamiltonianChains
+from gpost.inference.hamiltonian import RETUNING, HamiltonianChains
 from gpost.inference.independence import IndependenceChains, Weigh, weigh_all
 from gpost.inference.joint import JointDensity
+from gpost.inference.propagation import MANY_ROWS, Propagation
 from gpost.inference.proposal import Learner, Mirror, Mixture, longest_stay
 from gpost.inference.search import Mode
-from gpost.inference.sites import MANY_ROWS, FrozenSites, MovingSites, Propagation
+from gpost.inference.sites import FrozenSites, MovingSites
 from gpost.inference.surrogate import SurrogateLearner
 from gpost.inference.target import Target
 from gpost.inference.trace import Trace
@@ -121,6 +122,7 @@ class Sampler:
             if learner and run.efficiency < WORTH_RELEARNING:
                 learner.relearn(np.concatenate(trace.theta))
             more = int(done * np.clip(1.3 * ESS_TARGET / max(ess, 1) - 1, 0.3, 1.5))
+            more = max(more, 3 * RETUNING) if name == "NUTS" else more
             trace = Trace.join([trace, advance(min(more, MOST_DRAWS - done))], axis=1)
 
     def _first_draws(self, cost: float, least: int) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from gpost.covariance.design import linear_entries
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import Encoding
+from gpost.data.rows import usual_step
 from gpost.errors import GpostError
 from gpost.posterior.assembly import typical_values
 from gpost.spec.base import Array
@@ -72,7 +73,7 @@ def _name(term: Term, prefix: str, taken: set[str]) -> str:
 def _default_period(x: Array, sd: float) -> Prior:
     """On a regular grid, every period under two steps is the alias of a longer one, and so is ruled out."""
     prior, gaps = LogNormal(log(sd / 2), 1.2), np.diff(np.unique(x))
-    step = np.quantile(gaps, 0.25) if len(gaps) > 2 else np.nan
+    step = usual_step(gaps) if len(gaps) > 2 else np.nan
     on_grid = np.abs(gaps / step - np.maximum(np.round(gaps / step), 1)) < 0.11  # months count as regular
     return Shifted(prior, 2 * step) if on_grid.sum() > 0.9 * len(gaps) else prior
 

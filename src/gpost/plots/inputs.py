@@ -6,10 +6,11 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from gpost.covariance.design import Hilbert
+from gpost.data.columns import read
 from gpost.data.dataset import known_arguments
 from gpost.data.encoding import to_numbers
 from gpost.data.rows import Rows
-from gpost.data.table import TRANSFORMED, read
+from gpost.data.table import TRANSFORMED
 from gpost.errors import GpostError, unknown
 from gpost.plots.canvas import plain
 from gpost.posterior.prediction import Prediction
@@ -178,15 +179,10 @@ class Inputs:
         return low, high
 
     def scales(self, name: str, term: str | None = None) -> tuple[float, float]:
-        """The shortest distance along an input over which f changes, and the longest period (0 for none)."""
-        values, shortest, period = np.median(self.posterior.values, axis=0), np.inf, 0.0
-        for process in self.posterior.assembly.layout.processes.values():
-            for factor in process.factors if term in (None, process.term) and name in process.columns else ():
-                length = values[np.resize(factor.lengths, len(process.columns))[process.columns.index(name)]]
-                if factor.period is not None:
-                    length, period = min(length, 1) * values[factor.period] / 6, max(period, values[factor.period])
-                shortest = min(shortest, length)
-        return shortest, period
+        """Those of `Process.scales`, over one term or all."""
+        values, processes = np.median(self.posterior.values, axis=0), self.posterior.assembly.layout.processes.values()
+        found = [(np.inf, 0.0), *(each.scales(values, name) for each in processes if term in (None, each.term))]
+        return min(length for length, _ in found), max(period for _, period in found)
 
     def shown(self, name: str, values: Array) -> Array:
         """Values as an axis takes them: dates as dates, and durations in days."""

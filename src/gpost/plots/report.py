@@ -18,7 +18,7 @@ from gpost.plots.canvas import panels
 from gpost.plots.inputs import Fitted
 from gpost.posterior.atomic import replacing
 from gpost.posterior.draws import named_draws
-from gpost.posterior.summary import entry_names, summary_text
+from gpost.posterior.summary import NOTHING_SAMPLED, summary_cells
 
 DPI = 130
 STYLE = """
@@ -86,16 +86,10 @@ def _model(fit: Fitted) -> str:
 
 def _parameters(fit: Fitted) -> str:
     with numerics():
-        named = named_draws(fit.posterior)
-        # The print-out's own figures, under stand-in names that are safe to split at spaces.
-        header, *lines = summary_text(
-            {str(n): each._replace(labels=()) for n, each in enumerate(named.values())}
-        ).split("\n")
-    if not lines:
-        return f"<p>{header}</p>"
-    names = [name for item in named.items() for name in entry_names(*item)]
-    rows = [(name, *line.split()[1:]) for name, line in zip(names, lines, strict=True)]
-    head = "".join(f'<th scope="col">{name}</th>' for name in ("", *header.split()))
+        if not (named := named_draws(fit.posterior)):
+            return f"<p>{NOTHING_SAMPLED}</p>"
+        header, *rows = summary_cells(named)
+    head = "".join(f'<th scope="col">{name}</th>' for name in header)
     return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{_rows(rows)}</tbody></table></div>'
 
 

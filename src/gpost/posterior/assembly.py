@@ -17,7 +17,7 @@ from gpost.data.dataset import Dataset, known_arguments
 from gpost.data.rows import Rows, spans
 from gpost.inference.evidence import Evidence, GaussianEvidence
 from gpost.inference.observations import Observations
-from gpost.inference.sites import Propagation, match_rows
+from gpost.inference.propagation import Propagation, match_rows
 from gpost.spec.base import Array
 from gpost.spec.discrete import Categorical
 from gpost.spec.model import ModelSpec

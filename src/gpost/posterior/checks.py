@@ -13,7 +13,7 @@ from gpost.data.rows import spans
 from gpost.errors import GpostError
 from gpost.inference.diagnostics import smooth_weights
 from gpost.inference.observations import Observations
-from gpost.inference.sites import Propagation, match_rows
+from gpost.inference.propagation import Propagation, match_rows
 from gpost.posterior.draws import latent, representative
 from gpost.posterior.prediction import pieces
 from gpost.posterior.predictive import distribution, spread_points

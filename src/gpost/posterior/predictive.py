@@ -8,7 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from gpost.errors import GpostError
 from gpost.inference.observations import Observations
-from gpost.inference.sites import lattice
+from gpost.inference.propagation import lattice
 from gpost.spec.base import Array
 from gpost.spec.discrete import Categorical, Poisson, contrasts
 from gpost.spec.likelihoods import Gaussian, Likelihood, VaryingGaussian

@@ -110,11 +110,10 @@ def _chosen_terms(posterior: Posterior, terms: Any) -> frozenset[str]:
 def _slope_step(posterior: Posterior, terms: frozenset[str], column: str) -> float:
     shortest, lowest = posterior.encoding.columns[column].sd or 1.0, np.quantile(posterior.values, 0.01, axis=0)
     for process in posterior.assembly.layout.processes.values():
-        for factor in process.factors if process.term in terms and column in process.columns else ():
-            if factor.kernel.smoothness < 1:
+        if process.term in terms and column in process.columns:
+            if any(factor.kernel.smoothness < 1 for factor in process.factors):
                 raise GpostError(f"{process.term} has a Matern12 kernel, whose curves have no slope. Use Matern32.")
-            length = lowest[np.resize(factor.lengths, len(process.columns))[process.columns.index(column)]]
-            shortest = min(shortest, length if factor.period is None else length * lowest[factor.period] / 6)
+            shortest = min(shortest, process.scales(lowest, column)[0])
     extent = max(abs(posterior.encoding.columns[column].low), abs(posterior.encoding.columns[column].high))
     # A power of two, well above the spacing of floats there, adds to the inputs without rounding.
     return 2.0 ** round(np.log2(max(SLOPE_STEP * shortest, 4 * np.spacing(extent))))

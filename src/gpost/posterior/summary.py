@@ -11,6 +11,8 @@ from gpost.spec.base import Array
 if TYPE_CHECKING:
     import pandas as pd
 
+NOTHING_SAMPLED = "No parameter is sampled."
+
 
 def entry_names(name: str, named: Named) -> list[str]:
     size = named.draws.shape[2]
@@ -45,16 +47,22 @@ def summary_frame(named: dict[str, Named], level: float, interval: str) -> "pd.D
     return pd.DataFrame(columns, index=names)
 
 
-def summary_text(named: dict[str, Named]) -> str:
+def summary_cells(named: dict[str, Named]) -> list[list[str]]:
+    """The header and the rows of the print-out's table."""
     names, columns = summary_columns(named, 0.9, "central")
-    if not names:
-        return "No parameter is sampled."
     digits = np.clip(np.nan_to_num(np.ceil(np.log10(np.abs(columns["mean"]) / columns["sd"]))) + 2, 3, 12).astype(int)
     table = [["", "mean", "sd", "5%", "95%", "ESS", "R-hat"]]
     for row, (name, figures) in enumerate(zip(names, digits, strict=True)):
         mean, lower, upper = (f"{columns[key][row]:.{figures}g}" for key in ("mean", "lower", "upper"))
         sd, ess, rhat = (columns[key][row] for key in ("sd", "ess_bulk", "r_hat"))
         table.append([name, mean, f"{sd:.3g}", lower, upper, f"{ess:.0f}", f"{rhat:.3f}"])
+    return table
+
+
+def summary_text(named: dict[str, Named]) -> str:
+    if not named:
+        return NOTHING_SAMPLED
+    table = summary_cells(named)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return "\n".join(
         line[0].ljust(widths[0]) + "".join(map(str.rjust, line[1:], np.add(widths[1:], 2))) for line in table
