@@ -168,12 +168,12 @@ def folds(name, run):
     return dict(zip(labels, np.mean(scores, axis=0), strict=True))
 
 
-def splits(name, response, run):
+def splits(name, response, kernel, run):
     """Mean scores over the first of the standard 90/10 splits."""
     frame, held, scores = run.read(name), pd.read_csv(DATA / f"{name}_test_splits.csv"), []
     for split in range(run.options.splits or 3):
         test = frame.index.isin(held.row[held.split == split])
-        scores.append(run.fit(Model(), frame[~test], response).score(frame[test]))
+        scores.append(run.fit(Model(GP(kernel)), frame[~test], response).score(frame[test]))
     return pd.DataFrame(scores).mean().to_dict()
 
 
@@ -198,15 +198,20 @@ def california(additive, run):
             ordered[["one"]],
             "gaussian_ard",
         )
-    peer = gpboost(y=y[~test], inputs=inputs, covariates=linear, kernel=kernel)
+    try:
+        peer = gpboost(run.options.peer_seconds, y=y[~test], inputs=inputs, covariates=linear, kernel=kernel)
+    except subprocess.TimeoutExpired as error:
+        return scores | {"GPBoost, unfinished after seconds": error.timeout}
     theirs = normal_scores(y[test], peer["mean"], peer["sd"]) | {"seconds": float(peer["seconds"])}
     return scores | {f"GPBoost's {name}": theirs[name] for name in ("rmse", "crps", "seconds")}
 
 
-def gpboost(**arrays):
+def gpboost(seconds, **arrays):
     with tempfile.TemporaryDirectory() as folder:
         np.savez(path := Path(folder, "data.npz"), **arrays)
-        subprocess.run([*python("gpboost"), "-m", "benchmarks.tools.gpboost", path], cwd=ROOT, check=True)
+        subprocess.run(
+            [*python("gpboost"), "-m", "benchmarks.tools.gpboost", path], cwd=ROOT, check=True, timeout=seconds
+        )
         return dict(np.load(path))
 
 
@@ -238,8 +243,9 @@ STUDIES = {
     **{name: partial(whole, name, "bernoulli", "y") for name in ("banana", "pima", "ionosphere")},
     "concrete": partial(whole, "concrete", "gaussian", "strength"),
     **{f"{name}-folds": partial(folds, name) for name in ("pima", "crabs", "sonar", "ionosphere")},
-    "concrete-splits": partial(splits, "concrete", "strength"),
-    "energy-splits": partial(splits, "energy", "heating_load"),
+    "concrete-splits": partial(splits, "concrete", "strength", gpost.SquaredExponential()),
+    "concrete-splits-matern": partial(splits, "concrete", "strength", gpost.Matern32()),
+    "energy-splits": partial(splits, "energy", "heating_load", gpost.SquaredExponential()),
     "california": partial(california, True),
     "california8": partial(california, False),
     "heaton": heaton,
@@ -253,6 +259,7 @@ def main():
     parser.add_argument("--splits", type=int, help="how many folds or splits to run; by default 10 and 3")
     parser.add_argument("--per-input", action="store_true", help="in the folds, give gpost a lengthscale per input")
     parser.add_argument("--figures", type=Path, help="a folder for the map of loaloa")
+    parser.add_argument("--peer-seconds", type=float, default=1800, help="how long GPBoost may take")
     parser.add_argument("--cores", type=int)
     parser.add_argument("--seed", type=int, default=1)
     options, failures = parser.parse_args(), 0

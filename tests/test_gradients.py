@@ -115,6 +115,26 @@ def test_gradient_of_each_target(terms, likelihood):
         assert_gradient(joint, np.r_[theta, 0.5 * rng.normal(size=evidence.solver.size)])
 
 
+@pytest.mark.parametrize(("terms", "likelihood"), CASES)
+def test_a_stack_of_thetas_gives_what_each_gives_alone(terms, likelihood):
+    (terms, form), (likelihood, y) = TERMS[terms], LIKELIHOODS[likelihood]
+    assembly = assemble(Model(*terms, intercept=gpost.StudentT(4), likelihood=likelihood), FRAME, y, form)
+    evidence, centre = assembly.evidence(), assembly.parameters.centre_and_spread()[0]
+    thetas = centre + 0.3 * np.random.default_rng(1).normal(size=(5, len(centre)))
+    if not assembly.model.conjugate:
+        sites = MovingSites(evidence, [(centre + shift, 0.1 * np.eye(len(centre))) for shift in (-0.1, 0.1)])
+        joint = JointDensity(assembly.parameters, evidence.solver, evidence.observations, sites)
+    calls = [evidence.weigh] if assembly.model.conjugate else [joint.weigh, joint.approximate]
+    assert evidence.solver.small
+    for call in calls:
+        results = []
+        for evidence.solver.small in True, False:
+            results.append(call(thetas, np.random.default_rng(2)))
+        (stacked, trace), (alone, expected) = results
+        np.testing.assert_allclose(stacked, alone, atol=1e-5, equal_nan=False)
+        np.testing.assert_allclose(trace.weights if trace else 0, expected.weights if trace else 0, atol=1e-4)
+
+
 def test_dense_evidence_is_the_normal_density():
     kernel = gpost.SquaredExponential(amplitude=1.3, lengthscale=[0.6, 1.1])
     model = Model(

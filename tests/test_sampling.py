@@ -14,8 +14,12 @@ from scipy import special
 from support import STANDARD, assert_mean, fit_quietly, isotropic, squared_exponential
 
 import gpost
-from gpost.inference import workers
+from gpost.covariance.design import Layout
+from gpost.data.dataset import prepare
+from gpost.inference import propagation, sampling, workers
 from gpost.inference.diagnostics import diagnose, smooth_weights
+from gpost.planning.defaults import fill_in
+from gpost.planning.planner import Planner
 
 SHORT = {"auto": "auto", "nuts": "nuts", "hmc": gpost.HMC(steps=5), "advi": gpost.ADVI(steps=100)}
 
@@ -163,6 +167,34 @@ def test_modes_have_their_weights_whatever_the_seed(name):
             assert_mean(each, expected, np.sqrt(expected * (1 - expected) / result.info.ess) + 1e-3)
         shares = [each.mean() for each in below]
         assert abs(np.mean(shares) - expected) < 5 * np.std(shares) / np.sqrt(20) + 2e-3
+
+
+def test_a_screened_proposal_gives_the_posterior_of_the_grid(monkeypatch):
+    monkeypatch.setattr(sampling, "WORTH_A_SURROGATE", 0)
+    rng, edges, prior = np.random.default_rng(0), np.linspace(-7.5, 6, 136), gpost.LogNormal(0, 1.5)
+    x = rng.uniform(0, 5, 25)
+    y = 0.3 * x + 0.5 * rng.standard_normal(25)  # a line leaves a long tail of lengthscales
+    result = fit(gpost.Model(isotropic(prior, prior), intercept=0, likelihood=gpost.Gaussian(prior)), x, y, draws=2500)
+    assert result.info.modes == 1 and result.info.acceptance > 0.8
+    mass, logs = grid_posterior(x, y, edges), (edges[1:] + edges[:-1]) / 2
+    for name, others in ("lengthscale", (1, 2)), ("amplitude", (0, 2)), ("noise", (0, 1)):
+        for power in 1, 2:
+            assert_mean(np.log(result.draws[name]) ** power, mass.sum(others) @ logs**power)
+
+
+def test_a_search_on_held_sites_finds_the_mode_of_the_full_one(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 3000)
+    y, modes = rng.poisson(rng.gamma(3, np.exp(np.sin(x)) / 3)), []
+    model = gpost.Model(gpost.GP(approx=gpost.HSGP(30, (-8, 18))), likelihood="negative_binomial")
+    model, data = prepare(model, x, y)
+    for rows in 10**6, 0:
+        monkeypatch.setattr(propagation, "HELD_FROM_ROWS", rows)
+        modes.append(Planner(Layout(fill_in(model, data), data.encoding), data, rng, workers.Workers()).plan().modes[0])
+    full, held = modes
+    sds = np.sqrt(full.covariance.diagonal())
+    np.testing.assert_allclose((held.theta - full.theta) / sds, 0, atol=0.3)
+    np.testing.assert_allclose(np.sqrt(held.covariance.diagonal()), sds, rtol=0.2)
 
 
 @pytest.mark.parametrize("noise", [0.01, 2])

@@ -13,6 +13,7 @@ from gpost.spec.parameters import Parameters
 
 MOST_ROUNDS, MOST_POINTS = 6, 1000
 LEAST_FACTOR, MOST_FACTOR = 0.1, 16.0  # by which screening may change the mixture's density
+FAR_NATS = 15  # plus one for each axis: further below the peak, a θ is left out of the regression
 KNOTS = np.linspace(-3, 3, 7)  # in sds
 
 
@@ -28,7 +29,7 @@ class Surrogate:
         self.centre, root = mixture.moments()
         self.sds = np.linalg.norm(root, axis=1)
         self.whitening = self.sds[:, None] * np.linalg.inv(root).T / np.sqrt(parameters.size)
-        near = np.flatnonzero(drops <= min(max(parameters.size + 15, np.median(drops)), 1e4))[-MOST_POINTS:]
+        near = np.flatnonzero(drops <= min(max(parameters.size + FAR_NATS, np.median(drops)), 1e4))[-MOST_POINTS:]
         thetas, values, drops = thetas[near], values[near], drops[near]
         self.points, self.steps = self._features(thetas)
         self.offset = np.median(values - mixture.log_density(thetas))
@@ -102,6 +103,7 @@ class SurrogateLearner(Learner):
         super().__init__(mixture, parameters, rng, 12 + 12 * parameters.size, 1.2)
         self.thetas, self.values = np.empty((0, parameters.size)), np.empty(0)
         self.screened: Screened | None = None
+        self.best = 0.0  # the highest share of effective draws in a round
 
     @property
     def proposal(self) -> Proposal:
@@ -115,8 +117,11 @@ class SurrogateLearner(Learner):
         return thetas + axes * np.clip(0.8 * jumps, -reach, reach)
 
     def _add(self, thetas: Array) -> tuple[Array, Array]:
-        self.thetas = np.r_[self.thetas, thetas]
-        self.values = np.r_[self.values, np.fmax(self.log_density(thetas), -1e300)]
+        self.latest = values = np.fmax(self.log_density(thetas), -1e300)
+        if self.screened:  # a far θ that the surrogate took for a good one must stay in, to correct it
+            floor = self.values.max() - self.parameters.size - FAR_NATS
+            values = np.where(self.screened.surrogate(thetas) > floor + 8, np.maximum(values, floor + 2), values)
+        self.thetas, self.values = np.r_[self.thetas, thetas], np.r_[self.values, values]
         surrogate = Surrogate(self.parameters, self.mixture, self.thetas, self.values)
         batch = 150 + 100 * self.parameters.size
         self.mixture, points, weights = adapt(surrogate, self.mixture, self.parameters, self.rng, batch)
@@ -126,16 +131,20 @@ class SurrogateLearner(Learner):
         return points, weights
 
     def learn(self, log_density: Callable[[Array], Array]) -> tuple[Array, Array]:
-        self.log_density, probes, best = log_density, self.batch // 3, 0.0
+        self.log_density = log_density
+        # A few draws can look even while a tail is missed, and more so the more axes there are.
+        return self._refine(self.parameters.size // 3)
+
+    def _refine(self, least_rounds: int) -> tuple[Array, Array]:
+        probes = self.batch // 3
         for turn in range(MOST_ROUNDS):
             proposal = self.proposal
             probed, drawn = np.split(proposal.draw(self.rng, self.batch), [probes])
             result = self._add(np.r_[self._probes(probed), drawn])
-            efficiency = effective_size(self.values[-len(drawn) :] - proposal.log_density(drawn)) / len(drawn)
-            # A few draws can look even while a tail is missed, and more so the more axes there are.
-            if turn >= self.parameters.size // 3 - 1 and (efficiency > 0.7 or 0.5 < efficiency < 1.1 * best):
+            efficiency = effective_size(self.latest[-len(drawn) :] - proposal.log_density(drawn)) / len(drawn)
+            if turn + 1 >= least_rounds and (efficiency > 0.7 or 0.5 < efficiency < 1.1 * self.best):
                 break
-            best = max(best, efficiency)
+            self.best = max(self.best, efficiency)
         return result
 
     def relearn(self, draws: Array) -> None:
@@ -145,3 +154,4 @@ class SurrogateLearner(Learner):
         around = self.rng.choice(thetas, self.batch // 2, p=stays**3.0 / np.sum(stays**3.0))
         steps = self.rng.standard_normal(around.shape) @ self.mixture.moments()[1].T
         self._add(np.r_[longest, around + 0.6 * steps])
+        self._refine(1)
