@@ -40,7 +40,9 @@ class Surrogate:
         for self.length, self.share in product((0.8, 1.6, 3.2), (1, 20)):
             matrix = self._kernel(self.points, self.steps).T
             for nugget in 1e-6, 1e-3, 1e-2:
-                factor = linalg.cholesky(linalg.add_to_diagonal(matrix.copy("F"), nugget * roughness))
+                factor = linalg.cholesky(
+                    linalg.add_to_diagonal(matrix.copy("F"), nugget * roughness + 1e-12 * matrix.diagonal())
+                )
                 whitened = linalg.solve(factor, likelihoods - self.level)
                 variance = whitened @ whitened / len(whitened) + 1e-300
                 cost = len(whitened) * np.log(variance) / 2 + linalg.log_determinant(factor)  # − log evidence
@@ -80,7 +82,7 @@ class Screened:
         self.bounds = mean + np.log(LEAST_FACTOR), min(ratios.max() + 1, mean + np.log(MOST_FACTOR))
 
     def _log_ratio(self, thetas: Array) -> Array:
-        return self.surrogate(thetas) - self.mixture.log_density(thetas)
+        return np.fmax(self.surrogate(thetas) - self.mixture.log_density(thetas), -1e300)
 
     def _log_chance(self, thetas: Array) -> Array:
         return np.clip(self._log_ratio(thetas), *self.bounds) - self.bounds[1]
