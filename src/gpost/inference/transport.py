@@ -17,7 +17,8 @@ from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
 from gpost.spec.base import Array
 
-TRAJECTORY, MOST_STEPS = 2.4, 12
+TRAJECTORY, NEAR_NORMAL_TRAJECTORY = 2.4, 2.0  # in radians
+MOST_STEPS = 12
 
 
 class Maps:
@@ -101,7 +102,10 @@ class Walk:
         energy = self.fit - np.vecdot(momentum, momentum) / 2
         angle = batch.step * self.rng.uniform(0.4, 1.3, (len(z), 1))  # short steps free a stuck chain
         angle *= sites.step_scales(batch.theta) if sites else 1
-        cos, sin, steps = np.cos(angle), np.sin(angle), min(MOST_STEPS, ceil(TRAJECTORY / batch.step))
+        steps = min(MOST_STEPS, ceil(TRAJECTORY / batch.step))
+        if steps <= 3:  # z is nearly normal, and a half turn would leave its size as it was
+            angle = np.minimum(angle, NEAR_NORMAL_TRAJECTORY / steps)
+        cos, sin = np.cos(angle), np.sin(angle)
         momentum += angle / 2 * (maps.force(self.u, score(self.f, self.values)) + z)
         for left in range(steps, 0, -1):
             z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
