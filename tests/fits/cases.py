@@ -61,7 +61,7 @@ DATES = HSGP(m=3, bounds=("2023-12-01", np.datetime64("2024-03-01")))
 NOISE = [None, *np.linspace(0.2, 0.4, 29)]
 CASES = {
     "dense": (
-        Model(GP(g.RationalQuadratic(lengthscale=[g.Gamma(3, 2), 4]), on=["x", ODD]), g.Nugget(0.1)),
+        Model(GP(g.RationalQuadratic(lengthscale=[g.Shifted(g.Gamma(3, 2), 0.1), 4]), on=["x", ODD]), g.Nugget(0.1)),
         "y",
         "auto",
     ),
