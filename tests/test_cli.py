@@ -173,6 +173,15 @@ def test_a_failure_part_way_leaves_the_output(run, tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.csv", "p.csv"]
 
 
+def test_a_placeholder_in_new_rows_is_pointed_out(run, tmp_path):
+    gpost.fit("y ~ x", {"x": range(6), "y": [0, 1.1, 1.9, 3.2, 3.9, 5]}, seed=1).save(tmp_path / "line.nc")
+    (tmp_path / "new.csv").write_text("x\n1\n2\n3\n4\n5\n-999\n")
+    assert "--na -999" in run("predict", tmp_path / "line.nc", tmp_path / "new.csv")[2]
+    _, out, err = run("predict", tmp_path / "line.nc", tmp_path / "new.csv", "--na=-999")
+    assert not err
+    assert list(pd.read_csv(io.StringIO(out))["mean"].isna()) == [False] * 5 + [True]
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not PUBLISHED.is_dir(), reason="the published files are not part of the repository")
 @pytest.mark.parametrize(

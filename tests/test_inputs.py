@@ -438,6 +438,8 @@ BAD = [
     (lambda: g.Matern52(lengthscale=[1, 2], isotropic=True), "isotropic kernel has one lengthscale"),
     (lambda: g.Periodic("1Y"), "period got '1Y'.*'365.25D'"),
     (lambda: g.Periodic("7"), "period got '7', which is not a duration"),
+    (lambda: Model(GP(g.Periodic("1D"))).fit(X[:, 0], Y), "period of .* is a duration, but .* holds plain numbers"),
+    (lambda: g.fit("y ~ gp(a, b, lengthscale=[2, '3h'])", FRAME), "lengthscale of .* is a duration, but 'b'"),
     (lambda: g.Matern52() + g.Matern32(), "Kernels do not add. Give each its own term"),
     (lambda: 2 * g.Matern52(), "set `amplitude`"),
     (lambda: g.Matern52(amplitude=1) * g.Periodic(amplitude=1), "one amplitude. Set it on one factor"),

@@ -17,7 +17,16 @@ from gpost.api.model import Model, load
 from gpost.cli import Exit, tell
 from gpost.cli.files import Reading, find_column, open_file
 from gpost.cli.forecast import rows_ahead
-from gpost.cli.loading import Columns, Parts, input_roles, load_all, training_columns, training_data, with_last
+from gpost.cli.loading import (
+    Columns,
+    Parts,
+    input_roles,
+    load_all,
+    training_columns,
+    training_data,
+    warn_of_doubts,
+    with_last,
+)
 from gpost.cli.writing import write_table
 from gpost.errors import GpostError
 from gpost.posterior.atomic import replacing
@@ -127,6 +136,8 @@ def _new_rows(result: Fit, arguments: Namespace) -> Iterator[tuple[pd.DataFrame,
     columns, done = Columns(file, roles), 0
     for cells, last in with_last(file.parts(range(len(file.header)))):
         inputs = columns.read(cells)
+        if not done:
+            warn_of_doubts(inputs)
         yield columns.for_output(cells, inputs, whole=last and not done), inputs
         done += len(cells)
         if not last and sys.stderr.isatty():

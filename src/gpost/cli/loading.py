@@ -164,11 +164,11 @@ def training_data(columns: Columns, streams: bool, scheduler: str | None = None)
             break
     else:
         frame = pd.concat(held)
-        _warn_of_doubts(frame)
+        warn_of_doubts(frame)
         yield frame
         return
     note, head = columns.file.reading.note, held[0]
-    _warn_of_doubts(head)
+    warn_of_doubts(head)
     if not streams:
         yield load_all(columns, chain(_drain(held), parts))
         return
@@ -188,7 +188,7 @@ def training_data(columns: Columns, streams: bool, scheduler: str | None = None)
         yield _files_on_cluster(paths, head) if scheduler else Parts(lambda: map(pd.read_parquet, paths), head)
 
 
-def _warn_of_doubts(frame: pd.DataFrame) -> None:
+def warn_of_doubts(frame: pd.DataFrame) -> None:
     for name, column in frame.items():
         for doubt in doubts(str(name), column):
             warnings.warn(doubt, GpostWarning, stacklevel=2)

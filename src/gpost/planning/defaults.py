@@ -5,16 +5,17 @@ from math import hypot, log, sqrt
 import numpy as np
 
 from gpost.covariance.design import linear_entries
+from gpost.data.columns import TIME_KINDS
 from gpost.data.dataset import Dataset
-from gpost.data.encoding import Encoding
+from gpost.data.encoding import Column, Encoding
 from gpost.data.rows import usual_step
 from gpost.errors import GpostError
 from gpost.posterior.assembly import typical_values
 from gpost.spec.base import Array
-from gpost.spec.kernels import Kernel, Periodic, Product, amplitude_of
+from gpost.spec.kernels import Kernel, Periodic, Product, Stationary, amplitude_of
 from gpost.spec.likelihoods import Gaussian
 from gpost.spec.model import ModelSpec
-from gpost.spec.priors import HalfStudentT, LogNormal, Normal, Prior, Shifted
+from gpost.spec.priors import Days, HalfStudentT, LogNormal, Normal, Prior, Shifted
 from gpost.spec.terms import GP, Group, Linear, Term
 
 
@@ -78,6 +79,18 @@ def _default_period(x: Array, sd: float) -> Prior:
     return Shifted(prior, 2 * step) if on_grid.sum() > 0.9 * len(gaps) else prior
 
 
+def _check_durations(term: GP, part: Stationary, columns: list[Column]) -> None:
+    for option in "lengthscale", "period":
+        value = getattr(part, option, None)
+        values = value if isinstance(value, tuple) else [value] * len(columns)
+        for name, column, own in zip(term.on, columns, values, strict=True):
+            if isinstance(own, Days) and column.kind not in TIME_KINDS:
+                raise GpostError(
+                    f"The {option} of {term.name} is a duration, but {name!r} holds plain numbers, whose unit is "
+                    f"unknown. Give the {option} as a number in that column's units, or convert the column to dates."
+                )
+
+
 def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
     columns = [data.encoding.columns[name] for name in term.on]
     parts, sds = list(term.kernel.parts), [column.sd or 1.0 for column in columns]
@@ -88,6 +101,7 @@ def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
                 f"{term.name} has {len(columns)} input(s) but {len(part.lengthscale)} lengthscales. "
                 "Give one for each input, or one for all."
             )
+        _check_durations(term, part, columns)
         if isinstance(part, Periodic):
             part = part.replace(period=part.period or _default_period(data.sample.numbers[term.on[0]], max(sds)))
             defaults = [LogNormal(0, 0.7)] * len(columns)

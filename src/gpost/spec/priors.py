@@ -268,6 +268,10 @@ def parameter(value: Any, name: str, positive: bool = True) -> Parameter:
     return None if value is None else number(value, f"{name}, if not a prior,", positive)
 
 
+class Days(float):
+    """A length that was given as a duration, and so suits only an input of dates or durations."""
+
+
 def length(value: Any, name: str) -> Any:
     """Check a lengthscale or period: one parameter, or one per input. A duration becomes days."""
     if is_sequence(value):
@@ -275,8 +279,8 @@ def length(value: Any, name: str) -> Any:
             raise GpostError(f"{name} must be a prior or a number, or a flat list with one per input, not {value!r}.")
         return tuple(length(each, name) for each in value)
     if isinstance(value, str | datetime.timedelta | np.timedelta64):
-        value = days(value, name)
-    return parameter(value, name)
+        return Days(number(days(value, name), name, positive=True))
+    return value if isinstance(value, Days) else parameter(value, name)
 
 
 def days(duration: Any, name: str) -> float:
