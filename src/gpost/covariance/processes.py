@@ -128,7 +128,7 @@ class Triangle:
     """A process on all pairs of some fixed points, as a packed lower triangle. Distances are computed once."""
 
     def __init__(self, process: Process, x: Array, rows: Rows | None = None) -> None:
-        self.process, self.size = process, x.shape[1]
+        self.process, self.size, self.x, self.rows = process, x.shape[1], x, rows
         first, second = np.triu_indices(self.size)
         self.diagonal = np.flatnonzero(first == second)
         self.multiplier, self.jitter = None, JITTER
@@ -139,6 +139,9 @@ class Triangle:
         for axis, column in zip(self.gaps, x, strict=True):
             axis -= column[second]
         self.squares: list[Any] = [None] * len(process.factors)
+
+    def __reduce__(self) -> Any:
+        return Triangle, (self.process, self.x, self.rows)  # a worker finds the distances sooner than it receives them
 
     def _squares(self, index: int, values: Array) -> Array:
         factor = self.process.factors[index]

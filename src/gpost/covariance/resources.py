@@ -32,6 +32,15 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc gives freed memory back to the system beyond twice the largest block yet freed, up to 32 MB.
+
+    Matrices made anew for each θ would then be paged in anew, which can take as long as their algebra.
+    """
+    np.empty(2**25 - 2**16, np.uint8)
+
+
 def _hand_over() -> None:
     """threadpoolctl lets only the first thread that set a limit change it, until that thread gives way."""
     for library in _blas().lib_controllers:
@@ -46,6 +55,7 @@ def numerics() -> Iterator[None]:
     NumPy's and SciPy's thread pools fight each other, and threads change rounding, so parallel work uses
     processes. The limit is process-wide: the first caller in sets it, and the last one out restores it.
     """
+    _keep_freed_memory()
     with _lock:
         _holders.append(_holders[0] if _holders else _blas().limit(limits=1))
         _hand_over()
