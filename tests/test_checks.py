@@ -53,6 +53,15 @@ def test_loo_of_many_rows_has_its_closed_form():
     assert loo.elpd == pytest.approx(expected.sum(), abs=1)
 
 
+def test_loo_of_a_lone_count_among_many_is_that_of_a_fit_without_it():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.uniform(0, 4, 2500), 5.0]
+    y = rng.poisson(np.exp(2 + np.sin(x)))
+    model = gpost.Model(isotropic(PRIOR, PRIOR, gpost.HSGP(m=25, bounds=(-6, 11))), likelihood="poisson")
+    expected = fit(model, x[:-1], y[:-1]).score(x[-1:], y[-1:])["log_density"]
+    assert fit(model, x, y).loo().pointwise[-1] == pytest.approx(expected, abs=2 / np.sqrt(128))
+
+
 def refit_case(name):
     rng, rows = np.random.default_rng(0), 30 if name == "gaussian" else 12
     x, y = wave(rows)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import special
 from support import assert_mean, isotropic, squared_exponential
+from threadpoolctl import threadpool_limits
 
 import gpost
 
@@ -14,6 +15,13 @@ LIKELIHOODS = {
     "poisson": lambda y, f: (y * f - np.exp(f), y - np.exp(f), np.exp(f)),
     "bernoulli": lambda y, f: (y * f - np.logaddexp(0, f), y - special.expit(f), special.expit(f) * special.expit(-f)),
 }
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """The grids make thousands of small factorisations, which threads slow down when tests share the cores."""
+    with threadpool_limits(1):
+        yield
 
 
 def log_evidence(kernel, y, level, likelihood):
@@ -73,6 +81,31 @@ def test_the_aliases_of_an_unknown_period(likelihood, rows):
         gpost.GP(kernel), intercept=0.5, likelihood=gpost.Gaussian(0.5) if likelihood == "gaussian" else likelihood
     )
     assert_weights(model, x, y, "period", logs, evidence + logs, [3.0, 4.5])
+
+
+def rippled_season(ripple):
+    """A smooth season, or a sharp one that also explains the ripple. Returns the model, the data and the grid."""
+    rng, logs = np.random.default_rng(0), np.linspace(-3.5, 2, 220)
+    x = rng.uniform(0, 5, 200)
+    y = simulate("gaussian", np.sin(2 * np.pi * x) + ripple * np.sin(16 * np.pi * x), rng)
+    kernels = (np.exp(-2 * (np.sin(np.pi * (x[:, None] - x)) / length) ** 2) for length in np.exp(logs))
+    log_density = np.array([log_evidence(kernel, y, 0, "gaussian") for kernel in kernels]) - (logs / 0.7) ** 2 / 2
+    model = gpost.Model(gpost.GP(gpost.Periodic(1, amplitude=1)), intercept=0, likelihood=gpost.Gaussian(0.5))
+    return model, x, y, logs, log_density
+
+
+def test_two_lengthscales_of_a_season():
+    model, x, y, logs, log_density = rippled_season(0.33)
+    assert_weights(model, x, y, "lengthscale", logs, log_density, [0.5])
+    assert model.fit(x, y, seed=0).info.modes == 2
+
+
+def test_a_mode_that_only_the_chains_find_is_kept(monkeypatch):
+    monkeypatch.setattr("gpost.planning.planner.ladders", lambda assembly: [])
+    model, x, y, logs, log_density = rippled_season(0.4)
+    result = model.replace(terms=[model.terms[0].replace(approx="exact")]).fit(x, y, seed=0, draws=1000)
+    assert result.info.converged and result.info.acceptance > 0.5
+    assert_mean(np.log(result.draws["lengthscale"]), special.softmax(log_density) @ logs, 0.005)
 
 
 def weekly(days):

@@ -15,7 +15,7 @@ from gpost.inference.independence import IndependenceChains, Weigh, weigh_all
 from gpost.inference.joint import JointDensity
 from gpost.inference.propagation import MANY_ROWS, Propagation
 from gpost.inference.proposal import Learner, Mirror, Mixture, longest_stay
-from gpost.inference.search import Mode
+from gpost.inference.search import Mode, find_modes
 from gpost.inference.sites import FrozenSites, MovingSites
 from gpost.inference.surrogate import SurrogateLearner
 from gpost.inference.target import Target
@@ -54,14 +54,17 @@ class Sampler:
     def __init__(
         self, evidence: Evidence, modes: list[Mode], watched: Array, options: Options, rng: Generator, workers: Workers
     ) -> None:
-        self.evidence, self.modes, self.watched, self.options = evidence, modes, watched, options
+        self.evidence, self.watched, self.options = evidence, watched, options
         self.rng, self.workers, self.parameters, self.solver = rng, workers, evidence.parameters, evidence.solver
         self.chains = options.chains or 4
-        self.learner: Learner | None = None
-        self.regions = [(mode.theta, mode.covariance) for mode in modes]
+        self._start_from(modes)
         self.cost = evidence.condition(self.parameters.values(modes[0].theta)).operations
         floats = 3.0 * self.chains * (options.draws or 1000) * (self.solver.size + self.parameters.size)
         require_memory(floats, "Keeping these draws", "Ask for fewer `draws` or `chains`.")
+
+    def _start_from(self, modes: list[Mode]) -> None:
+        self.modes, self.regions = modes, [(mode.theta, mode.covariance) for mode in modes]
+        self.learner: Learner | None = None
 
     def run(self) -> Run:
         method = self.options.method
@@ -78,7 +81,8 @@ class Sampler:
                 runs.append(self._latent(runs[-1].trace.theta[:, -1] if runs else None, least))
             if self._acceptable(runs[-1]):
                 return runs[-1]
-            self._learn_from(np.concatenate(runs[-1].trace.theta))
+            if not self._adopt_missed_modes(runs[-1].trace.theta):
+                self._learn_from(np.concatenate(runs[-1].trace.theta))
         runs.append(self._hamiltonian(NUTS(target_accept=0.9 if runs else 0.8)))
         return max(runs, key=lambda run: (run.diagnostics.passed, np.nan_to_num(run.diagnostics.worst[1])))
 
@@ -86,6 +90,16 @@ class Sampler:
         if self.options.draws is None:
             return run.diagnostics.passed
         return run.efficiency > 3 * HOPELESS or self.options.draws < 100  # short runs say too little to judge by
+
+    def _adopt_missed_modes(self, chains: Array) -> bool:
+        """A chain may have stuck in a mode that the search missed, and that later attempts would leave out."""
+        if not self.parameters.size:
+            return False
+        modes = find_modes(self.evidence, list(map(longest_stay, chains)), [], lambda: None, self.modes)
+        if all(any(mode is known for known in self.modes) for mode in modes):
+            return False
+        self._start_from(modes)
+        return True
 
     def _learn_from(self, thetas: Array) -> None:
         """After a poor run: mend the proposal, and give the place where a chain stuck its own sites."""

@@ -87,14 +87,18 @@ def curvature(evidence: Evidence, peak: Mode, widest: Array) -> Mode:
 
 
 def find_modes(
-    evidence: Evidence, starts: Sequence[Array], ladders: Sequence[Ladder], tick: Callable[[], None]
+    evidence: Evidence,
+    starts: Sequence[Array],
+    ladders: Sequence[Ladder],
+    tick: Callable[[], None],
+    known: Sequence[Mode] = (),
 ) -> list[Mode]:
     """Climb from each start, and from each peak of the profile along each ladder. The heaviest mode comes first."""
     parameters = evidence.parameters
     widest = parameters.centre_and_spread()[1]
     guess = [evidence.precise.get(slot, 0.1) for slot in parameters.free]
     first = np.diag(np.minimum(guess, widest**2))
-    calls, modes = 40 + 5 * parameters.size, list[Mode]()
+    calls, modes = 40 + 5 * parameters.size, list(known)
 
     def add(theta: Array) -> None:
         tick()

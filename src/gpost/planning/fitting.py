@@ -41,7 +41,8 @@ def fit(model: ModelSpec, data: Any, y: Any, options: Options) -> tuple[Posterio
         trial = planner.plan()
         for growth in 1.25, LAST_MARGIN, None:
             before = perf_counter()
-            run = Sampler(trial.evidence, trial.modes, _coefficient_places(trial.assembly), options, rng, workers).run()
+            sampler = Sampler(trial.evidence, trial.modes, _coefficient_places(trial.assembly), options, rng, workers)
+            run, trial.modes = sampler.run(), sampler.modes
             sampling += perf_counter() - before
             thetas = run.trace.theta.reshape(np.prod(run.trace.theta.shape[:2]), -1)
             thetas = thetas[:: max(len(thetas) // 250, 1)]

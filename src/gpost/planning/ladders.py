@@ -13,6 +13,7 @@ from gpost.spec.base import Array
 from gpost.spec.priors import Prior
 
 RUNG_RATIO = 2.5
+SEASON_RUNGS = RUNG_RATIO ** np.arange(-3.0, 1)  # a periodic lengthscale has no unit
 
 
 def ladders(assembly: Assembly) -> list[Ladder]:
@@ -39,6 +40,8 @@ def _rungs(assembly: Assembly, process: Process, factor: Factor) -> Iterator[tup
             prior: Any = assembly.parameters.entries[factor.period]
             periods = _likely_periods(x[0], assembly.data.sample.y, prior)
             yield np.array([factor.period]), periods[:, None]
+        if not isinstance(form, Anchors):
+            yield factor.lengths, np.outer(SEASON_RUNGS, np.ones(len(factor.lengths)))
         return
     ranges = np.where(np.ptp(x, axis=1) > 0, np.ptp(x, axis=1), 1)
     finest = 0.7 / min(assembly.data.size, len(np.unique(x[0])) if len(x) == 1 else np.inf) ** (1 / len(x))
