@@ -125,8 +125,8 @@ def label(row):
     return text + ", extrapolated" * ("extrapolated" in row)
 
 
-def notes(row):
-    items = []
+def notes(row, ours):
+    items = ["on another CPU"] if ours and ours["cpu"] != row["cpu"] else []
     if "chains" in row and row["method"] != "cold":
         shortened = row["method"] != "hmc" and (row["chains"], row["length"]) != FULL
         items.append(f"{row['chains']:g} × ({row['length']:g}+{row['length']:g})" + ", shortened" * shortened)
@@ -158,7 +158,7 @@ def workload_table(name, records, missing):
     figures["ms/gradient"] = "gradient_ms"
     for row in rows:
         line = {column: number(row.get(field)) for column, field in figures.items()}
-        line |= {"tool": TOOLS[row["tool"]], "method": label(row), "notes": notes(row)}
+        line |= {"tool": TOOLS[row["tool"]], "method": label(row), "notes": notes(row, ours)}
         line |= {"R-hat": f"{row['rhat'] or math.nan:.3f}" if "rhat" in row else "", agrees: agreement(row, target)}
         lines.append(line | {"lead over the best": lead(row, rows)})
     lines += [
