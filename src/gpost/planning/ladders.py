@@ -35,18 +35,17 @@ def ladders(assembly: Assembly) -> list[Ladder]:
 
 def _rungs(assembly: Assembly, process: Process, factor: Factor) -> Iterator[tuple[Array, Array]]:
     form, x = assembly.forms[process.term], process.inputs(assembly.data.sample)
+    if isinstance(form, Anchors):
+        return
     if factor.period is not None:
         if factor.period_is_free and len(x[0]) > 3 and np.ptp(x[0]) > 0:
             prior: Any = assembly.parameters.entries[factor.period]
             periods = _likely_periods(x[0], assembly.data.sample.y, prior)
             yield np.array([factor.period]), periods[:, None]
-        if not isinstance(form, Anchors):
-            yield factor.lengths, np.outer(SEASON_RUNGS, np.ones(len(factor.lengths)))
+        yield factor.lengths, np.outer(SEASON_RUNGS, np.ones(len(factor.lengths)))
         return
     ranges = np.where(np.ptp(x, axis=1) > 0, np.ptp(x, axis=1), 1)
     finest = 0.7 / min(assembly.data.size, len(np.unique(x[0])) if len(x) == 1 else np.inf) ** (1 / len(x))
-    if isinstance(form, Anchors):
-        return
     if isinstance(form, Hilbert):
         finest = max(finest, (0.7 * np.ptp(form.bounds, axis=1) / form.counts / ranges).min())
     shares = np.geomspace(min(finest, 0.3), 1, 1 + int(np.ceil(np.log(1 / min(finest, 0.3)) / np.log(RUNG_RATIO))))

@@ -13,7 +13,7 @@ from gpost.data.rows import spans
 from gpost.errors import GpostError
 from gpost.inference.diagnostics import smooth_weights
 from gpost.inference.observations import Observations
-from gpost.inference.propagation import MANY_ROWS, Propagation, match_rows
+from gpost.inference.propagation import Propagation, match_rows
 from gpost.posterior.draws import latent, representative
 from gpost.posterior.prediction import pieces
 from gpost.posterior.predictive import distribution, spread_points
@@ -74,11 +74,11 @@ def _integrated(posterior: Posterior, positions: Array) -> tuple[Array, Array]:
     index = representative(posterior, int(np.clip(3e10 / cost, 128, 1000 if posterior.model.conjugate else 256)))
     left_out, left_in = np.empty((2, len(index), len(rows)))
     conditional: Any
-    # On many rows the sites barely follow θ, so those of its median serve every draw.
-    held = np.median(posterior.values, axis=0) if solver and posterior.data.size > MANY_ROWS else None
+    median = np.median(posterior.values, axis=0)
     for draw, values in enumerate(posterior.values[index]):
         if isinstance(evidence, Propagation):
-            conditional, sites, moments = evidence.settle(values if held is None else held)[:3]
+            # On many rows the sites barely follow θ, so those of its median serve every draw.
+            conditional, sites, moments = evidence.settle(median if solver and not evidence.fine else values)[:3]
             target, precision, scale = moments[2][:, positions], moments[3][:, positions], 1.0
         else:
             sites, scale = evidence.sites, evidence.scale(values)
