@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpost.api.distributed import is_dask, predict_lazily
+from gpost.api.printout import describe
 from gpost.covariance.resources import numerics
 from gpost.errors import GpostError
-from gpost.posterior import checks, draws, paths, prediction, summary
+from gpost.posterior import checks, draws, paths, prediction, scores, summary
+from gpost.posterior.named import Named, named_draws
 from gpost.posterior.query import make_query
 from gpost.posterior.record import Info, Posterior
-from gpost.spec.base import Array, choice, count, fraction, show
-from gpost.spec.discrete import Bernoulli, contrasts
+from gpost.spec.base import Array, choice, count, fraction
+from gpost.spec.discrete import contrasts
 from gpost.spec.terms import Group
 
 if TYPE_CHECKING:
@@ -49,9 +51,9 @@ class Fit:
         return self.posterior.encoding.labels
 
     @cached_property
-    def _named(self) -> dict[str, draws.Named]:
+    def _named(self) -> dict[str, Named]:
         with numerics():
-            return draws.named_draws(self.posterior)
+            return named_draws(self.posterior)
 
     @property
     def draws(self) -> dict[str, Array]:
@@ -80,7 +82,7 @@ class Fit:
         """Mean, sd, median, interval ("central" or "hdi"), ESS and R-hat. `weights` adds those of `weights()`."""
         named = self._named
         if weights:
-            named = named | {"weights": draws.Named(self.weights().reshape(*self.posterior.shape, -1), (), ())}
+            named = named | {"weights": Named(self.weights().reshape(*self.posterior.shape, -1), (), ())}
         return summary.summary_frame(named, fraction(level, "level"), choice(interval, "interval", ("central", "hdi")))
 
     def predict(
@@ -151,7 +153,7 @@ class Fit:
             query = make_query(self.posterior, X, "response", None, None, known, response)[0]
             if not len(query.rows):
                 raise GpostError("No row is complete, so there is nothing to score.")
-            return checks.score(self.posterior, query, fraction(level, "level"))
+            return scores.score(self.posterior, query, fraction(level, "level"))
 
     def plot(self, kind: str = "auto", ax: Any = None, **options: Any) -> Any:
         """Draw the picture that suits the model, or the one named by `kind`. Returns the axes. See `gpost.plots`."""
@@ -185,29 +187,7 @@ class Fit:
 
     def description(self) -> list[tuple[str, str]]:
         """The (label, text) lines that head the print-out."""
-        info, model, response = self.info, self.model, self.posterior.encoding.response
-        likelihood = "Gaussian(noise=a model of its log)" if model.noise_model else repr(model.likelihood)
-        if isinstance(model.likelihood, Bernoulli):
-            likelihood += f", where {self.labels[1]!r} counts as 1"
-        elif self.labels:
-            likelihood += f" over {', '.join(map(repr, self.labels))}"
-        left_out = f", {info.rows_left_out:,} left out" if info.rows_left_out else ""
-        lines = [("response", f"{response} ({info.rows:,} rows{left_out})"), ("likelihood", likelihood)]
-        for term in model.all_terms:
-            lines.append((term.name, repr(getattr(term, "kernel", None) or term.replace(name=None))))
-            if term.name in info.approximations:
-                share = info.variance_left_out.get(term.name, 0)
-                note = f"; leaves out {100 * share:.2g}% of the variance" if share > 1e-6 else ""
-                lines.append(("", info.approximations[term.name] + note))
-        sampler = (
-            f"{info.method}; {info.chains} × {info.draws:,} draws in {info.seconds['total']:.3g} s; seed {info.seed}"
-        )
-        verdict = f"R-hat at most {info.rhat:.3f}, effective sample size at least {info.ess:,.0f}"
-        verdict = verdict if info.khat is None else f"Pareto k-hat {info.khat:.2f}"
-        verdict += f", {info.divergences} divergences" if info.method in ("NUTS", "HMC") else ""
-        lines += [("intercept", show(model.intercept)), ("method", sampler)]
-        lines.append(("converged", f"{'yes' if info.converged else 'NO'}: {verdict}"))
-        return lines + [("warning", text) for text in info.warnings]
+        return describe(self.posterior, self.info)
 
     def __repr__(self) -> str:
         lines = self.description()

@@ -14,7 +14,7 @@ from gpost.errors import GpostError
 from gpost.inference.trace import Trace
 from gpost.planning import fitting
 from gpost.posterior import paths
-from gpost.posterior.draws import named_draws
+from gpost.posterior.named import named_draws
 from gpost.posterior.query import make_query
 from gpost.spec.base import Array, count
 from gpost.spec.methods import Options

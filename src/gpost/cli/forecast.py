@@ -12,7 +12,7 @@ from gpost.data.rows import Rows, usual_step
 from gpost.data.table import TRANSFORMED
 from gpost.errors import GpostError
 from gpost.spec.base import Array, number
-from gpost.spec.priors import days
+from gpost.spec.lengths import days
 
 MOST_ROWS = 1_000_000
 MONTH = 365.25 / 12

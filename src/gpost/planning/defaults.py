@@ -1,22 +1,21 @@
-"""Names, and default priors scaled to the data, so that a change of units changes nothing but the units."""
+"""Default priors scaled to the data, so that a change of units changes nothing but the units."""
 
 from math import hypot, log, sqrt
 
 import numpy as np
 
 from gpost.covariance.design import linear_entries
-from gpost.data.columns import TIME_KINDS
 from gpost.data.dataset import Dataset
-from gpost.data.encoding import Column, Encoding
-from gpost.data.rows import usual_step
+from gpost.data.encoding import Encoding
 from gpost.errors import GpostError
+from gpost.planning.names import term_name
+from gpost.planning.periods import check_durations, default_period
 from gpost.posterior.assembly import typical_values
-from gpost.spec.base import Array
-from gpost.spec.kernels import Kernel, Periodic, Product, Stationary, amplitude_of
+from gpost.spec.kernels import Kernel, Periodic, Product, amplitude_of
 from gpost.spec.likelihoods import Gaussian
 from gpost.spec.model import ModelSpec
-from gpost.spec.priors import Days, HalfStudentT, LogNormal, Normal, Prior, Shifted
-from gpost.spec.terms import GP, Group, Linear, Term
+from gpost.spec.priors import HalfStudentT, LogNormal, Normal, Prior
+from gpost.spec.terms import GP, Linear
 
 
 def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
@@ -39,7 +38,7 @@ def _fill_function(
     reach = hypot(spread, centre - model.intercept) if isinstance(model.intercept, float) else spread
     terms, encoding = [], data.encoding
     for term in model.terms:
-        term = term.replace(name=_name(term, prefix, taken))
+        term = term.replace(name=term_name(term, prefix, taken))
         by = encoding.columns.get(getattr(term, "by", ""))
         amplitude = HalfStudentT(3, reach / ((hypot(by.mean, by.sd) or 1) if by else 1))
         if isinstance(term, GP):
@@ -52,45 +51,6 @@ def _fill_function(
     return model.replace(terms=terms, intercept=Normal(centre, spread) if model.intercept is None else model.intercept)
 
 
-def _name(term: Term, prefix: str, taken: set[str]) -> str:
-    if term.name is not None:
-        name = term.name if term.name.startswith(prefix) else prefix + term.name
-        if name in taken:
-            raise GpostError(f"The name {name!r} is already that of a term or parameter. Give the term another `name`.")
-    else:
-        if isinstance(term, GP):
-            seasonal = any(isinstance(part, Periodic) for part in term.kernel.parts)
-            stem = (
-                f"{'periodic' if seasonal else 'gp'}({', '.join(term.on if len(term.on) < 5 else [term.on[0], '...'])})"
-            )
-        else:
-            stem = term.on if isinstance(term, Group) else ", ".join(term.on) if isinstance(term, Linear) else "nugget"
-        candidates = (prefix + stem + (f"_{number}" if number > 1 else "") for number in range(1, len(taken) + 2))
-        name = next(each for each in candidates if each not in taken)
-    taken.add(name)
-    return name
-
-
-def _default_period(x: Array, sd: float) -> Prior:
-    """On a regular grid, every period under two steps is the alias of a longer one, and so is ruled out."""
-    prior, gaps = LogNormal(log(sd / 2), 1.2), np.diff(np.unique(x))
-    step = usual_step(gaps) if len(gaps) > 2 else np.nan
-    on_grid = np.abs(gaps / step - np.maximum(np.round(gaps / step), 1)) < 0.11  # months count as regular
-    return Shifted(prior, 2 * step) if on_grid.sum() > 0.9 * len(gaps) else prior
-
-
-def _check_durations(term: GP, part: Stationary, columns: list[Column]) -> None:
-    for option in "lengthscale", "period":
-        value = getattr(part, option, None)
-        values = value if isinstance(value, tuple) else [value] * len(columns)
-        for name, column, own in zip(term.on, columns, values, strict=True):
-            if isinstance(own, Days) and column.kind not in TIME_KINDS:
-                raise GpostError(
-                    f"The {option} of {term.name} is a duration, but {name!r} holds plain numbers, whose unit is "
-                    f"unknown. Give the {option} as a number in that column's units, or convert the column to dates."
-                )
-
-
 def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
     columns = [data.encoding.columns[name] for name in term.on]
     parts, sds = list(term.kernel.parts), [column.sd or 1.0 for column in columns]
@@ -101,9 +61,9 @@ def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
                 f"{term.name} has {len(columns)} input(s) but {len(part.lengthscale)} lengthscales. "
                 "Give one for each input, or one for all."
             )
-        _check_durations(term, part, columns)
+        check_durations(term, part, data)
         if isinstance(part, Periodic):
-            part = part.replace(period=part.period or _default_period(data.sample.numbers[term.on[0]], max(sds)))
+            part = part.replace(period=part.period or default_period(data.sample.numbers[term.on[0]], max(sds)))
             defaults = [LogNormal(0, 0.7)] * len(columns)
         else:
             # Distances grow as the root of the number of inputs, and a season's shape drifts slowly.

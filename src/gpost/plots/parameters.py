@@ -8,7 +8,7 @@ from gpost.covariance.resources import numerics
 from gpost.errors import GpostError, unknown
 from gpost.plots.canvas import GREY, INK, MOST_PANELS, legend, note_left_out, panel, panels, returned, title
 from gpost.plots.inputs import Fits, Fitted, Inputs, by_name
-from gpost.posterior.draws import named_draws
+from gpost.posterior.named import named_draws
 from gpost.posterior.summary import entry_names
 from gpost.spec.base import Array
 from gpost.spec.priors import Prior

@@ -17,7 +17,7 @@ from gpost.plots import calibration, elbo, plot, posterior, predictive, rank
 from gpost.plots.canvas import panels
 from gpost.plots.inputs import Fitted
 from gpost.posterior.atomic import replacing
-from gpost.posterior.draws import named_draws
+from gpost.posterior.named import named_draws
 from gpost.posterior.summary import NOTHING_SAMPLED, summary_cells
 
 DPI = 130

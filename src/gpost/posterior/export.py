@@ -8,7 +8,8 @@ import numpy as np
 from gpost.covariance.resources import require_memory
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
-from gpost.posterior import checks, draws
+from gpost.posterior import checks
+from gpost.posterior.named import named_draws
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array
 
@@ -71,7 +72,7 @@ def _renamed(variables: dict[str, Any], axes: set[str]) -> dict[str, Any]:
 def _parameters(posterior: Posterior, coordinates: dict[str, Array]) -> dict[str, Any]:
     """Adds the labels of each parameter that has several entries to `coordinates`."""
     variables = {}
-    for name, each in draws.named_draws(posterior).items():
+    for name, each in named_draws(posterior).items():
         axes: tuple[str, ...] = SAMPLE
         if (size := each.draws.shape[2]) > 1:
             axes += (f"{_legal(name)}_dim",)

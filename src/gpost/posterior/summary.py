@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpost.inference.diagnostics import diagnose
-from gpost.posterior.draws import Named
+from gpost.posterior.named import Named
 from gpost.spec.base import Array
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from scipy.special import ive
 
 from gpost.errors import GpostError
 from gpost.spec.base import Array, Spec, flag
-from gpost.spec.priors import Gamma, Parameter, length, parameter
+from gpost.spec.lengths import length
+from gpost.spec.priors import Gamma, Parameter, parameter
 
 STEP = 1e-6  # relative step of the finite differences that stand in for derivatives not written out
 
