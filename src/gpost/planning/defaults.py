@@ -1,46 +1,62 @@
 """Default priors scaled to the data, so that a change of units changes nothing but the units."""
 
+from collections.abc import Callable
 from math import hypot, log, sqrt
+from typing import NamedTuple
 
 import numpy as np
 
 from gpost.covariance.design import linear_entries
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import Encoding
+from gpost.data.spacing import Spacing
 from gpost.errors import GpostError
 from gpost.planning.names import term_name
 from gpost.planning.periods import check_durations, default_period
 from gpost.posterior.assembly import typical_values
 from gpost.spec.kernels import Kernel, Periodic, Product, amplitude_of
-from gpost.spec.likelihoods import Gaussian
+from gpost.spec.likelihoods import Gaussian, bounded_amplitude
 from gpost.spec.model import ModelSpec
-from gpost.spec.priors import HalfStudentT, LogNormal, Normal, Prior
+from gpost.spec.priors import LogNormal, Normal, Prior
 from gpost.spec.terms import GP, Linear
+
+EVEN_ENOUGH = 3.0  # clustering up to this, as of skewed inputs, leaves the prior of a lengthscale as it is
+MOST_CLUSTERED_INPUTS = 3  # with more, clusters along one input say little about the distances between rows
+
+
+class Scale(NamedTuple):
+    """Where a latent function is expected to lie, and the amplitude's prior for a spread and a size of `by`."""
+
+    centre: float
+    spread: float
+    amplitude: Callable[[float, float], Prior]
 
 
 def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
     """The model with a name for every term and a prior for every parameter that was left out."""
-    typical, likelihood = typical_values(model, data.sample), model.likelihood
+    likelihood = model.likelihood
+    typical = typical_values(model, data.sample)
+    scale = Scale(*typical[0], likelihood.default_amplitude)
     taken = {"intercept", "amplitude", "lengthscale", "period", "weights", *likelihood.arguments}
-    filled = _fill_function(model, data, *typical[0], "", taken)
+    filled = _fill_function(model, data, scale, "", taken)
     if model.noise_model:
-        return filled.replace(
-            likelihood=Gaussian(_fill_function(model.noise_model, data, *typical[1], "noise.", taken))
-        )
+        log_noise = Scale(*typical[1], bounded_amplitude)
+        return filled.replace(likelihood=Gaussian(_fill_function(model.noise_model, data, log_noise, "noise.", taken)))
     missing = [name for name in likelihood.arguments if getattr(likelihood, name) is None]
-    return filled.replace(likelihood=likelihood.replace(**{n: likelihood.default(n, typical[0][1]) for n in missing}))
+    defaults = {name: likelihood.default(name, scale.spread) for name in missing}
+    return filled.replace(likelihood=likelihood.replace(**defaults))
 
 
-def _fill_function(
-    model: ModelSpec, data: Dataset, centre: float, spread: float, prefix: str, taken: set[str]
-) -> ModelSpec:
+def _fill_function(model: ModelSpec, data: Dataset, scale: Scale, prefix: str, taken: set[str]) -> ModelSpec:
     # With a fixed intercept, the terms must also reach from it to the data.
-    reach = hypot(spread, centre - model.intercept) if isinstance(model.intercept, float) else spread
-    terms, encoding = [], data.encoding
+    distance = scale.centre - model.intercept if isinstance(model.intercept, float) else 0.0
+    reach = hypot(scale.spread, distance)
+    encoding = data.encoding
+    terms = []
     for term in model.terms:
         term = term.replace(name=term_name(term, prefix, taken))
         by = encoding.columns.get(getattr(term, "by", ""))
-        amplitude = HalfStudentT(3, reach / ((hypot(by.mean, by.sd) or 1) if by else 1))
+        amplitude = scale.amplitude(reach, (hypot(by.mean, by.sd) or 1.0) if by else 1.0)
         if isinstance(term, GP):
             term = term.replace(kernel=_fill_kernel(term, data, amplitude))
         elif isinstance(term, Linear):
@@ -48,12 +64,18 @@ def _fill_function(
         elif vars(term)["amplitude"] is None:
             term = term.replace(amplitude=amplitude)
         terms.append(term)
-    return model.replace(terms=terms, intercept=Normal(centre, spread) if model.intercept is None else model.intercept)
+    intercept = Normal(scale.centre, scale.spread) if model.intercept is None else model.intercept
+    return model.replace(terms=terms, intercept=intercept)
 
 
 def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
     columns = [data.encoding.columns[name] for name in term.on]
-    parts, sds = list(term.kernel.parts), [column.sd or 1.0 for column in columns]
+    spacings = [Spacing.of(data.sample.numbers[name]) for name in term.on]
+    sds = [
+        (spacing.sd if spacing.has_far_values else column.sd) or 1.0
+        for spacing, column in zip(spacings, columns, strict=True)
+    ]
+    parts = list(term.kernel.parts)
     drifts = any(isinstance(part, Periodic) for part in parts)
     for position, part in enumerate(parts):
         if isinstance(part.lengthscale, tuple) and len(part.lengthscale) != len(columns):
@@ -66,15 +88,29 @@ def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
             part = part.replace(period=part.period or default_period(data.sample.numbers[term.on[0]], max(sds)))
             defaults = [LogNormal(0, 0.7)] * len(columns)
         else:
-            # Distances grow as the root of the number of inputs, and a season's shape drifts slowly.
-            medians = [hypot(*sds)] if part.isotropic else [sd * sqrt(len(sds)) for sd in sds]
-            defaults = [LogNormal(log(median * (2 if drifts else 1)), 1) for median in medians]
+            stretch = 2 if drifts else 1  # a season's shape drifts slowly
+            defaults = _default_lengthscales([stretch * sd for sd in sds], spacings, part.isotropic)
         stated = part.lengthscale if isinstance(part.lengthscale, tuple) else [part.lengthscale] * len(defaults)
         lengths = [default if own is None else own for own, default in zip(stated, defaults, strict=True)]
         parts[position] = part.replace(lengthscale=lengths[0] if len(set(lengths)) == 1 else lengths)
     if amplitude_of(term.kernel) is None:
         parts[0] = parts[0].replace(amplitude=amplitude)
     return parts[0] if len(parts) == 1 else Product(tuple(parts))
+
+
+def _default_lengthscales(sds: list[float], spacings: list[Spacing], isotropic: bool) -> list[LogNormal]:
+    """Log-normal about the typical distance between rows, which grows as the root of the number of inputs.
+
+    Clustered inputs have a second scale, that within a cluster. The prior then spans both.
+    """
+    few = len(sds) <= MOST_CLUSTERED_INPUTS
+    clustering = [spacing.clustering if few else 1.0 for spacing in spacings]
+    medians = [sd * sqrt(len(sds)) for sd in sds]
+    if isotropic:
+        medians = [hypot(*sds)]
+        clustering = [min(clustering)]
+    shifts = [log(max(each / EVEN_ENOUGH, 1)) / 2 for each in clustering]
+    return [LogNormal(log(median) - shift, hypot(1, shift)) for median, shift in zip(medians, shifts, strict=True)]
 
 
 def _fill_linear(term: Linear, encoding: Encoding, spread: float, centred: bool) -> Linear:

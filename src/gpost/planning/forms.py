@@ -41,7 +41,8 @@ class Chooser:
         if not has_basis(process):
             raise GpostError(
                 f"{term.name} has no Hilbert-space basis: that needs a squared-exponential or Matérn kernel, a "
-                "Periodic with a fixed period, or one of each. Use Exact() or Inducing(), or leave `approx` out."
+                "Periodic with a fixed period, or one of each, and none with a correlation of your own. "
+                "Use Exact() or Inducing(), or leave `approx` out."
             )
         counts = approx.m if isinstance(approx.m, tuple) or approx.m is None else (approx.m,) * axes
         bounds = approx.bounds and (approx.bounds if isinstance(approx.bounds[0], tuple) else (approx.bounds,) * axes)

@@ -32,6 +32,8 @@ CANDIDATES = 5000  # rows from which anchors are chosen
 
 def has_basis(process: Process) -> bool:
     """Whether the kernel is a spectral one, a periodic one of known period, or one of each."""
+    if not all(each.kernel.has_spectrum for each in process.factors):
+        return False
     smooth = sum(isinstance(each.kernel, Spectral) for each in process.factors)
     seasons = sum(isinstance(each.kernel, Periodic) and not each.period_is_free for each in process.factors)
     return smooth <= 1 and seasons <= 1 and smooth + seasons == len(process.factors)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self, dataclass_transform
@@ -75,6 +75,20 @@ def _check_call(kind: Any, args: tuple[Any, ...], options: dict[str, Any]) -> No
         signature.bind(*args, **options)
     except TypeError as error:
         raise OptionError(f"{title}: {error}. Give its options by name: {', '.join(names)}.") from None
+
+
+def drop_stale_overrides(kind: type, base: type, source: str, derived: Sequence[str]) -> None:
+    """Where `kind` redefines a method that its parent had written out, forget what the parent derived from it.
+
+    Each of `derived` that `kind` only inherits goes back to the general version in `base`.
+    """
+    parent = next(each for each in kind.__mro__[1:] if issubclass(each, base))
+    inherited = getattr(parent, source)
+    if inherited is getattr(base, source) or inherited is getattr(kind, source):
+        return
+    for name in derived:
+        if getattr(kind, name) is getattr(parent, name):
+            setattr(kind, name, getattr(base, name))
 
 
 def show(value: Any) -> str:

@@ -9,8 +9,11 @@ from scipy import special
 
 from gpost.errors import GpostError
 from gpost.spec.base import Array, choice, count, number
-from gpost.spec.likelihoods import Likelihood, normal_log_density
+from gpost.spec.likelihoods import LOCATING_ROWS, LOGIT_SPREAD, Likelihood, normal_log_density, probability_amplitude
+from gpost.spec.locating import sd_of_log_rates
 from gpost.spec.priors import InverseGamma, Parameter, Prior, parameter
+
+MANY_ZEROS = 0.2  # as a share of the counts
 
 
 def softplus(f: Array) -> Array:
@@ -61,7 +64,10 @@ class Proportion(Likelihood):
         return rng.binomial(np.asarray(trials, dtype=np.int64), self.mean(f))
 
     def typical(self, y: Array, trials: Any = 1) -> tuple[float, float]:
-        return 0.0, 2.5 if self._link == "logit" else 1.5
+        return 0.0, LOGIT_SPREAD if self._link == "logit" else 1.5
+
+    def default_amplitude(self, spread: float, multiplier: float = 1.0) -> Prior:
+        return probability_amplitude(spread, multiplier)
 
 
 class Bernoulli(Proportion):
@@ -126,7 +132,11 @@ class Counts(Likelihood):
         exposure = np.broadcast_to(exposure, y.shape)
         rate = (y.sum() + 0.5) / exposure.sum()
         log_rates = np.log((y + 0.5) / (exposure + 0.5 / rate))
-        return float(np.log(rate)), max(float(log_rates.std()), 1.0)
+        spread = max(float(log_rates.std()), 1.0)
+        if np.mean(y == 0) > MANY_ZEROS:
+            some = slice(None, None, -(-len(y) // LOCATING_ROWS))
+            spread = max(spread, sd_of_log_rates(y[some], rate * exposure[some]))
+        return float(np.log(rate)), spread
 
 
 def draw_poisson(rng: Generator, mean: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ive
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, Spec, flag
+from gpost.spec.base import Array, Spec, drop_stale_overrides, flag
 from gpost.spec.lengths import length
 from gpost.spec.priors import Gamma, Parameter, parameter
 
@@ -46,6 +46,16 @@ class Stationary(Kernel):
     isotropic: bool = False
 
     smoothness: ClassVar[float] = inf  # Matérn's ν: the process has a slope where it is above 1
+    has_spectrum: ClassVar[bool] = False  # whether `log_spectrum`, or a periodic `series`, is that of the correlation
+
+    def __init_subclass__(cls, init: bool = True) -> None:
+        super().__init_subclass__(init)
+        if "of_squared" in vars(cls) and "correlation" not in vars(cls):
+            # Tied to this class's formula, so that a subclass's own correlation can call super().correlation.
+            formula = cls.of_squared
+            cls.correlation = lambda self, r, *shape: formula(self, np.square(r), *shape)  # type: ignore[method-assign]
+        derived = ["of_squared", "slope", "shape_slope", "has_spectrum"]
+        drop_stale_overrides(cls, Stationary, "correlation", derived)
 
     def __post_init__(self) -> None:
         self._set("amplitude", parameter(self.amplitude, "amplitude"))
@@ -72,9 +82,7 @@ class Stationary(Kernel):
 
     def correlation(self, r: Array, *shape: Any) -> Array:
         """The correlation at distance `r`, measured in lengthscales."""
-        if type(self).of_squared is Stationary.of_squared:
-            raise GpostError(f"{type(self).__name__} must define correlation(self, r).")
-        return self.of_squared(np.square(r), *shape)
+        raise GpostError(f"{type(self).__name__} must define correlation(self, r).")
 
     def of_squared(self, r2: Array, *shape: Any) -> Array:
         """The correlation as a function of r², which is what the solvers hold."""
@@ -94,6 +102,8 @@ class Stationary(Kernel):
 
 class Spectral(Stationary):
     """A kernel whose spectral density is known, which is all that the Hilbert-space basis needs."""
+
+    has_spectrum: ClassVar[bool] = True
 
     def log_spectrum(self, q: Array, dimensions: int) -> Array:
         """The log spectral density at unit amplitude and lengthscale, with q = |ω|²."""
@@ -206,6 +216,7 @@ class Periodic(Stationary):
     """exp(−2 sin²(πτ/period)/ℓ²): a squared exponential of the chord 2 sin(πτ/period). ℓ has no unit."""
 
     period: Any = None
+    has_spectrum: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

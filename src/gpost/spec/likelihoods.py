@@ -9,18 +9,42 @@ from numpy.random import Generator
 from scipy import special
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, Spec, is_sequence
+from gpost.spec.base import Array, Spec, drop_stale_overrides, is_sequence
+from gpost.spec.locating import likeliest_latents
 from gpost.spec.priors import (
     LOG_ROOT_TWO_PI,
     Gamma,
+    HalfNormal,
     HalfStudentT,
     Parameter,
+    Prior,
+    Uniform,
     parameter,
+    quantile_spread,
     student_log_density,
     student_slope,
 )
 
 STEP = 1e-5  # relative step of the finite differences that stand in for derivatives not written out
+LOGIT_SPREAD = 2.5  # two of these either side of 0 reach from 1% to 99%
+LOCATING_ROWS = 1000  # enough to scale a prior by
+
+
+def bounded_amplitude(spread: float, multiplier: float = 1.0) -> Prior:
+    """The default amplitude where the mean is exp f.
+
+    Far from the data that mean is E[exp(amplitude²/2)]. It is infinite under a half-t or a wide half-normal, and
+    under lighter tails it still rests on amplitudes too rare to be drawn. A bound makes every moment finite.
+    """
+    return Uniform(0, (1.5 * spread + 0.5) / multiplier)
+
+
+def probability_amplitude(spread: float, multiplier: float = 1.0) -> Prior:
+    """The default amplitude where the mean is a probability.
+
+    Separable labels never rule out a larger amplitude, so only the prior's tail keeps it from running away.
+    """
+    return HalfNormal(2 * spread / multiplier)
 
 
 class Likelihood(Spec):
@@ -34,6 +58,12 @@ class Likelihood(Spec):
     discrete: ClassVar[bool] = False
     log_concave: ClassVar[bool] = False  # in f; it lets the sampler fit closer sites
     labelled: ClassVar[bool] = False  # the response holds class labels
+
+    def __init_subclass__(cls, init: bool = True) -> None:
+        super().__init_subclass__(init)
+        derived = ["score", "slope", "moments", "cdf", "sample", "log_concave"]
+        drop_stale_overrides(cls, Likelihood, "log_density", derived)
+        drop_stale_overrides(cls, Likelihood, "mean", ["mean_moments"])
 
     def __post_init__(self) -> None:
         for name in self.arguments:
@@ -94,9 +124,36 @@ class Likelihood(Spec):
 
     def typical(self, y: Array, *args: Any, **arguments: Any) -> tuple[float, float]:
         """A centre and spread of f to scale the default priors by. Sampled arguments are None."""
-        if type(self).mean is not Likelihood.mean:
-            return 0.0, 2.5
-        return float(y.mean()), float(y.std()) or abs(float(y.mean())) or 1.0
+        if self.labelled:
+            return 0.0, LOGIT_SPREAD
+        some = slice(None, None, -(-len(y) // LOCATING_ROWS))
+        values = {name: self._plausible(name, value, some) for name, value in arguments.items()}
+        with np.errstate(all="ignore"):
+            latents = likeliest_latents(lambda f: self.log_density(y[some], f, **values), y[some])
+        if not len(latents):
+            return 0.0, LOGIT_SPREAD
+        centre = float(latents.mean())
+        spread = float(latents.std())
+        if self.discrete:
+            return centre, max(spread, 1.0)  # a few distinct counts understate how far f ranges
+        return centre, spread or abs(centre) or 1.0
+
+    def _plausible(self, name: str, value: Any, rows: slice) -> Any:
+        """An argument's values on some rows, with the prior's median for one that is sampled."""
+        if value is not None:
+            return value[rows] if np.ndim(value) else value
+        prior = getattr(self, name) or self.default(name, 1.0)
+        return quantile_spread(prior)[0] if isinstance(prior, Prior) else prior
+
+    def default_amplitude(self, spread: float, multiplier: float = 1.0) -> Prior:
+        """The prior of a term's amplitude that was left out. `multiplier` is the size of the term's `by`."""
+        if self.labelled:
+            return probability_amplitude(spread, multiplier)
+        with np.errstate(all="ignore"):
+            near, far = self.mean(np.array([20.0, 40.0]))
+        if far > 1000 * near > 0:  # it grows faster than any likely power of f
+            return bounded_amplitude(spread, multiplier)
+        return HalfStudentT(3, spread / multiplier)
 
     def default(self, name: str, spread: float) -> Parameter:
         """The prior of an argument that was left out."""
@@ -122,6 +179,11 @@ def _per_row(values: Any, name: str) -> Array:
 def _argument_names(log_density: Any) -> tuple[str, ...]:
     parameters = list(inspect.signature(log_density).parameters.values())[3:]
     return tuple(each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD)
+
+
+def _mean_and_sd(y: Array) -> tuple[float, float]:
+    mean = float(y.mean())
+    return mean, float(y.std()) or abs(mean) or 1.0
 
 
 def normal_log_density(gap: Any, sd: Any) -> Any:
@@ -155,6 +217,9 @@ class Gaussian(Likelihood):
 
     def violations(self, y: Array, noise: Any) -> list[tuple[Any, str]]:
         return [] if noise is None else [(noise < 0, "a known noise cannot be negative")]
+
+    def typical(self, y: Array, noise: Any, **others: Any) -> tuple[float, float]:
+        return _mean_and_sd(y)
 
     def default(self, name: str, spread: float) -> Parameter:
         return HalfStudentT(3, spread)
@@ -218,7 +283,7 @@ class StudentTNoise(Likelihood):
 
     def typical(self, y: Array, noise: Any, df: Any) -> tuple[float, float]:
         low, middle, high = np.quantile(y, [0.16, 0.5, 0.84])  # outliers must not set the scale
-        return float(middle), float(high - low) / 2 or super().typical(y)[1]
+        return float(middle), float(high - low) / 2 or _mean_and_sd(y)[1]
 
     def default(self, name: str, spread: float) -> Parameter:
         return HalfStudentT(3, spread) if name == "noise" else Gamma(2, 0.1)

@@ -1,0 +1,60 @@
+"""Where the responses put f, before any term is fitted. Default priors are scaled by it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpost.spec.base import Array
+
+LINK_RANGE = np.linspace(-60, 60, 121)  # wide enough for the log of a response in any units
+ZOOMS = 8  # each narrows the bracket fivefold
+ZOOM_POINTS = 11
+FLAT_NATS = 1e-9
+RATE_GRID = np.linspace(-15, 12, 109)  # log rates, about the overall one
+EM_STEPS = 60  # few enough that counts which say little about their spread leave it near 1
+
+
+def likeliest_latents(log_density: Callable[[Array], Array], y: Array) -> Array:
+    """For each row, the f under which its response is likeliest. Empty if no row has one.
+
+    `log_density` takes f as (candidate, row). A row with no finite peak, such as a count of zero, gets the most
+    extreme f of the other rows on its side.
+    """
+    rows = np.arange(len(y))
+    on_the_data = np.r_[y.min() - np.ptp(y), np.quantile(y, np.linspace(0, 1, 41)), y.max() + np.ptp(y)]
+    beyond = 4 * max(np.abs(y).max(), LINK_RANGE[-1])
+    grid = np.unique(np.r_[-beyond, LINK_RANGE, on_the_data, beyond])
+    candidates = np.broadcast_to(grid[:, None], (len(grid), len(y)))
+
+    heights = np.fmax(log_density(candidates), -np.inf)
+    highest = heights.max(0)
+    rises_to_the_left = heights[grid <= LINK_RANGE[0]].max(0) >= highest - FLAT_NATS
+    rises_to_the_right = heights[grid >= LINK_RANGE[-1]].max(0) >= highest - FLAT_NATS
+    is_unbounded = (rises_to_the_left | rises_to_the_right) & (np.abs(y) < LINK_RANGE[-1] - 1)
+    is_unbounded |= np.maximum(heights[0], heights[-1]) >= highest - FLAT_NATS
+    if is_unbounded.all():
+        return np.empty(0)
+
+    for _ in range(ZOOMS):
+        best = heights.argmax(0)
+        low = candidates[np.maximum(best - 1, 0), rows]
+        high = candidates[np.minimum(best + 1, len(candidates) - 1), rows]
+        candidates = np.linspace(low, high, ZOOM_POINTS)
+        heights = np.fmax(log_density(candidates), -np.inf)
+    peaks = candidates[heights.argmax(0), rows]
+    finite = peaks[~is_unbounded]
+    return np.where(is_unbounded, np.where(rises_to_the_left, finite.min(), finite.max()), peaks)
+
+
+def sd_of_log_rates(counts: Array, expected: Array) -> float:
+    """The sd of log-normal rates behind Poisson counts, by EM on a grid. Zeros hide it from the counts' own logs."""
+    log_likelihood = np.outer(counts, RATE_GRID) - np.outer(expected, np.exp(RATE_GRID))
+    likelihood = np.exp(np.maximum(log_likelihood - log_likelihood.max(1, keepdims=True), -200))
+    mean = 0.0
+    variance = 1.0
+    for _ in range(EM_STEPS):
+        prior = np.exp(np.maximum(-((RATE_GRID - mean) ** 2) / (2 * variance), -200))
+        posterior = prior * ((1 / (likelihood @ prior)) @ likelihood) / len(counts)
+        mean = posterior @ RATE_GRID
+        variance = max(posterior @ (RATE_GRID - mean) ** 2, 1.0)
+    return float(np.sqrt(variance))
