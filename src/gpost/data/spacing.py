@@ -10,6 +10,7 @@ OUTER_SHARE = 0.05  # of the rows at each end, which may be far values
 FAR_WIDTHS = 3.0  # a value this many widths of the inner rows beyond them is far
 ROUNDING = 1e-12  # relative gaps below this are rounding, not spacing
 GAP_OVER = 4  # gaps are averaged over so many values, so that mere pairs of close ones are no cluster
+NEIGHBOUR_ROWS = 300
 
 
 @dataclass(frozen=True)
@@ -59,3 +60,14 @@ def _without_far_values(ordered: Array) -> Array:
         return ordered
     reach = FAR_WIDTHS * (high - low)
     return ordered[(ordered >= low - reach) & (ordered <= high + reach)]
+
+
+def neighbour_distance(x: Array) -> float:
+    """How close the denser of the points (axis, row) lie to their third-nearest distinct ones. Infinite if none do."""
+    some = x[:, :: -(-x.shape[1] // NEIGHBOUR_ROWS)]
+    squares = sum(np.square(axis[:, None] - axis) for axis in some)
+    if len(some[0]) <= 3:
+        return np.inf
+    third = np.partition(np.where(squares > ROUNDING**2, squares, np.inf), 2, axis=1)[:, 2]
+    thinning = (some.shape[1] / x.shape[1]) ** (1 / len(x))
+    return float(np.sqrt(np.sort(third)[len(third) // 4]) * thinning)

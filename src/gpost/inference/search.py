@@ -9,81 +9,180 @@ from gpost.errors import GpostError
 from gpost.inference.evidence import Evidence
 from gpost.spec.base import Array
 
-NEGLIGIBLE_NATS = 10.0
-LONGEST_STEP = 1.5
+NEGLIGIBLE_NATS = 10.0  # a mode this much lighter than the heaviest is dropped
+LONGEST_STEP = 1.5  # in any coordinate of θ, most of which are logs
 MOST_CANDIDATES = 12  # unrelated rungs to climb from
+MOST_PEAKS = 3  # of a connected ladder's profile, to climb from
+USUAL_VARIANCE = 0.1  # of a coordinate of θ, as a first guess at the curvature
+SAME_MODE = 1.5  # squared Mahalanobis distance within which a point belongs to a known mode
+# A climb stops when it expects to gain less than this many nats:
+ON_A_RUNG, WHEN_POLISHING, AT_A_PEAK = 0.3, 0.05, 0.005
 
 
 class Mode(NamedTuple):
+    """A peak of the log density of θ, with the covariance of the normal approximation there."""
+
     theta: Array
     value: float
     covariance: Array
 
     @property
     def log_mass(self) -> float:
+        """By Laplace's approximation, up to a constant."""
         return self.value + np.linalg.slogdet(self.covariance)[1] / 2
 
 
 class Ladder(NamedTuple):
-    """Trial values (rung, coordinate) for some coordinates of θ, in order if `connected` and otherwise unrelated."""
+    """Trial values for some coordinates of θ. At each rung those are held while the others climb."""
 
     coordinates: Array
-    rungs: Array
-    connected: bool
+    rungs: Array  # (rung, coordinate)
+    connected: bool  # whether the rungs are in order along one profile, or unrelated
+    variances: Array | None = None  # of the coordinates at each rung, where their peaks are unusually narrow
+    origin: Array | None = None  # where the other coordinates start; by default, at the best mode so far
+    within: float = np.inf  # nats below the best mode, beyond which a rung is not climbed from
 
 
-def climb(evidence: Evidence, theta: Array, inverse: Array, calls: int, gain: float) -> Mode:
-    """BFGS with a bounded step, until it expects less than `gain`. Coordinates with a zero row in `inverse` stay.
+def climb(evidence: Evidence, theta: Array, inverse: Array, calls: int, least_gain: float) -> Mode:
+    """BFGS with a bounded step, from the inverse Hessian `inverse`. Coordinates with a zero row in it stay.
 
-    Unlike SciPy's it hands its curvature on to the next rung, and copes with the noise of EP's evidence.
+    Unlike SciPy's it starts from a given curvature, and copes with the noise of EP's evidence.
     """
     value, gradient = evidence(theta)
-    shrink, moving = 1.0, inverse.diagonal() > 0
+    is_moving = inverse.diagonal() > 0
+    trust = 1.0
     for _ in range(calls):
         step = inverse @ gradient
-        if shrink * (step @ gradient) / 2 < gain:
+        if trust * (step @ gradient) / 2 < least_gain:
             break
-        step *= shrink * min(1, LONGEST_STEP / np.abs(step).max())
+        step *= trust * min(1, LONGEST_STEP / np.abs(step).max())
+        expected_gain = step @ gradient
         new_value, new_gradient = evidence(theta + step)
-        change = (gradient - new_gradient) * moving
-        curvature, improved = step @ change, new_value > value
-        learnt = curvature > 0 and new_value > value - 10 * (step @ gradient)
-        if learnt:
-            turn = np.eye(len(theta)) - np.outer(step, change) / curvature
-            inverse = turn @ inverse @ turn.T + np.outer(step, step) / curvature
+        change = (gradient - new_gradient) * is_moving
+        bend = step @ change
+        improved = new_value > value
+        # A step that fell off a cliff says nothing of the curvature here.
+        is_informative = bend > 0 and new_value > value - 10 * expected_gain
+        if is_informative:
+            turn = np.eye(len(theta)) - np.outer(step, change) / bend
+            inverse = turn @ inverse @ turn.T + np.outer(step, step) / bend
         elif improved:
-            inverse = inverse + 2 * np.outer(step, step) / (step @ gradient)  # convex here: go further
+            inverse = inverse + 2 * np.outer(step, step) / expected_gain  # convex here: go further
         if improved:
-            theta, value, gradient = theta + step, new_value, new_gradient
-        shrink = min(1.0, 2 * shrink) if improved else shrink * (0.6 if learnt else 0.25)
+            theta = theta + step
+            value, gradient = new_value, new_gradient
+            trust = min(1.0, 2 * trust)
+        else:
+            trust *= 0.6 if is_informative else 0.25
     return Mode(theta, value, inverse)
 
 
 def ascend(evidence: Evidence, theta: Array, inverse: Array, calls: int) -> tuple[Evidence, Mode]:
     """Climb on stand-ins for the evidence until they agree on the peak. Also returns the last one."""
     for _ in range(6):
-        if (local := evidence.near(theta)) is evidence:
+        local = evidence.near(theta)
+        if local is evidence:
             break
-        height, peak = local(theta)[0], climb(local, theta, inverse, calls, 0.005)
+        height = local(theta)[0]
+        peak = climb(local, theta, inverse, calls, AT_A_PEAK)
         if not peak.value > height + 1:
             return local, peak
         theta, inverse = peak.theta, peak.covariance
-    return evidence, climb(evidence, theta, inverse, calls, 0.005)
+    return evidence, climb(evidence, theta, inverse, calls, AT_A_PEAK)
 
 
 def curvature(evidence: Evidence, peak: Mode, widest: Array) -> Mode:
-    """The covariance from differences of the gradient, no wider than `widest` on any axis."""
+    """The peak with a covariance from differences of the gradient, no wider than the sds `widest` in any direction."""
     steps = np.minimum(np.sqrt(peak.covariance.diagonal()), 0.3)
     columns = []
     for step, shift in zip(steps, np.diag(steps), strict=True):
-        (up, above), (down, below) = evidence(peak.theta + shift), evidence(peak.theta - shift)
-        columns.append((below - above) / (2 * step) if min(up, down) > -np.inf else shift / step**3)
+        height_above, slope_above = evidence(peak.theta + shift)
+        height_below, slope_below = evidence(peak.theta - shift)
+        is_finite = min(height_above, height_below) > -np.inf
+        columns.append((slope_below - slope_above) / (2 * step) if is_finite else shift / step**3)
     hessian = np.reshape(columns, (len(steps), len(steps)))
-    trust = 1 / np.maximum(np.abs(hessian.diagonal()), widest**-2)[:, None]  # a stiff axis's secant bends most
-    hessian = (trust * hessian + (trust * hessian).T) / (trust + trust.T) * np.outer(widest, widest)
-    curvatures, directions = np.linalg.eigh(hessian)
-    covariance = directions / np.maximum(np.abs(curvatures), 1) @ directions.T * np.outer(widest, widest)
-    return Mode(peak.theta, peak.value, covariance)
+
+    # Each mixed derivative has two estimates. The one from the softer axis is better: a stiff one's secant bends more.
+    variances = 1 / np.maximum(np.abs(hessian.diagonal()), widest**-2)
+    weighted = variances[:, None] * hessian
+    hessian = (weighted + weighted.T) / np.add.outer(variances, variances)
+
+    # Inverted at a unit diagonal, as a period's variance can be 10⁻¹⁴ of the others'.
+    units = np.outer(np.sqrt(variances), np.sqrt(variances))
+    curvatures, directions = np.linalg.eigh(hessian * units)
+    covariance = directions / np.maximum(np.abs(curvatures), 1e-6) @ directions.T * units
+
+    widths, directions = np.linalg.eigh(covariance / np.outer(widest, widest))
+    excess = directions * np.maximum(widths - 1, 0) @ directions.T * np.outer(widest, widest)
+    return Mode(peak.theta, peak.value, covariance - excess)
+
+
+class Search:
+    """The modes found so far, and the two ways to find more."""
+
+    def __init__(self, evidence: Evidence, known: Sequence[Mode], tick: Callable[[], None]) -> None:
+        self.evidence = evidence
+        self.modes = list(known)
+        self.tick = tick
+        parameters = evidence.parameters
+        self.widest = parameters.centre_and_spread()[1]
+        guesses = [evidence.precise.get(slot, USUAL_VARIANCE) for slot in parameters.free]
+        self.variances = np.minimum(guesses, self.widest**2)
+        self.calls = 40 + 5 * parameters.size
+
+    def climb_from(self, theta: Array, variances: Array) -> None:
+        self.tick()
+        if not self._is_new(theta):
+            return
+        local, peak = ascend(self.evidence, theta, np.diag(variances), self.calls)
+        highest = max((mode.value for mode in self.modes), default=-np.inf)
+        if not (peak.value > highest - 3 * NEGLIGIBLE_NATS and self._is_new(peak.theta)):
+            return
+        mode = curvature(local, peak, self.widest)
+        polished = climb(local, mode.theta, mode.covariance, self.calls, WHEN_POLISHING)
+        if polished.value > mode.value + ON_A_RUNG:
+            mode = curvature(local, polished, self.widest)
+        if self._is_new(mode.theta):
+            self.modes.append(mode)
+
+    def follow(self, ladder: Ladder, origin: Array) -> None:
+        """Climb from each peak of the profile along the ladder."""
+        profile = self._profile(ladder, origin)
+        heights = np.array([each.value for each in profile])
+        if ladder.connected:
+            padded = np.r_[-np.inf, heights, -np.inf]
+            candidates = np.flatnonzero((heights > padded[:-2]) & (heights >= padded[2:]))
+        else:
+            candidates = np.arange(len(heights))
+        candidates = candidates[np.argsort(-heights[candidates], kind="stable")]
+        for rung in candidates[: MOST_PEAKS if ladder.connected else MOST_CANDIDATES]:
+            if self.modes and heights[rung] < self.best.value - ladder.within:
+                break
+            variances = self.variances.copy()
+            if ladder.variances is not None:
+                variances[ladder.coordinates] = np.minimum(variances[ladder.coordinates], ladder.variances[rung])
+            self.climb_from(profile[rung].theta, variances)
+
+    def _profile(self, ladder: Ladder, origin: Array) -> list[Mode]:
+        inverse = np.diag(self.variances)
+        inverse[ladder.coordinates] = 0
+        local = self.evidence.near(self.best.theta if self.modes else origin)
+        profile: list[Mode] = []
+        for rung in ladder.rungs:
+            self.tick()
+            theta = (profile[-1].theta if profile and ladder.connected else origin).copy()
+            theta[ladder.coordinates] = rung
+            calls = (3 if profile else 6) + len(theta) // 3
+            profile.append(climb(local, theta, inverse, calls, ON_A_RUNG))
+        return profile
+
+    @property
+    def best(self) -> Mode:
+        return max(self.modes, key=lambda mode: mode.value)
+
+    def _is_new(self, theta: Array) -> bool:
+        gaps = [(theta - mode.theta, mode.covariance) for mode in self.modes]
+        return all(gap @ np.linalg.solve(covariance, gap) > SAME_MODE for gap, covariance in gaps)
 
 
 def find_modes(
@@ -94,50 +193,19 @@ def find_modes(
     known: Sequence[Mode] = (),
 ) -> list[Mode]:
     """Climb from each start, and from each peak of the profile along each ladder. The heaviest mode comes first."""
-    parameters = evidence.parameters
-    widest = parameters.centre_and_spread()[1]
-    guess = [evidence.precise.get(slot, 0.1) for slot in parameters.free]
-    first = np.diag(np.minimum(guess, widest**2))
-    calls, modes = 40 + 5 * parameters.size, list(known)
-
-    def add(theta: Array) -> None:
-        tick()
-        if _is_new(theta, modes):
-            local, peak = ascend(evidence, theta, first, calls)
-            best = max((mode.value for mode in modes), default=-np.inf)
-            if peak.value > best - 3 * NEGLIGIBLE_NATS and _is_new(peak.theta, modes):
-                mode = curvature(local, peak, widest)
-                if (polished := climb(local, mode.theta, mode.covariance, calls, 0.05)).value > mode.value + 0.3:
-                    mode = curvature(local, polished, widest)
-                if _is_new(mode.theta, modes):
-                    modes.append(mode)
-
+    search = Search(evidence, known, tick)
     for start in starts:
-        add(start)
+        search.climb_from(start, search.variances)
     for ladder in ladders:
-        best = max(modes, key=lambda mode: mode.value, default=None)
-        theta, inverse, profile = best.theta if best and len(ladders) > 1 else starts[0], first.copy(), list[Mode]()
-        inverse[ladder.coordinates], local = 0, evidence.near(best.theta if best else theta)
-        for rung in ladder.rungs:
-            tick()
-            theta = theta.copy()
-            theta[ladder.coordinates] = rung
-            profile.append(climb(local, theta, inverse, 3 + parameters.size // 3 + 3 * (not profile), 0.3))
-            theta = profile[-1].theta if ladder.connected else theta
-        heights = np.r_[-np.inf, [each.value for each in profile], -np.inf]
-        peaks = np.flatnonzero((heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:]))
-        candidates = peaks.tolist() if ladder.connected else list(range(len(profile)))
-        candidates.sort(key=lambda index: -heights[index + 1])
-        for index in candidates[: 3 if ladder.connected else MOST_CANDIDATES]:
-            add(profile[index].theta)
-    if not modes:
+        origin = ladder.origin
+        if origin is None:
+            # With several terms, each ladder keeps what the others have found. Alone, it starts afresh.
+            origin = search.best.theta if search.modes and len(ladders) > 1 else starts[0]
+        search.follow(ladder, origin)
+    if not search.modes:
         raise GpostError(
             "The posterior density is zero or overflows wherever it was tried. "
             "Check that the priors and fixed values suit the units of the data."
         )
-    modes.sort(key=lambda mode: -mode.log_mass)
+    modes = sorted(search.modes, key=lambda mode: -mode.log_mass)
     return [mode for mode in modes if mode.log_mass >= modes[0].log_mass - NEGLIGIBLE_NATS]
-
-
-def _is_new(theta: Array, modes: Sequence[Mode]) -> bool:
-    return all((theta - mode.theta) @ np.linalg.solve(mode.covariance, theta - mode.theta) > 1.5 for mode in modes)

@@ -19,14 +19,13 @@ from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
 from gpost.planning.defaults import fill_in
 from gpost.planning.forms import LAST_MARGIN, Chooser, describe
-from gpost.planning.planner import Planner, Trial, is_exact
+from gpost.planning.planner import UNRESOLVED_SLACK, Planner, Trial, is_exact
 from gpost.planning.sizing import Need
 from gpost.posterior.assembly import Assembly
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.methods import Options
 from gpost.spec.model import ModelSpec
 
-UNRESOLVED_SLACK = 8  # an automatic form that misses the tolerances even with this slack is reported
 MOST_DIVERGENCES = 0.01  # as a share of the draws
 
 
@@ -106,10 +105,14 @@ def _approximation_warnings(planner: Planner, trial: Trial, needs: dict[str, Nee
         if not isinstance(form, Hilbert | Anchors) or is_exact(form):
             continue
         used = f"{name}, as {describe(term, form)},"
-        if getattr(term.approx, "m", None):
-            if size := planner.sufficient_size(trial, name, needs[name]):
-                texts.append(f"{used} is too coarse to give the exact GP's answer. Use {size}, or leave `m` out.")
-        elif name in planner.unexplained or needs[name].shortfall(form, UNRESOLVED_SLACK) > 1:
+        has_m = bool(getattr(term.approx, "m", None))
+        has_bounds = bool(getattr(term.approx, "bounds", None))
+        if (has_m or has_bounds) and (options := planner.sufficient_options(trial, name, needs[name])):
+            fault = "has walls too near the data" if "bounds" in options else "is too coarse"
+            better = ", ".join(f"{option}={value}" for option, value in options.items())
+            stated = " and ".join(f"`{option}`" for option in options)
+            texts.append(f"{used} {fault} to give the exact GP's answer. Use {better}, or leave {stated} out.")
+        elif not has_m and (name in planner.unexplained or needs[name].shortfall(form, UNRESOLVED_SLACK) > 1):
             texts.append(
                 f"{used} does not resolve the finer structure in the data, and no affordable form does. "
                 "Expect a smoother fit and a larger noise than the exact GP's. Give a larger `m`, use Exact(), "

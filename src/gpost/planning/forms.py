@@ -8,6 +8,7 @@ import numpy as np
 from gpost.covariance.design import Anchors, Dense, Form, Hilbert, Layout, require_weights
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import per_row, to_numbers
+from gpost.data.spacing import Spacing
 from gpost.data.table import Table
 from gpost.errors import GpostError
 from gpost.planning.sizing import Need, has_basis
@@ -18,6 +19,7 @@ PLAIN_ROWS = 150  # up to here nothing beats the dense form
 PILOT_ROWS = 800  # up to here the search for modes uses the dense form
 EXACT_ROWS = 3000  # up to here the dense form is the fallback when no basis resolves the data
 LAST_MARGIN = 1.5  # on the sizes for the last refit, which does not risk a low rank again
+PATCHY = 20  # an input's range, over the length that its values would take at their usual gap
 MOST_WEIGHTS = {True: 2500, False: 1200}  # in a latent function, with and without a Gaussian likelihood
 MOST_ANCHORS = {True: 1000, False: 600}
 
@@ -83,6 +85,17 @@ class Chooser:
             term.approx == "auto" and few_axes and has_basis(self.layout.processes[name])
         )
 
+    def is_patchy(self, name: str) -> bool:
+        """Whether the rows fill so little of their box that sines would be spent on empty space."""
+        if not any(isinstance(part, Spectral) for part in self.terms[name].kernel.parts):
+            return False
+        for column in self.terms[name].on:
+            spacing = Spacing.of(self.data.sample.numbers[column])
+            whole = self.data.encoding.columns[column]
+            if whole.high - whole.low > PATCHY * spacing.gap * spacing.distinct > 0:
+                return True
+        return False
+
     def must_be_dense(self, name: str) -> bool:
         """Whether the term's function has a dense part that no rank could replace, which makes its own free."""
         names = next(names for _, _, names in self.layout.functions if name in names)
@@ -125,10 +138,10 @@ class Chooser:
         forms: dict[str, Form] = {}
         for name, term in self.terms.items():
             dense = self.data.size <= PILOT_ROWS or isinstance(term.approx, Exact) or self.must_be_dense(name)
-            if self.is_settled(name) or (not dense and self.prefers_waves(name)):
+            if self.is_settled(name) or (not dense and self.prefers_waves(name) and not self.is_patchy(name)):
                 weights = min(self.budget(name), 700 if len(term.on) > 1 or self._is_seasonal(name) else 200)
                 forms[name] = self.trial_basis(name, weights, 1.6)
-            elif dense or (self.data.size <= 1.5 * PILOT_ROWS):
+            elif dense:
                 forms[name] = Dense()
             else:
                 return None
@@ -201,7 +214,7 @@ class Chooser:
         """Nothing affordable resolves the term: the exact GP where it fits, and otherwise the finest there is."""
         if self._exact_fits():
             return Dense()
-        if not self.prefers_waves(name):
+        if not self.prefers_waves(name) or (self.is_patchy(name) and self.terms[name].approx == "auto"):
             return self._coarse(need, most)
         return self.shrunk(need.hilbert(self.stated[name][1], 2, 0.75), name, self.budget(name))
 

@@ -1,70 +1,153 @@
 """Where the search for modes looks: along each term's lengthscales, and at the peaks of a periodogram."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from gpost.covariance.design import Anchors, Hilbert
 from gpost.covariance.processes import Factor, Process
-from gpost.inference.search import MOST_CANDIDATES, Ladder
+from gpost.data.spacing import Spacing, neighbour_distance
+from gpost.inference.search import NEGLIGIBLE_NATS, Ladder
+from gpost.planning.periodogram import Peaks, likely_periods
+from gpost.planning.residuals import Clue
 from gpost.posterior.assembly import Assembly
 from gpost.spec.base import Array
+from gpost.spec.parameters import Parameters
 from gpost.spec.priors import Prior
 
-RUNG_RATIO = 2.5
+RUNG_RATIO = 2.5  # a mode's basin is wider than this
 SEASON_RUNGS = RUNG_RATIO ** np.arange(-3.0, 1)  # a periodic lengthscale has no unit
+FINEST_RUNG = 0.7  # times the distance between neighbours; below it, the process is only noise
+COARSEST_START = 0.3  # of the extent: the ladder reaches at least this far down
+CELL_SHARES = np.array([0.25, 0.6])  # a clue's rungs run from this share of a small cell to that of a typical one
+LONG_Z = 1.5  # an input that does not matter has a lengthscale about this many sds up its prior
+MOST_AXES_ALONE = 3  # up to here each input gets a ladder of its own,
+MOST_ROWS_ALONE = 150  # on rows too few for their residuals to show the way
+MOST_AXES_DROPPED = 12
+FEWEST_PERIODIC_ROWS = 5  # a cubic trend takes four
 
 
 def ladders(assembly: Assembly) -> list[Ladder]:
-    parameters, result = assembly.parameters, []
-    z = np.outer([0, -6, 2.5], np.ones(parameters.size))
-    centre, lowest, highest = parameters.values(parameters.from_normal(z))
+    """For a first search."""
+    found: list[Ladder] = []
     for process in assembly.layout.processes.values():
+        if isinstance(assembly.forms.get(process.term), Anchors):
+            continue  # its interpolation holds only near the lengthscales that it was made for
         for factor in process.factors:
-            for slots, rungs in _rungs(assembly, process, factor):
-                values = np.tile(centre, (len(rungs), 1))
-                values[:, slots] = np.clip(rungs, lowest[slots], highest[slots])
-                coordinates = np.flatnonzero(np.isin(parameters.free, slots))
-                thetas = parameters.unconstrain(values)[:, coordinates]
-                thetas = thetas[np.r_[True, np.diff(thetas, axis=0).any(1)]]
-                if len(thetas) > 1:
-                    result.append(Ladder(coordinates, thetas, connected=slots is factor.lengths))
-    return result
+            if factor.period_is_free:
+                found += period_ladders(assembly, process, factor, *_working_response(assembly))
+            if factor.period is None:
+                found += _distance_ladders(assembly, process, factor)
+            else:
+                rungs = np.outer(SEASON_RUNGS, np.ones(len(factor.lengths)))
+                found.append(_lengthscale_ladder(assembly, factor, rungs))
+    return [each for each in found if len(each.rungs) > each.connected and len(each.coordinates)]
 
 
-def _rungs(assembly: Assembly, process: Process, factor: Factor) -> Iterator[tuple[Array, Array]]:
-    form, x = assembly.forms[process.term], process.inputs(assembly.data.sample)
-    if isinstance(form, Anchors):
-        return
-    if factor.period is not None:
-        if factor.period_is_free and len(x[0]) > 3 and np.ptp(x[0]) > 0:
-            prior: Any = assembly.parameters.entries[factor.period]
-            periods = _likely_periods(x[0], assembly.data.sample.y, prior)
-            yield np.array([factor.period]), periods[:, None]
-        yield factor.lengths, np.outer(SEASON_RUNGS, np.ones(len(factor.lengths)))
-        return
-    ranges = np.where(np.ptp(x, axis=1) > 0, np.ptp(x, axis=1), 1)
-    finest = 0.7 / min(assembly.data.size, len(np.unique(x[0])) if len(x) == 1 else np.inf) ** (1 / len(x))
+def clue_ladder(assembly: Assembly, values: Array, clue: Clue) -> Ladder:
+    """About the scale at which the residuals under `values` are alike."""
+    lengths = clue.factor.lengths
+    widths = clue.widths if len(lengths) > 1 else clue.widths.mean(1, keepdims=True)
+    own = _geometric(*CELL_SHARES[:, None] * widths)
+    if len(lengths) == 1:
+        return _lengthscale_ladder(assembly, clue.factor, own)
+    # Along the other axes, the cells run the whole way.
+    rungs = np.tile(np.maximum(values, _prior_values(assembly.parameters, 0))[lengths], (len(own), 1))
+    rungs[:, clue.axes] = own
+    return _lengthscale_ladder(assembly, clue.factor, rungs)
+
+
+def _distance_ladders(assembly: Assembly, process: Process, factor: Factor) -> Iterator[Ladder]:
+    """All the lengthscales together. Then, as modes may differ in which inputs matter, each alone and each left out."""
+    parameters = assembly.parameters
+    x = assembly.data.sample.matrix(process.columns)
+    rungs = _lengthscale_rungs(assembly, process, x, list(range(len(x))))
+    origin = parameters.centre_and_spread()[0] if len(assembly.layout.processes) == 1 else None
+    together = _lengthscale_ladder(assembly, factor, rungs if len(factor.lengths) > 1 else rungs.mean(1, keepdims=True))
+    yield together._replace(origin=origin)
+
+    axes = range(len(factor.lengths))
+    long = _prior_values(parameters, LONG_Z)[factor.lengths]
+    if 1 < len(axes) <= MOST_AXES_ALONE and assembly.data.size <= MOST_ROWS_ALONE:
+        for axis in axes:
+            own = _lengthscale_rungs(assembly, process, x, [axis])
+            rungs = np.where(np.equal(axes, axis), own, long)
+            yield _lengthscale_ladder(assembly, factor, rungs)._replace(origin=origin, within=3 * NEGLIGIBLE_NATS)
+    if 1 < len(axes) <= MOST_AXES_DROPPED:
+        for axis in axes:
+            coordinates, thetas = _as_coordinates(parameters, factor.lengths[[axis]], long[None, [axis]])
+            yield Ladder(coordinates, thetas, connected=False, within=1.5 * NEGLIGIBLE_NATS)
+
+
+def _lengthscale_ladder(assembly: Assembly, factor: Factor, rungs: Array) -> Ladder:
+    """From lengthscales (rung, axis), kept within reach of their priors."""
+    parameters = assembly.parameters
+    # The likelihood can overcome a few nats a row, so more rows reach further into the prior's lower tail.
+    lowest_z = -np.clip(2 * np.sqrt(assembly.data.size), 6, 20)
+    lowest = _prior_values(parameters, lowest_z)
+    highest = _prior_values(parameters, 2.5)
+    rungs = np.clip(rungs, lowest[factor.lengths], highest[factor.lengths])
+    coordinates, thetas = _as_coordinates(parameters, factor.lengths, rungs)
+    is_new = np.r_[True, np.diff(thetas, axis=0).any(1)]
+    return Ladder(coordinates, thetas[is_new], connected=True)
+
+
+def period_ladders(assembly: Assembly, process: Process, factor: Factor, y: Array, weights: Array) -> Iterator[Ladder]:
+    """The peaks of the periodogram of `y` along each input."""
+    slots = np.array([factor.period])
+    for peaks in period_peaks(assembly, process, factor, y, weights):
+        coordinates, thetas = _as_coordinates(assembly.parameters, slots, peaks.periods[:, None])
+        shifted = _as_coordinates(assembly.parameters, slots, (peaks.periods - peaks.sds)[:, None])[1]
+        yield Ladder(coordinates, thetas, connected=False, variances=np.square(shifted - thetas))
+
+
+def period_peaks(assembly: Assembly, process: Process, factor: Factor, y: Array, weights: Array) -> Iterator[Peaks]:
+    assert factor.period is not None
+    prior = assembly.parameters.entries[factor.period]
+    assert isinstance(prior, Prior)
+    for x in assembly.data.sample.matrix(process.columns):
+        if len(x) >= FEWEST_PERIODIC_ROWS and np.ptp(x) > 0:
+            yield likely_periods(x, y, weights, prior)
+
+
+def _working_response(assembly: Assembly) -> tuple[Array, Array]:
+    """What each row says of f, and with what precision."""
+    rows = assembly.data.sample
+    if assembly.model.conjugate:
+        return rows.y, assembly.precision(rows)
+    targets, precisions = assembly.first_sites(rows)
+    return targets[0], precisions[0]
+
+
+def _as_coordinates(parameters: Parameters, slots: Array, rungs: Array) -> tuple[Array, Array]:
+    """The coordinates of θ for those of the slots that are sampled, and their values at each rung."""
+    values = np.tile(_prior_values(parameters, 0), (len(rungs), 1))
+    values[:, slots] = rungs
+    coordinates = np.flatnonzero(np.isin(parameters.free, slots))
+    return coordinates, parameters.unconstrain(values)[:, coordinates]
+
+
+def _prior_values(parameters: Parameters, z: float) -> Array:
+    """Each parameter at the quantile of its prior that `z` is of the standard normal."""
+    return parameters.values(parameters.from_normal(np.full(parameters.size, z)))
+
+
+def _lengthscale_rungs(assembly: Assembly, process: Process, x: Array, axes: list[int]) -> Array:
+    """(rung, axis): from the distance between neighbours on those axes, up to the extent of the inputs."""
+    spacings = [Spacing.of(x[axis]) for axis in axes]
+    extents = np.array([each.extent or 1.0 for each in spacings])
+    if len(axes) == 1:
+        between = min(spacings[0].gap, 2 * spacings[0].smallest_gap) / extents[0] or 1.0
+    else:
+        between = min(assembly.data.size ** (-1 / len(axes)), 2 * neighbour_distance(x[axes] / extents[:, None]))
+    finest = FINEST_RUNG * between
+    form = assembly.forms[process.term]
     if isinstance(form, Hilbert):
-        finest = max(finest, (0.7 * np.ptp(form.bounds, axis=1) / form.counts / ranges).min())
-    shares = np.geomspace(min(finest, 0.3), 1, 1 + int(np.ceil(np.log(1 / min(finest, 0.3)) / np.log(RUNG_RATIO))))
-    yield factor.lengths, np.outer(shares, ranges if len(factor.lengths) > 1 else ranges.mean())
+        half_waves = (np.ptp(form.bounds, axis=1) / form.counts)[axes]
+        finest = max(finest, FINEST_RUNG * (half_waves / extents).min())
+    return _geometric(min(finest, COARSEST_START) * extents, extents)
 
 
-def _likely_periods(x: Array, y: Array, prior: Prior) -> Array:
-    """The strongest periods left by a cubic trend, with their doubles and triples, whose harmonics they may be."""
-    span, t = np.ptp(x), (x - x.mean()) / np.ptp(x)
-    residual = y - np.polynomial.polynomial.polyval(t, np.linalg.lstsq(np.vander(t, 4, True), y)[0])
-    shortest, short, longest = prior.quantile(np.array([1e-9, 0.005, 0.995]))
-    top = min(span / shortest, max(span / short, 0.5 * span / np.median(np.diff(np.unique(x)))))
-    low = min(max(span / longest, 1.0), top / 2)
-    cycles = np.linspace(low, top, int(np.clip(10 * (top - low), 20, 2e7 / len(x))))
-    power = np.array([abs(np.exp(2j * np.pi * each * t) @ residual) for each in cycles])
-    peaks = 1 + np.flatnonzero((power[1:-1] > power[:-2]) & (power[1:-1] >= power[2:]))
-    # The log of a sinusoid's evidence, plus that of the prior's mass in its peak, which is as wide as period².
-    heights = -len(x) / 2 * np.log1p(-np.minimum(2 * power[peaks] ** 2 / len(x) / (residual @ residual), 0.9))
-    periods = span / cycles[peaks]
-    best = periods[np.argsort(-heights - prior.log_density(periods) - 2 * np.log(periods))[:MOST_CANDIDATES]]
-    periods = np.r_[best, 2 * best[:2], 3 * best[:1], np.sqrt(shortest * longest)]
-    return periods[(periods >= shortest) & (periods <= longest)]
+def _geometric(shortest: Array, longest: Array) -> Array:
+    steps = np.ceil(np.log(longest / shortest).max() / np.log(RUNG_RATIO))
+    return np.geomspace(shortest, longest, 1 + int(steps))

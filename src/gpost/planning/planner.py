@@ -6,24 +6,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.random import Generator
 
-from gpost.covariance.basis import Basis
 from gpost.covariance.design import Anchors, Dense, Form, Hilbert, Layout
 from gpost.data.dataset import Dataset
-from gpost.data.rows import Rows
 from gpost.inference.evidence import Evidence
 from gpost.inference.proposal import Mixture
-from gpost.inference.search import Mode, find_modes
+from gpost.inference.search import NEGLIGIBLE_NATS, Mode, find_modes
 from gpost.inference.workers import Workers
-from gpost.planning.forms import EXACT_ROWS, PILOT_ROWS, Chooser
-from gpost.planning.ladders import ladders
+from gpost.planning.forms import PILOT_ROWS, Chooser
+from gpost.planning.ladders import clue_ladder, ladders, period_ladders
+from gpost.planning.residuals import Clue, find_clues, scores_at
 from gpost.planning.sizing import Need
+from gpost.planning.walls import show_bounds, walls_distort
 from gpost.posterior.assembly import Assembly
 from gpost.spec.base import Array
-from gpost.spec.terms import HSGP, Inducing
 
 ADEQUATE_SLACK = 3  # a form is kept while it meets the tolerances with this slack
 MARGIN = 1.08  # on every size, so that the next check seldom asks for more
-CLOSE_REACH = 1.15  # the box of a basis that looks for finer structure, over the data's
+UNRESOLVED_SLACK = 8  # an automatic form that misses the tolerances even with this slack is reported
+MOST_LOOKS = 4  # each at a finer scale than the last
+MOST_CLUES = 2  # that are followed in vain
+FEWEST_TESTED_ROWS = 20
+MUCH_UNEXPLAINED = 0.1  # of the residuals' variance
+MOST_SUGGESTED_ANCHORS = 2000
 
 
 @dataclass
@@ -56,7 +60,10 @@ class Planner:
     def explore(self, forms: dict[str, Form], starts: Sequence[Array], thorough: bool) -> Trial:
         assembly = Assembly(self.layout, forms, self.data)
         evidence, rungs = assembly.evidence(), ladders(assembly) if thorough else []
-        return Trial(assembly, evidence, find_modes(evidence, starts, rungs, lambda: self.workers.show("searching")))
+        return Trial(assembly, evidence, find_modes(evidence, starts, rungs, self._tick))
+
+    def _tick(self) -> None:
+        self.workers.show("searching")
 
     def needs(self, trial: Trial, thetas: Array | None = None) -> dict[str, Need]:
         """What each term needs at `thetas`, or else at draws from the normal approximation to the modes."""
@@ -91,16 +98,20 @@ class Planner:
         return need.shortfall(form, ADEQUATE_SLACK) <= 1
 
     def plan(self) -> Trial:
+        """The modes, under forms that suit them."""
         forms = self.chooser.first_forms()
         self.layout.check_sizes(forms or {}, self.data.size)
         if forms is None:
-            return self.settle(self._on_fewer_rows(self.layout, PILOT_ROWS).first_look())
-        if self.data.size > 2 * len(self.data.sample) and Dense() not in forms.values():
-            pilot = self._on_fewer_rows(self.layout, len(self.data.sample))
-            trial, self.unexplained = pilot.plan(), pilot.unexplained
-            return self.settle(trial)
-        trial = self.first_look()
-        return trial if all(map(self.chooser.is_settled, forms)) else self.look_closer(self.settle(trial))
+            trial = self._on_fewer_rows(self.layout, PILOT_ROWS).first_look()
+        elif self.data.size > 2 * len(self.data.sample) and Dense() not in forms.values():
+            trial = self._on_fewer_rows(self.layout, len(self.data.sample)).plan()
+        else:
+            trial = self.first_look()
+            if all(map(self.chooser.is_settled, forms)):
+                return trial
+            if all(map(is_exact, forms.values())):
+                return self.settle(self.look_closer(trial))
+        return self.look_closer(self.settle(trial))
 
     def first_look(self) -> Trial:
         centre = self.layout.parameters.centre_and_spread()[0]
@@ -149,105 +160,122 @@ class Planner:
         return True
 
     def look_closer(self, trial: Trial) -> Trial:
-        """A basis can pass every rule on a fit that calls the finer structure noise. Where neighbouring rows have
-        like residuals, search again on finer bases, and keep whichever has the higher evidence.
+        """A fit that calls the finer structure noise can pass every rule on its form, and hide a heavier mode.
+
+        Where neighbouring rows have like residuals, search again at their scale, on a form that resolves it.
         """
-        chooser = self.chooser
-        for name, term in chooser.terms.items() if self.data.size > PILOT_ROWS else ():
-            form = trial.forms[name]
-            if is_exact(form) or getattr(term.approx, "m", None) or not getattr(form, "counts", True):
+        for name, term in self.chooser.terms.items():
+            trial = self._look_for_periods(trial, name)
+            if getattr(term.approx, "m", None):
                 continue
-            correlation, weights = self.correlation(trial, name), max(self._weights_on_data(name, form), 250.0)
-            finest = min(chooser.budget(name), 2.0 * self.data.size)
-            while (
-                chooser.prefers_waves(name)
-                and 1.4 * weights < finest
-                and self._could_gain(trial, name, correlation, weights)
-            ):
-                weights = min(3 * weights, finest)
-                finer = self.explore(
-                    trial.forms | {name: chooser.trial_basis(name, weights, CLOSE_REACH)}, trial.starts, True
-                )
-                if finer.modes[0].log_mass > trial.modes[0].log_mass + 2:
-                    trial = self.settle(finer)
-                    correlation = self.correlation(trial, name)
-            if correlation < 0.1 or not self._could_gain(trial, name, correlation, weights):
-                continue
-            if self.data.size > EXACT_ROWS or isinstance(term.approx, Inducing):
-                self.unexplained.add(name)
-            elif weights < self.data.size or len(term.on) > 1:
-                exact = self.explore(trial.forms | {name: Dense()}, trial.starts, thorough=True)
-                trial = exact if exact.modes[0].log_mass > trial.modes[0].log_mass + 2 else trial
+            for _ in range(MOST_LOOKS):
+                before = trial.modes[0].log_mass
+                self.unexplained.discard(name)
+                for clue in self._clues(trial, name)[:MOST_CLUES]:
+                    trial = self._follow(trial, name, clue)
+                    if trial.modes[0].log_mass > before + 1:
+                        break
+                else:
+                    break
         return trial
 
-    def _weights_on_data(self, name: str, form: Form) -> float:
-        """How many functions a trial basis would need to be as fine as this form."""
-        if not isinstance(form, Hilbert):
-            return 0.0
-        tight = self.chooser.trial_basis(name, 1, CLOSE_REACH).bounds
-        return form.size(len(tight)) * float(np.prod(np.diff(tight) / np.diff(form.bounds)))
+    def _look_for_periods(self, trial: Trial, name: str) -> Trial:
+        """The first periodogram is of the response, in which other terms may drown a weak season."""
+        process = self.layout.processes[name]
+        for factor in process.factors:
+            if factor.period_is_free and len(self.layout.model.all_terms) > 1:
+                scores = scores_at(trial.assembly, trial.evidence, trial.best_values)[1][0]
+                origin = self._restarted(trial, name)
+                found = period_ladders(trial.assembly, process, factor, scores, np.ones(len(scores)))
+                theta = self.layout.parameters.unconstrain(origin)
+                rungs = [ladder._replace(origin=theta) for ladder in found if len(ladder.rungs)]
+                trial = replace(trial, modes=find_modes(trial.evidence, [], rungs, self._tick, trial.modes))
+        return trial
 
-    def _could_gain(self, trial: Trial, name: str, correlation: float, weights: float) -> bool:
-        """Whether explaining that share of the residuals could pay for so many free weights, with room to spare."""
-        if correlation <= 0:
-            return False
-        need = self.needs(trial, trial.modes[0].theta[None])[name]
-        cost = weights * np.log1p(need.signal[0] / weights)
-        return bool(-self.data.size * np.log1p(-min(correlation, 0.999)) > cost / 2)
+    def _restarted(self, trial: Trial, name: str) -> Array:
+        """The best values, with the term's amplitude back at its prior's median, as it may have shrunk to nothing."""
+        parameters = self.layout.parameters
+        amplitude = self.layout.processes[name].amplitude
+        values = trial.best_values
+        values[amplitude] = parameters.values(parameters.centre_and_spread()[0])[amplitude]
+        return values
 
-    def correlation(self, trial: Trial, name: str) -> float:
-        """The correlation between each row's residual and its nearest neighbour's, or 0 if chance explains it."""
-        assembly, rows, values = trial.assembly, self.data.sample, trial.best_values
-        if assembly.dense or len(rows) < 20:
-            return 0.0
-        conditional, observations = trial.evidence.condition(values), assembly.observations(rows)
-        coefficients = conditional.coefficients(conditional.weights(np.zeros(assembly.parts[-1].stop)))
-        pairs = zip(assembly.predictors, assembly.parts, strict=True)
-        f = np.concatenate(
-            [Basis(each.features, rows, False).apply(coefficients[at]) + each.level for each, at in pairs]
-        )
-        informations = trial.evidence.precisions(values) / assembly.data.size
-        scores = (rows.y - f) * informations if assembly.model.conjugate else observations.score(f, values)
-        function = next(index for index, group in enumerate(self.chooser.groups()) if name in group)
-        process, residual = self.layout.processes[name], observations.unflatten(scores)[function]
-        residual = np.clip(residual - residual.mean(), -3 * residual.std(), 3 * residual.std())
-        products = residual * residual[_neighbours(process.inputs(rows), rows, process.by)]
-        significant = products.sum() > 4 * np.sqrt(2 * products @ products)
-        total = max(residual @ residual, len(rows) * informations[function] / 4)  # a stated noise may dwarf them all
-        return float(products.sum() / total) if significant else 0.0
+    def _clues(self, trial: Trial, name: str) -> list[Clue]:
+        """Those that chance does not explain, and that promise enough to be worth a search."""
+        if self.data.size < FEWEST_TESTED_ROWS:
+            return []
+        clues = find_clues(trial.assembly, trial.evidence, trial.best_values, name)
+        # The highest of so many normals. A false alarm costs a search, which on few rows is cheap.
+        chance = np.sqrt(2 * np.log(len(clues) * np.log2(self.data.size)))
+        least_z = chance + (0.8 if self.data.size > PILOT_ROWS else -0.2)
+        clear = [clue for clue in clues if clue.z > least_z and clue.share > 0]
+        return [clue for clue in clear if self._promise(trial, name, clue, cost_share=0.5) > 0]
 
-    def sufficient_size(self, trial: Trial, name: str, need: Need) -> str | None:
-        """For a size that the user gave: one that would do, or None if theirs does."""
-        form, approx = trial.forms[name], self.chooser.terms[name].approx
+    def _promise(self, trial: Trial, name: str, clue: Clue, cost_share: float) -> float:
+        """The nats gained by explaining the clue's share of the residuals, less the price of a weight for each cell."""
+        signal = self.needs(trial, trial.modes[0].theta[None])[name].signal[0]
+        gain = -self.data.size / 2 * np.log1p(-min(clue.share, 0.999))
+        cost = clue.cells / 2 * np.log1p(signal / clue.cells)
+        return float(gain - cost_share * cost)
+
+    def _follow(self, trial: Trial, name: str, clue: Clue) -> Trial:
+        """The trial with any new mode that lies at the clue's scale."""
+        parameters = self.layout.parameters
+        ladder = clue_ladder(trial.assembly, trial.best_values, clue)
+        if not len(ladder.coordinates):
+            return trial
+        origin = parameters.unconstrain(self._restarted(trial, name))
+        origin[ladder.coordinates] = ladder.rungs[0]
+
+        assembly, evidence = trial.assembly, trial.evidence
+        if trial.forms[name] != Dense():
+            needs = self.needs(trial, origin[None])
+            # With that share of the residuals explained, each row would tell more.
+            needs[name] = replace(needs[name], information=needs[name].information / (1 - min(clue.share, 0.9)))
+            chosen = self.chooser.choose(needs, MARGIN)
+            forms = chosen if chosen[name] == Dense() else trial.forms | {name: chosen[name]}
+            form = forms[name]
+            if isinstance(form, Hilbert | Anchors) and needs[name].shortfall(form, UNRESOLVED_SLACK) > 1:
+                if clue.share >= MUCH_UNEXPLAINED or self._promise(trial, name, clue, 1.0) > 2 * NEGLIGIBLE_NATS:
+                    self.unexplained.add(name)
+                if self.layout.weight_count(name, form) < 1.4 * self.layout.weight_count(name, trial.forms[name]):
+                    return trial  # the form is already about the finest there is
+            assembly = Assembly(self.layout, forms, self.data)
+            evidence = assembly.evidence()
+        modes = find_modes(evidence, [], [ladder._replace(origin=origin)], self._tick, trial.modes)
+        if all(any(mode is known for known in trial.modes) for mode in modes):
+            return trial
+        closer = Trial(assembly, evidence, modes)
+        return closer if trial.forms[name] == Dense() else self.settle(closer)
+
+    def sufficient_options(self, trial: Trial, name: str, need: Need) -> dict[str, object]:
+        """For an `m` or `bounds` that the user gave: those that would do, or none if theirs do."""
+        form = trial.forms[name]
+        approx = self.chooser.terms[name].approx
         assert isinstance(form, Hilbert | Anchors)
-        if self.correlation(trial, name) > 0.1:
+        stated_m = getattr(approx, "m", None)
+        is_cramped = isinstance(form, Hilbert) and not form.open and walls_distort(self.layout, need, form)
+        if is_cramped or (stated_m and any(clue.share > MUCH_UNEXPLAINED for clue in self._clues(trial, name))):
             # The fit may have missed structure altogether, so its lengthscale is no guide: plan afresh.
             model = self.layout.model
             terms = [each.replace(approx="auto") if each.name == name else each for each in model.all_terms]
-            layout, wave = Layout(model.with_terms(terms), self.data.encoding), self.chooser.prefers_waves(name)
-            fresh = self._on_fewer_rows(layout, len(self.data.sample) if wave else PILOT_ROWS)
-            need = self.needs(fresh.first_look())[name]
-        if need.shortfall(form, ADEQUATE_SLACK) <= 1:
-            return None
-        if isinstance(approx, HSGP) and isinstance(form, Hilbert):
-            wanted = need.hilbert(self.chooser.stated[name][1], quantile=0.8, margin=MARGIN)
-            return (
-                f"m={(wanted.counts if wanted.counts[1:] else wanted.counts[0]) if wanted.counts else wanted.harmonics}"
-            )
-        anchors = need.anchors(2000, False, need.short_reference(1))
-        return f"m={anchors.points.shape[1]}" if anchors else "more than m=2000"
+            rows = len(self.data.sample) if self.chooser.prefers_waves(name) else PILOT_ROWS
+            fresh = self._on_fewer_rows(Layout(model.with_terms(terms), self.data.encoding), rows)
+            need = self.needs(fresh.plan())[name]
+        if not (is_cramped or (stated_m and need.shortfall(form, ADEQUATE_SLACK) > 1)):
+            return {}
+        if isinstance(form, Anchors):
+            anchors = need.anchors(MOST_SUGGESTED_ANCHORS, False, need.short_reference(1))
+            return {"m": anchors.points.shape[1] if anchors else f"{MOST_SUGGESTED_ANCHORS} or more"}
+        wanted = need.hilbert(None if is_cramped else self.chooser.stated[name][1], quantile=0.8, margin=MARGIN)
+        options: dict[str, object] = {}
+        if stated_m:
+            sizes = wanted.counts or (wanted.harmonics,)
+            options["m"] = sizes if len(sizes) > 1 else sizes[0]
+        if is_cramped:
+            options["bounds"] = show_bounds(need.columns, wanted.bounds)
+        return options
 
 
 def is_exact(form: Form) -> bool:
     return isinstance(form, Dense) or (isinstance(form, Anchors) and form.exact)
-
-
-def _neighbours(x: Array, rows: Rows, by: object) -> Array:
-    """The position of each row's nearest other row, on the same curve where there are several."""
-    from scipy.spatial import KDTree
-
-    points = (x / np.maximum(x.std(1, keepdims=True), 1e-300)).T
-    if getattr(by, "level", None) is not None:
-        points = np.c_[points, 1e3 * rows.codes[vars(by)["column"]]]
-    nearest = KDTree(points, balanced_tree=False).query(points, 2, eps=0 if len(x) < 4 else 1)[1]
-    return np.where(nearest[:, 0] == np.arange(len(points)), nearest[:, 1], nearest[:, 0])

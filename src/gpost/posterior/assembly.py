@@ -36,14 +36,16 @@ def typical_values(model: ModelSpec, sample: Rows) -> list[tuple[float, float]]:
     return [*result, (float(np.log(spread / 2)), 1.0)] if model.noise_model else result
 
 
-def _precision(rows: Rows, floor: float) -> Array:
+def gaussian_precision(rows: Rows, floor: float) -> Array:
     return 1 / (rows.known["noise"] ** 2 + floor**2) if rows.known else np.ones(len(rows))
 
 
 def _statistics(features: list[Features], level: float, floor: float, rows: Rows) -> Statistics:
     with numerics():
         parts = (rows[span] for span in spans(max(len(rows), 1), 2**20))
-        each = (Basis(features, part, False).statistics(part.y - level, _precision(part, floor)) for part in parts)
+        each = (
+            Basis(features, part, False).statistics(part.y - level, gaussian_precision(part, floor)) for part in parts
+        )
         statistics = sum(each, next(each))
     # Like the dense form's jitter, this keeps the factorisation sound on data with next to no noise.
     linalg.add_to_diagonal(statistics.gram, JITTER * statistics.gram.diagonal())
@@ -73,19 +75,21 @@ class Assembly:
 
     def precision(self, rows: Rows) -> Array:
         """Under a Gaussian likelihood, each row's precision before a sampled or fixed noise scales it."""
-        return _precision(rows, self.noise_floor)
+        return gaussian_precision(rows, self.noise_floor)
+
+    def first_sites(self, rows: Rows) -> tuple[Array, Array]:
+        """Targets and precisions (function, row), from each row alone and a typical prior of f."""
+        values = self.parameters.values(self.parameters.centre_and_spread()[0])
+        centres, spreads = (np.broadcast_to(each[:, None], (len(each), len(rows))) for each in self.typical.T)
+        return match_rows(self.observations(rows), values, centres, spreads**2)[:2]
 
     def evidence(self, statistics: Statistics | None = None) -> Evidence:
         """`statistics` are those of an earlier call, which spare a pass over the rows."""
         data, first = self.data, self.predictors[0]
         if not self.model.conjugate:
             rows = data.require_rows("This likelihood")
-            observations, values = (
-                self.observations(rows),
-                self.parameters.values(self.parameters.centre_and_spread()[0]),
-            )
-            centres, spreads = (np.broadcast_to(each[:, None], (len(each), len(rows))) for each in self.typical.T)
-            start = [each.ravel() for each in match_rows(observations, values, centres, spreads**2)[:2]]
+            observations = self.observations(rows)
+            start = [each.ravel() for each in self.first_sites(rows)]
             return Propagation(self.parameters, Solver(self.predictors, rows), observations, start)
         if self.dense:
             solver, sites = Solver([first], first.rows), Sites(first.rows.y, self.precision(first.rows))
