@@ -208,7 +208,7 @@ def scores_at(assembly: Assembly, evidence: Evidence, values: Array) -> tuple[Sc
             _gaussian_scores, predictor.features, coefficients, predictor.level, assembly.noise_floor, scale
         )
         return scores, scores(assembly.data.sample)
-    rows = assembly.data.require_rows("This model")
+    rows = assembly.data.rows or assembly.data.sample  # only data that fit in the sample can be dense and streamed
     f = conditional.marginals()[0]
     if isinstance(evidence, GaussianEvidence):
         of_all = ((rows.y - f) * assembly.precision(rows) * evidence.scale(values))[None]
