@@ -2,11 +2,12 @@
 
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from gpost.data.dataset import Source
+from gpost.data.table import Table
 from gpost.errors import GpostError
 
 HEAD_ROWS = 1000
@@ -35,6 +36,12 @@ class DaskSource(Source):
 
     def head(self) -> Any:
         return self._head
+
+    def select(self, names: Sequence[str]) -> "DaskSource":
+        # Dask moves the selection down to where the files are read.
+        table = Table(self.frame._meta)
+        used = {table.source(table.resolve(name)) for name in names}
+        return DaskSource(self.frame[[column for column in self.frame.columns if str(column) in used]])
 
     def sum(self, function: Callable[[Any, int], T]) -> T:
         from dask import delayed

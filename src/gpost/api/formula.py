@@ -9,9 +9,10 @@ from typing import Any
 
 from gpost.api.distributed import as_source
 from gpost.api.syntax import Call, Name, Node, Product, Sum, parse
-from gpost.data.dataset import Source, name_columns
-from gpost.data.encoding import distinct
-from gpost.data.table import TRANSFORMS, Table
+from gpost.data.dataset import Source, in_use, name_columns
+from gpost.data.expressions import FUNCTIONS
+from gpost.data.levels import distinct
+from gpost.data.table import Table
 from gpost.errors import GpostError, OptionError, unknown
 from gpost.spec import kernels, priors
 from gpost.spec.base import Spec
@@ -37,6 +38,7 @@ PRIORS = {kind.__name__: kind for kind in priors.Prior.__subclasses__() if kind.
 KERNEL_OPTIONS = ("amplitude", "lengthscale", "isotropic", "alpha")
 GP_OPTIONS = ("kernel", "by", "name", "approx", "m", "bounds", "period", *KERNEL_OPTIONS)
 NUMERAL = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
+BINARY_CODINGS = ({0, 1}, {-1, 1}, {1, 2})  # the pairs of numbers that are taken for labels unasked
 CONSTANTS = {"true": True, "false": False, "none": None}
 
 
@@ -44,10 +46,12 @@ def parse_formula(formula: str, data: Any, likelihood: Any = None) -> tuple[Mode
     """The model that `formula` states for `data`, and the name of its response.
 
     `likelihood` is an object, a name, or text such as "binomial(trials=n)". Left out, two labels mean Bernoulli,
-    more text labels Categorical, and anything else Gaussian.
+    more labels Categorical, and numbers Gaussian. Two numbers are labels if they are 0 and 1, −1 and 1, or 1 and 2.
     """
     model, response = read_formula(formula, likelihood)
     data = as_source(data)
+    if isinstance(data, Source):
+        data = in_use(data, model, response)
     table = Table(data.head() if isinstance(data, Source) else data)
     if not table.named:
         raise GpostError("A formula needs named columns. Pass a dataframe or a dict, or use gpost.Model with arrays.")
@@ -111,10 +115,10 @@ def _model(node: Node) -> ModelSpec:
 
 
 def _term(node: Node) -> Term:
-    if not isinstance(node, Call) or node.function in TRANSFORMS:
+    if not isinstance(node, Call) or node.function in FUNCTIONS:
         return Linear(_column(node))
     if not _is_term(node):
-        raise unknown("term", node.function, (*TERMS, *TRANSFORMS))
+        raise unknown("term", node.function, (*TERMS, *FUNCTIONS))
     kind = node.function.lower()
     if "on" in node.options:
         raise OptionError(f"In a formula the columns come first, with no `on=`: {kind}(x).")
@@ -222,10 +226,14 @@ def _column(node: Node) -> str:
     match node:
         case Name(text) | str(text):
             return text
-        case Call(function, (inner,), options) if function in TRANSFORMS and not options:
+        case Call(function, (inner,), options) if function in FUNCTIONS and not options:
             return f"{function}({_column(inner)})"
-        case Call(function) if function not in TRANSFORMS:
-            cause = unknown("transform", function, TRANSFORMS)
+        case Call("factor", (inner,), options) if options.keys() == {"base"}:
+            return f"factor({_column(inner)}, base={_base(options['base'])})"
+        case Call("factor"):
+            raise GpostError("factor takes one column and perhaps a baseline, as in factor(arm, base='placebo').")
+        case Call(function) if function not in FUNCTIONS:
+            cause = unknown("transform", function, FUNCTIONS)
             raise GpostError(f"{cause} If the brackets are part of a column's name, put the name in back-quotes.")
         case int() | float():
             raise GpostError(f"Expected a column, not the number {node}. If it names one, write `{node}`.")
@@ -235,6 +243,16 @@ def _column(node: Node) -> str:
     )
 
 
+def _base(node: Node) -> str:
+    """A factor's baseline, as it is written inside the column's name."""
+    level = node.text if isinstance(node, Name) else _value(node)
+    if isinstance(level, int | float):
+        return str(level)
+    if not isinstance(level, str) or ("'" in level and '"' in level):
+        raise GpostError("base takes one level, with at most one kind of quote in it, as in base='placebo'.")
+    return f'"{level}"' if "'" in level else f"'{level}'"
+
+
 def _value(node: Node) -> Any:
     match node:
         case Name(text, quoted):
@@ -242,7 +260,7 @@ def _value(node: Node) -> Any:
                 raise GpostError(f"{text} needs its numbers, as in LogNormal(0, 1).")
             return text if quoted else CONSTANTS.get(text.lower(), text)
         case Call(function):
-            return _column(node) if function in TRANSFORMS else _build(node, "prior", PRIORS)
+            return _column(node) if function in FUNCTIONS else _build(node, "prior", PRIORS)
         case Sum(((sign, int(number) | float(number)),)):
             return sign * number
         case tuple():
@@ -275,10 +293,19 @@ def _likelihood_for(response: str, table: Table, data: Any) -> Likelihood:
     labels = _labels(response, table)
     if len(labels.values) <= 2 and isinstance(data, Source):  # later parts may hold more
         labels = data.sum(partial(_labels, response))
-    if len(labels.values) == 2 or table[response].kind == "flag":
+    kind = table[response].kind
+    if kind == "number" and len(labels.values) == 2 and labels.values not in BINARY_CODINGS:
+        low, high = sorted(labels.values)
+        raise GpostError(
+            f"{response!r} holds only {low:g} and {high:g}, which could be amounts or labels. State the likelihood: "
+            f"'gaussian' for amounts, 'poisson' for counts, or 'bernoulli' for labels, where {high:g} counts as 1."
+        )
+    if kind == "flag" or (kind in ("number", "text") and len(labels.values) == 2):
         return Bernoulli()
-    if table[response].kind != "text":
+    if kind != "text":
         return Gaussian()
+    if response.startswith("factor("):
+        return Categorical()
     texts = distinct(table[response], ~table[response].missing)[0]
     words = [text for text in texts if not NUMERAL.fullmatch(str(text))]
     if len(words) < len(texts) / 2:  # a stray "n.d." must not turn measurements into classes

@@ -1,8 +1,11 @@
 """The lines that head a fit's print-out."""
 
+from gpost.data.encoding import Encoding
+from gpost.data.expressions import plain_name
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import show
 from gpost.spec.discrete import Bernoulli
+from gpost.spec.terms import Linear
 
 
 def describe(posterior: Posterior, info: Info) -> list[tuple[str, str]]:
@@ -17,6 +20,8 @@ def describe(posterior: Posterior, info: Info) -> list[tuple[str, str]]:
     lines = [("response", f"{response} ({info.rows:,} rows{left_out})"), ("likelihood", likelihood)]
     for term in model.all_terms:
         lines.append((str(term.name), repr(getattr(term, "kernel", None) or term.replace(name=None))))
+        if isinstance(term, Linear):
+            lines += [("", text) for text in _baselines(term, posterior.encoding)]
         if term.name in info.approximations:
             share = info.variance_left_out.get(term.name, 0)
             note = f"; leaves out {100 * share:.2g}% of the variance" if share > 1e-6 else ""
@@ -28,3 +33,9 @@ def describe(posterior: Posterior, info: Info) -> list[tuple[str, str]]:
     lines += [("intercept", show(model.intercept)), ("method", sampler)]
     lines.append(("converged", f"{'yes' if info.converged else 'NO'}: {verdict}"))
     return lines + [("warning", text) for text in info.warnings]
+
+
+def _baselines(term: Linear, encoding: Encoding) -> list[str]:
+    """The level that has no coefficient, for each column of labels."""
+    labelled = [name for name in term.on if name not in encoding.columns]
+    return [f"the baseline of {plain_name(name)} is {encoding.levels[name][0]!r}" for name in labelled]

@@ -9,6 +9,7 @@ from gpost.errors import GpostError
 
 LONGEST = 20_000  # characters
 LONGEST_WORD = 1000
+LONGEST_INTEGER = 20  # digits, as in a 64-bit code that is a factor's base
 DEEPEST = 12  # brackets
 TOKEN = re.compile(
     r"""(?P<text>'[^']*'|"[^"]*")
@@ -99,7 +100,7 @@ def _atom(token: re.Match[str]) -> Node:
         case "word":
             return Name(token[0])
         case "number":
-            return int(token[0]) if token[0].isdigit() and len(token[0]) < 18 else float(token[0])
+            return int(token[0]) if token[0].isdigit() and len(token[0]) <= LONGEST_INTEGER else float(token[0])
     hint = HINTS.get(token[0], "If it is part of a column's name, put the name in back-quotes.")
     raise GpostError(f"A formula cannot hold {token[0]!r}, found at character {token.start() + 1}. {hint}")
 

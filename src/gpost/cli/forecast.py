@@ -6,45 +6,63 @@ from math import prod
 import numpy as np
 import pandas as pd
 
+from gpost.data.calendar import local_dates, months_after, months_per_step
+from gpost.data.clock import MILLISECONDS, UTC, as_dates, offsets
 from gpost.data.columns import TIME_KINDS
 from gpost.data.encoding import Column, Encoding
+from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows, usual_step
-from gpost.data.table import TRANSFORMED
 from gpost.errors import GpostError
 from gpost.spec.base import Array, number
-from gpost.spec.lengths import days
+from gpost.spec.lengths import MONTH, days, months
 
 MOST_ROWS = 1_000_000
-MONTH = 365.25 / 12
+LAST_DAY = 100_000  # since 1970: the year 2243, near the end of pandas' finest dates
+SPARE = 0.05  # of a step, that a duration may overshoot: 366 days are 12 months, not 13
 
 
 def rows_ahead(encoding: Encoding, sample: Rows, ahead: str, step: str | None) -> pd.DataFrame:
     """`ahead` is a number of steps, or a duration. A model with levels gets the steps for each of them."""
-    if len(encoding.columns) != 1 or TRANSFORMED.fullmatch(next(iter(encoding.columns))):
+    name = _only_input(encoding)
+    column = encoding.columns[name]
+    seen = np.union1d(sample.numbers[name], column.high)
+    if step:
+        size = _length(step, "--step", column)
+        calendar = _whole_months(step, column)
+    elif len(seen) < 2:
+        raise GpostError("The data has one value of its input, and so no usual step. Give --step.")
+    else:
+        size = column.step or usual_step(np.diff(seen))
+        calendar = months_per_step(column, seen, size)
+    if calendar:
+        size = calendar * MONTH
+
+    source = encoding.source(name)
+    if ahead.isdecimal():
+        steps = float(ahead)
+    elif column.kind in TIME_KINDS:
+        steps = np.ceil(days(ahead, "--ahead") / size - SPARE)
+    else:
+        raise GpostError(f"{source!r} holds numbers, so --ahead takes a whole number of steps, not {ahead!r}.")
+    levels = {encoding.source(other): values for other, values in encoding.levels.items()}
+    levels.pop(source, None)
+    if not 1 <= steps * prod(map(len, levels.values())) <= MOST_ROWS:
+        raise GpostError(f"--ahead {ahead} must come to between 1 and {MOST_ROWS:,} rows. Change it, or --step.")
+    future = _continue(column, seen, np.arange(1, int(steps) + 1), size, calendar)
+    frames = [
+        pd.DataFrame({source: future, **dict(zip(levels, each, strict=True))}) for each in product(*levels.values())
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+def _only_input(encoding: Encoding) -> str:
+    name = next(iter(encoding.columns), "")
+    if {plain_name(each) for each in encoding.columns} != {plain_name(encoding.source(name))}:
         raise GpostError(
             f"--ahead continues one plain input, but this fit has {', '.join(map(repr, encoding.columns)) or 'none'}. "
             "Give a file of new rows instead."
         )
-    ((name, column),) = encoding.columns.items()
-    seen = np.unique(sample.numbers[name])
-    if not step and len(seen) < 2:
-        raise GpostError("The data has one value of its input, and so no usual step. Give --step.")
-    size = _length(step, "--step", column) if step else usual_step(np.diff(seen))
-    months = 0 if step else _calendar_months(seen, column, size)
-    if ahead.isdecimal():
-        steps = float(ahead)
-    elif column.kind in TIME_KINDS:
-        steps = np.ceil(days(ahead, "--ahead") / (months * MONTH or size) - 0.05)  # 366 days are 12 months, not 13
-    else:
-        raise GpostError(f"{name!r} holds numbers, so --ahead takes a whole number of steps, not {ahead!r}.")
-    levels = {other: values for other, values in encoding.levels.items() if other != name}
-    if not 1 <= steps * prod(map(len, levels.values())) <= MOST_ROWS:
-        raise GpostError(f"--ahead {ahead} must come to between 1 and {MOST_ROWS:,} rows. Change it, or --step.")
-    future = _continue(column, np.arange(1, int(steps) + 1), size, months)
-    frames = [
-        pd.DataFrame({name: future, **dict(zip(levels, each, strict=True))}) for each in product(*levels.values())
-    ]
-    return pd.concat(frames, ignore_index=True)
+    return name
 
 
 def _length(text: str, option: str, column: Column) -> float:
@@ -57,29 +75,43 @@ def _length(text: str, option: str, column: Column) -> float:
     return number(length, option, positive=True)
 
 
-def _dates(column: Column, values: Array) -> pd.DatetimeIndex:
-    return pd.DatetimeIndex(column.decode(values)).round("ms")
+def _whole_months(step: str, column: Column) -> int:
+    """The months in a stated step such as 3M, if it can go by the calendar. Otherwise 0."""
+    count = months(step) or 0.0
+    return int(count) if "date" in column.kind and count.is_integer() else 0
 
 
-def _calendar_months(seen: Array, column: Column, size: float) -> int:
-    """How many months a step is, for dates that keep their place in the month; otherwise 0."""
-    if "date" not in column.kind or size < 28:
-        return 0
-    dates = _dates(column, seen)
-    return round(size / MONTH) if dates.day.nunique() == 1 or dates.is_month_end.all() else 0
-
-
-def _continue(column: Column, steps: Array, size: float, months: int) -> Array | pd.Index:
+def _continue(column: Column, seen: Array, steps: Array, size: float, calendar: int) -> Array | pd.Index:
+    """The values so many `steps` after the last: each of `calendar` months, or else of `size`."""
     values = column.high + steps * size
     if column.kind not in TIME_KINDS:
         return np.array([float(f"{value:.14g}") for value in values])  # 0.3, not 0.30000000000000004
-    if values[-1] > 100_000:
+    if values[-1] > LAST_DAY:
         raise GpostError("The forecast runs centuries ahead. Shorten --ahead, or --step.")
     if column.kind == "duration":
         return column.decode(values)
-    dates = _dates(column, values)
-    if months:
-        last = _dates(column, np.array([column.high]))[0]
-        offset = pd.offsets.MonthEnd if last.is_month_end else lambda count: pd.DateOffset(months=count)
-        dates = pd.DatetimeIndex([last + offset(int(step) * months) for step in steps])
-    return dates.tz_localize("UTC") if column.kind == "zoned date" else dates
+    zone = column.zone or UTC
+    if calendar:
+        shown = months_after(local_dates(column, seen), steps * calendar)
+    else:
+        if abs(size * MILLISECONDS - round(size * MILLISECONDS)) < 0.01:  # or its rounding would grow with the steps
+            values = column.high + steps * round(size * MILLISECONDS) / MILLISECONDS
+        if not _steps_by_the_clock(seen, size, zone):
+            dates = as_dates(values)
+            return dates.tz_localize(UTC).tz_convert(zone) if column.kind == "zoned date" else dates
+        shown = as_dates(values + offsets(seen[-1:], zone))
+    if column.kind != "zoned date":
+        return shown
+    return shown.tz_localize(zone, ambiguous=np.ones(len(shown), bool), nonexistent="shift_forward")
+
+
+def _steps_by_the_clock(seen: Array, size: float, zone: str) -> bool:
+    """Whether the rows keep their local times of day when the clocks change. If unknown, whole days do."""
+    step = max(round(size * MILLISECONDS), 1)
+
+    def phases(moments: Array) -> int:
+        return len(np.unique(np.round(moments * MILLISECONDS) % step))
+
+    elapsed = phases(seen)
+    local = phases(seen + offsets(seen, zone))
+    return local < elapsed or (local == elapsed and step % MILLISECONDS == 0)

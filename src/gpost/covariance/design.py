@@ -10,9 +10,11 @@ import numpy as np
 from gpost.covariance.blocks import AnchorBlock, Block, CoefficientBlock, GroupBlock, WaveBlock
 from gpost.covariance.features import Covariates, Indicators, Interpolants, Waves
 from gpost.covariance.predictor import Predictor
-from gpost.covariance.processes import Factor, Multiplier, Process
+from gpost.covariance.processes import Clock, Factor, Multiplier, Process
 from gpost.covariance.resources import require_memory
+from gpost.data.clock import UTC, follows_clock
 from gpost.data.encoding import Encoding
+from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.spec.base import Array, Spec
@@ -68,8 +70,10 @@ class Layout:
         self.model, self.encoding, self.parameters = model, encoding, Parameters()
         self.processes: dict[str, Process] = {}
         self.blocks: dict[str, Block] = {}
+        self.coefficients: dict[str, list[CoefficientBlock]] = {}  # a block for each contrast, or one for all
         self.labels: dict[str, tuple[str, ...]] = {}  # of the coefficients of each Linear and Group
         self.priors: dict[str, tuple[Prior | None, ...]] = {}  # of each intercept and Linear
+        self.contrasts = len(encoding.labels) - 1 if isinstance(model.likelihood, Categorical) else 1
         self.functions = [self._add_function(model, "")]
         if model.noise_model:
             self.functions.append(self._add_function(model.noise_model, "noise."))
@@ -106,24 +110,28 @@ class Layout:
         return level, intercept, [intercept, *names]
 
     def _process(self, term: GP, prefix: str) -> Process:
-        amplitude, factors = self.parameters.add_one(f"{prefix}amplitude", amplitude_of(term.kernel)), []
+        amplitude = self.parameters.add_one(f"{prefix}amplitude", amplitude_of(term.kernel))
+        columns = [self.encoding.columns[name] for name in term.on]
+        centre = tuple((column.low + column.high) / 2 for column in columns)
+        clocks = tuple(Clock(axis, centre[axis], each.zone) for axis, each in enumerate(columns) if each.zone != UTC)
+        factors = []
         for position, kernel in enumerate(term.kernel.parts):
             suffix = str(position + 1) if position else ""
             entries = kernel.lengthscale
             if not isinstance(entries, tuple):
                 entries = (entries,) * (1 if kernel.isotropic else len(term.on))
-            lengths = self.parameters.add(f"{prefix}lengthscale{suffix}", entries, term.on if entries[1:] else ())
+            labels = [plain_name(name) for name in term.on] if len(entries) > 1 else []
+            lengths = self.parameters.add(f"{prefix}lengthscale{suffix}", entries, labels)
             shape = [
                 self.parameters.add_one(prefix + name + suffix, getattr(kernel, name)) for name in kernel.shape_names
             ]
-            period, free = None, False
+            factor = Factor(kernel, lengths, tuple(shape), period=None, period_is_free=False)
             if isinstance(kernel, Periodic):
-                period, free = (
-                    self.parameters.add_one(f"{prefix}period{suffix}", kernel.period),
-                    isinstance(kernel.period, Prior),
-                )
-            factors.append(Factor(kernel, lengths, tuple(shape), period, free))
-        centre = tuple((self.encoding.columns[name].low + self.encoding.columns[name].high) / 2 for name in term.on)
+                period = self.parameters.add_one(f"{prefix}period{suffix}", kernel.period)
+                free = isinstance(kernel.period, Prior)
+                local = not free and follows_clock(kernel.period)
+                factor = replace(factor, period=period, period_is_free=free, clocks=clocks if local else ())
+            factors.append(factor)
         by = term.by and Multiplier(term.by, -1 if self.levels_of(term) else None)
         return Process(str(term.name), amplitude, term.on, centre, tuple(factors), by)
 
@@ -139,8 +147,14 @@ class Layout:
     def _add_coefficients(self, name: str, features: Covariates, priors: Any, labels: Any, level: float) -> None:
         sds = np.array([prior.sd if isinstance(prior, Normal) else 0.0 for prior in priors])
         means = np.array([prior.mean if isinstance(prior, Normal) else 0.0 for prior in priors]) - level
-        slots = self.parameters.add(name, [prior for prior in priors if not isinstance(prior, Normal)])
-        self.blocks[name], self.labels[name] = CoefficientBlock(name, features, sds, means, slots), tuple(labels)
+        # A normal coefficient is a weight, which each contrast has anyway. Any other needs a parameter for each.
+        others = [prior for prior in priors if not isinstance(prior, Normal)]
+        sampled = any(isinstance(prior, Prior) for prior in others)
+        copies = self.contrasts if sampled and not self.encoding.contrasts_share else 1
+        slots = np.split(self.parameters.add(name, others * copies), copies)
+        self.coefficients[name] = [CoefficientBlock(name, features, sds, means, own) for own in slots]
+        self.blocks[name] = self.coefficients[name][0]
+        self.labels[name] = tuple(labels)
         self.priors[name] = tuple(prior if isinstance(prior, Prior) else None for prior in priors)
 
     def gp_blocks(self, name: str, form: Form) -> list[Block]:
@@ -170,7 +184,17 @@ class Layout:
             if not (dense or sum(block.size for block in blocks)):
                 raise GpostError("The model has nothing to fit. Add a term, or give the intercept a prior.")
             result.append(Predictor(level, intercept, blocks, [self.processes[name] for name in dense], rows))
-        return result * (len(self.encoding.labels) - 1) if isinstance(self.model.likelihood, Categorical) else result
+        return self._for_each_contrast(result[0]) if self.contrasts > 1 else result
+
+    def _for_each_contrast(self, first: Predictor) -> list[Predictor]:
+        """Contrasts with the same parameters are one object, and so share their factorisations."""
+        own = {name: blocks for name, blocks in self.coefficients.items() if len(blocks) > 1}
+        if not own:
+            return [first] * self.contrasts
+        return [
+            first.with_blocks([own[each.term][contrast] if each.term in own else each for each in first.blocks])
+            for contrast in range(self.contrasts)
+        ]
 
     def weight_count(self, name: str, form: Form) -> float:
         process = self.processes[name]
@@ -211,9 +235,9 @@ def linear_entries(term: Linear, encoding: Encoding) -> tuple[list[tuple[str | N
     for name in term.on:
         if name in encoding.columns:
             entries.append((name, encoding.columns[name].mean if term.centred else 0.0, None))
-            labels.append(name)
+            labels.append(plain_name(name))
         else:
             for code, level in list(enumerate(encoding.levels[name]))[1:]:
                 entries.append((name, 0.0, code))
-                labels.append(str(level) if len(term.on) == 1 else f"{name}: {level}")
+                labels.append(str(level) if len(term.on) == 1 else f"{plain_name(name)}: {level}")
     return entries, labels

@@ -165,12 +165,16 @@ class Waves(Features):
         x = rows.matrix(self.process.columns[: len(self.counts)])
         return np.clip((x - self.bounds[:, :1]) * (np.pi / self.widths[:, None]), 0, np.pi)
 
+    def _cycle_inputs(self, rows: Rows) -> Array:
+        cycle = next(factor for factor in self.process.factors if factor.period is not None)
+        return cycle.local(self.process.inputs(rows))
+
     def axes(self, rows: Rows) -> list[Any]:
         axes = []
         for angle, count, width in zip(self._angles(rows), self.counts, self.widths, strict=True):
             sines = multiples(angle, count, multiples(angle, count // 2))[1:]
             axes.append(np.multiply(sines, np.sqrt(2 / width), out=sines))
-        for x in self.process.inputs(rows) if self.harmonics else ():
+        for x in self._cycle_inputs(rows) if self.harmonics else ():
             angle = x * (2 * np.pi / self.period)
             cosines = multiples(angle, self.harmonics)
             axes.append(np.concatenate([cosines, multiples(angle, self.harmonics, cosines)[1:]]))

@@ -33,6 +33,9 @@ class Predictor:
         ]
         self.diagonal = not any(block.triangular for block in blocks)
 
+    def with_blocks(self, blocks: Sequence[Block]) -> "Predictor":
+        return Predictor(self.level, self.intercept, blocks, self.exact, self.rows)
+
     @lazy
     def kernel(self) -> KernelMatrix:
         return KernelMatrix([Triangle(process, process.inputs(self.rows), self.rows) for process in self.exact])

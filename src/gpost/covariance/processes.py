@@ -5,12 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpost.data.clock import offsets
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
 from gpost.spec.kernels import Stationary
 from gpost.spec.parameters import pick
 
 JITTER = 1e-10  # times amplitude², on the diagonal of every kernel matrix that is factorised
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The local time of one input, whose coordinate is the days elapsed since `centre`."""
+
+    axis: int
+    centre: float
+    zone: str
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,15 @@ class Factor:
     shape: tuple[int, ...]
     period: int | None
     period_is_free: bool
+    clocks: tuple[Clock, ...] = ()  # for a cycle that keeps local time
+
+    def local(self, x: Array) -> Array:
+        """The inputs (input, row) as this factor sees them: in local time along each axis that has a clock."""
+        if self.clocks:
+            x = x.copy()
+        for clock in self.clocks:
+            x[clock.axis] += offsets(x[clock.axis] + clock.centre, clock.zone)
+        return x
 
     def shape_values(self, values: Array) -> list[float]:
         return [values[slot] for slot in self.shape]
@@ -36,7 +55,7 @@ class Factor:
         lengths = values[self.lengths][:, None]
         if self.period is None:
             return x / lengths
-        angle = x * (2 * np.pi / values[self.period])
+        angle = self.local(x) * (2 * np.pi / values[self.period])
         return np.concatenate([np.cos(angle) / lengths, np.sin(angle) / lengths])
 
     def squares(self, values: Array, gaps: Array) -> Array:
@@ -124,6 +143,14 @@ class Evaluated(NamedTuple):
     parts: list[tuple[Array, Array, Array]]
 
 
+def _gaps(x: Array, first: Array, second: Array) -> Array:
+    """x[:, first] − x[:, second], an axis at a time to halve the memory."""
+    gaps = x.take(first, axis=1)
+    for axis, column in zip(gaps, x, strict=True):
+        axis -= column[second]
+    return gaps
+
+
 class Triangle:
     """A process on all pairs of some fixed points, as a packed lower triangle. Distances are computed once."""
 
@@ -135,9 +162,7 @@ class Triangle:
         if process.by and rows is not None:
             self.multiplier = process.by.of_pairs(rows, rows, first, second)
             self.jitter *= float(self.multiplier[self.diagonal].max()) or 1.0
-        self.gaps: Any = x.take(first, axis=1)
-        for axis, column in zip(self.gaps, x, strict=True):
-            axis -= column[second]
+        self.gaps: Any = _gaps(x, first, second)
         self.squares: list[Any] = [None] * len(process.factors)
 
     def __reduce__(self) -> Any:
@@ -148,7 +173,8 @@ class Triangle:
         if factor.period_is_free:
             return factor.squares(values, self.gaps)
         if self.squares[index] is None:
-            self.squares[index] = factor.squares(np.atleast_2d(values)[0], self.gaps)
+            gaps = _gaps(factor.local(self.x), *np.triu_indices(self.size)) if factor.clocks else self.gaps
+            self.squares[index] = factor.squares(np.atleast_2d(values)[0], gaps)
             if all(each is not None for each in self.squares):
                 self.gaps = None
         return self.squares[index]

@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpost.data.clock import UNNAMED, UTC, zone_name
 from gpost.errors import GpostError
 from gpost.spec.base import Array, is_sequence
 
 TIME_KINDS = ("date", "zoned date", "duration")
 PER_SECOND = {"ps": 1e12, "fs": 1e15, "as": 1e18}  # units in which NumPy cannot count a day
+EXACT_INTEGERS = 2**53  # up to here a float holds every whole number
+LARGEST = 1e100  # so that squares, and sums of them, stay finite
+
+Level = bool | int | float | str
 
 
 class Raw(NamedTuple):
@@ -19,6 +24,28 @@ class Raw(NamedTuple):
     kind: str  # "number", "flag", "text", or one of TIME_KINDS
     values: Array
     missing: Array
+    order: tuple[Level, ...] = ()  # of the categories, used or not, where the column's type declares one
+    zone: str = UTC  # of zoned dates
+
+
+def as_level(value: object) -> Level:
+    """A label as a plain value that can be saved. The code 3.0 is the code 3."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, Level) else str(value)
+
+
+def finite(raw: Raw, name: str, keep: Array) -> Array:
+    """The kept rows as floats, or an error that names the first that is too large."""
+    values = raw.values[keep].astype(float, copy=False)
+    for row in np.flatnonzero(~(np.abs(values) < LARGEST))[:1]:
+        raise GpostError(
+            f"{name!r} is {values[row]:g} in row {np.flatnonzero(keep)[row]}. Values must be finite and below 1e100: "
+            "correct it, or mark it missing (NaN) to leave the row out."
+        )
+    return values
 
 
 def read(series: Any, name: str) -> Raw:
@@ -28,7 +55,9 @@ def read(series: Any, name: str) -> Raw:
             raise GpostError(f"{name!r} must be one column, but there are {width}. Select or rename them.")
         series = series.iloc[:, 0] if library == "pandas" else series.to_series()
     if library == "pyarrow":
-        return _read_with_pandas(series.to_pandas(integer_object_nulls=True), name)
+        return _read_arrow(series, name)
+    if library == "pandas" and hasattr(getattr(series, "dtype", None), "pyarrow_dtype"):
+        return _read_arrow(getattr(series, "array", series).__arrow_array__(), name)
     if library == "pandas" and is_sequence(series):
         return _read_with_pandas(series, name)
     if library == "polars" and hasattr(series, "null_count"):
@@ -44,19 +73,49 @@ def read(series: Any, name: str) -> Raw:
 
 
 def as_array(data: Any) -> Array:
-    """Lists that mix words and numbers, or differ in length, keep each cell as it is."""
+    """Lists that mix words and numbers, differ in length, or hold long codes keep each cell as it is."""
     try:
         array = np.asarray(data)
     except ValueError:
         return np.fromiter(data, object)
-    return np.array(data, dtype=object) if array.dtype.kind in "US" and isinstance(data, list | tuple) else array
+    if not isinstance(data, list | tuple):
+        return array
+    rounded = array.dtype == np.float64 and (np.abs(array) > EXACT_INTEGERS).any()
+    return np.array(data, dtype=object) if rounded or array.dtype.kind in "US" else array
+
+
+def _read_arrow(array: Any, name: str) -> Raw:
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(array.type):
+        whole = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+        categories = whole.dictionary.to_pylist()
+        codes = whole.indices.cast(pa.int64()).fill_null(len(categories)).to_numpy()
+        raw = _read_categories(np.array([*categories, None], dtype=object), codes)
+        # An unordered dictionary lists its values as they first came, which is no one's choice.
+        return raw if array.type.ordered else raw._replace(order=())
+    if pa.types.is_string_view(array.type):
+        array = array.cast(pa.large_string())
+    return _read_with_pandas(array.to_pandas(integer_object_nulls=True), name)  # as floats, long codes would merge
+
+
+def _read_categories(categories: Array, codes: Array) -> Raw:
+    """`categories` are in their order, with None for the code of a missing value."""
+    absent = np.array([each is None for each in categories])
+    return Raw("text", categories[codes], absent[codes], tuple(map(as_level, categories[~absent])))
 
 
 def _read_polars(series: Any, name: str) -> Raw:
+    import polars as pl
+
     if series.dtype.is_integer() and (series.null_count() or "128" in str(series.dtype)):
         return _read_with_pandas(np.array(series.to_list(), dtype=object), name)  # as floats, long codes would merge
     raw = read(series.to_numpy(), name)  # which is in UTC
-    return raw._replace(kind="zoned date") if getattr(series.dtype, "time_zone", None) else raw
+    if isinstance(series.dtype, pl.Enum):
+        return raw._replace(order=tuple(series.dtype.categories))
+    if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone:
+        return raw._replace(kind="zoned date", zone=series.dtype.time_zone)
+    return raw
 
 
 def _read_typed(values: Array, name: str) -> Raw:
@@ -82,6 +141,9 @@ def _read_with_pandas(values: Any, name: str) -> Raw:
     series = pd.Series(values, dtype=object if values.dtype == object else None)
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufMm":
         return _read_typed(series.to_numpy(), name)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        categories = np.fromiter([*series.cat.categories, None], object)  # a missing value has the code −1
+        return _read_categories(categories, series.cat.codes.to_numpy())
     missing = series.isna().to_numpy()
     present = series[~missing]
     found = pd.api.types.infer_dtype(present) if len(present) else "floating"
@@ -91,8 +153,9 @@ def _read_with_pandas(values: Any, name: str) -> Raw:
         raise GpostError(f"{name!r} holds complex numbers. Pass the real and imaginary parts as two columns.")
     if found == "boolean":
         return Raw("flag", _spread(present.to_numpy(bool), missing), missing)
-    if found == "integer" and max(-int(present.min()), int(present.max())) < 2**63:
-        return Raw("number", _spread(present.to_numpy(np.int64), missing), missing)
+    if found == "integer" and (largest := max(-int(present.min()), int(present.max()))) < LARGEST:
+        whole = present.to_numpy(np.int64 if largest < 2**63 else object)
+        return Raw("number", _spread(whole, missing), missing)
     if found in ("integer", "floating", "decimal"):
         numbers = _spread(_floats(present), missing)
         return Raw("number", numbers, missing | np.isnan(numbers))
@@ -122,11 +185,14 @@ def _spread(present: Array, missing: Array) -> Array:
 def _read_dates(series: Any, present: Any, name: str, periods: bool) -> Raw:
     import pandas as pd
 
-    zoned = {
-        getattr(each, "tzinfo", None) is not None for each in present.iloc[: None if series.dtype == object else 1]
-    }
+    # Only in a column of objects can each row have a zone of its own.
+    zones = [getattr(each, "tzinfo", None) for each in present.iloc[: None if series.dtype == object else 1]]
+    zoned = {zone is not None for zone in zones}
     if len(zoned) > 1:
         raise GpostError(f"{name!r} has dates with a time zone and dates without. Give all of them one, or none.")
     dates = pd.PeriodIndex(series).to_timestamp() if periods else pd.to_datetime(series, utc=True)
     raw = _read_typed(pd.DatetimeIndex(dates).tz_localize(None).to_numpy(), name)
-    return raw._replace(kind="zoned date") if zoned.pop() else raw
+    if not zoned.pop():
+        return raw
+    names = {zone_name(zone) for zone in zones if zone is not None}
+    return raw._replace(kind="zoned date", zone=names.pop() if len(names) == 1 else UNNAMED)

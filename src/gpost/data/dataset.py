@@ -1,26 +1,28 @@
 """The training data of a model, in memory or read part by part."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gpost.data.columns import TIME_KINDS, Raw
-from gpost.data.encoding import Column, Encoding, complete_rows, distinct, in_order, per_row, to_numbers
+from gpost.data.encoding import Encoding, per_row
+from gpost.data.expressions import plain_name
+from gpost.data.levels import in_order
+from gpost.data.reader import Reader, reader_for
 from gpost.data.rows import Rows
+from gpost.data.scan import Fingerprint, Scan
 from gpost.data.table import Table
 from gpost.errors import GpostError
 from gpost.spec.base import Array, is_sequence
-from gpost.spec.discrete import Bernoulli
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.model import ModelSpec
 from gpost.spec.terms import GP, Group, Linear, Term
 
 SAMPLE_ROWS = 30_000  # rows held for default priors, pilot fits and pictures
-MOST_CLASSES = 50
+MULTIPLYING_PAIRS = ({0, 1}, {-1, 1})  # as `by`, they switch a curve on or flip it
 T = TypeVar("T")
 
 
@@ -35,96 +37,9 @@ class Source(ABC):
     def sum(self, function: Callable[[Any, int], T]) -> T:
         """function(frame, index) of each part, added with `+` in the parts' order."""
 
-
-@dataclass(frozen=True)
-class Scan:
-    """What one look at some rows finds. Scans add."""
-
-    sizes: tuple[int, ...]
-    missing: dict[str, int]
-    dropped: int
-    ranges: dict[str, tuple[float, float]]
-    levels: dict[str, frozenset[Any]]
-
-    def __add__(self, other: "Scan") -> "Scan":
-        ranges = {
-            n: (min(low, other.ranges[n][0]), max(high, other.ranges[n][1])) for n, (low, high) in self.ranges.items()
-        }
-        return Scan(
-            self.sizes + other.sizes,
-            {name: number + other.missing[name] for name, number in self.missing.items()},
-            self.dropped + other.dropped,
-            ranges,
-            {name: levels | other.levels[name] for name, levels in self.levels.items()},
-        )
-
-
-@dataclass(frozen=True)
-class Reader:
-    """Reads the columns that a model uses from a table."""
-
-    kinds: dict[str, str]
-    levelled: tuple[str, ...]
-    y: Any
-    likelihood: Likelihood
-
-    def _outputs(self, table: Table) -> tuple[dict[str, Raw], Raw | None]:
-        known = {name: per_row(value, name, table) for name, value in self.likelihood.known.items()}
-        return known, None if self.y is None else per_row(self.y, "y", table)
-
-    def _used(self, table: Table) -> dict[str, Raw]:
-        known, y = self._outputs(table)
-        used = {name: table[name] for name in (*self.kinds, *self.levelled)}
-        for name, raw in known.items():
-            used[stated if isinstance(stated := self.likelihood.known[name], str) else f"the {name}"] = raw
-        if y:
-            used[self.y if isinstance(self.y, str) else "the response"] = y
-        return used
-
-    def scan(self, table: Table) -> Scan:
-        used = self._used(table)
-        keep = complete_rows(table.size, list(used.values()))
-        ranges = {}
-        for name, kind in self.kinds.items():
-            values = to_numbers(table[name], name, keep, kind)
-            ranges[name] = float(values.min(initial=np.inf)), float(values.max(initial=-np.inf))
-        missing, size = {name: int(raw.missing.sum()) for name, raw in used.items()}, int(keep.sum())
-        levels = {name: frozenset(distinct(table[name], keep, name)[0]) for name in self.levelled}
-        return Scan((size,), missing, table.size - size, ranges, levels)
-
-    def labels(self, table: Table) -> tuple[Any, ...]:
-        y = self._outputs(table)[1]
-        if not self.likelihood.labelled:
-            return ()
-        if y is None:
-            return tuple(range(getattr(self.likelihood, "classes", None) or 2))
-        keep = complete_rows(table.size, list(self._used(table).values()))
-        values, positions = distinct(y, keep, self.y if isinstance(self.y, str) else "y")
-        if isinstance(self.likelihood, Bernoulli):
-            if len(values) > 2:
-                rarest = np.bincount(positions).argmin()
-                row = np.flatnonzero(keep)[np.argmax(positions == rarest)]
-                raise GpostError(
-                    f"Bernoulli needs two labels, but the response has {len(values)}; row {row} has "
-                    f"{values[rarest]!r}. Correct it, or use Categorical."
-                )
-            for pair in [(False, True)] if y.kind == "flag" else [(0, 1), (-1, 1)]:
-                if set(values) <= set(pair):
-                    return pair
-        if not 2 <= len(values) <= MOST_CLASSES:
-            raise GpostError(
-                f"The response has {len(values)} distinct label(s), and a classifier needs 2 to {MOST_CLASSES}. "
-                "For one class alone, code it as 0 or 1 and use Bernoulli; for numbers, use another likelihood."
-            )
-        if (classes := getattr(self.likelihood, "classes", None)) not in (None, len(values)):
-            raise GpostError(f"classes is {classes}, but the response has {len(values)} labels. Leave `classes` out.")
-        return in_order(values)
-
-    def rows(self, encoding: Encoding, table: Table) -> tuple[Rows, Array]:
-        rows, complete = encoding.encode(table, *self._outputs(table))
-        if self.y is not None:
-            check_support(self.likelihood, rows, complete)
-        return rows, complete
+    def select(self, names: Sequence[str]) -> "Source":
+        """The same rows with at least the columns that `names` read. Override it where fewer are cheaper to read."""
+        return self
 
 
 def known_arguments(likelihood: Likelihood, rows: Rows) -> dict[str, Any]:
@@ -141,6 +56,14 @@ def check_support(likelihood: Likelihood, rows: Rows, complete: Array) -> None:
                 f"Row {np.flatnonzero(complete)[row]} has {found}, but under {type(likelihood).__name__} {rule}. "
                 "Correct the row, or choose another likelihood."
             )
+
+
+def _encode(reader: Reader, encoding: Encoding, table: Table) -> tuple[Rows, Array]:
+    """The complete training rows, and which of the table's rows they are."""
+    rows, complete = encoding.encode(table, *reader.outputs(table))
+    if reader.y is not None:
+        check_support(reader.likelihood, rows, complete)
+    return rows, complete
 
 
 @dataclass(frozen=True)
@@ -182,7 +105,7 @@ def _own_column(y: Any, table: Table) -> str | None:
 
 def name_columns(model: ModelSpec, table: Table, y: Any) -> ModelSpec:
     """The model with every `on` and `by` spelt out as names of the table's columns."""
-    if not table.names:
+    if not table.readable:
         raise GpostError("X has no columns. Pass at least one input.")
     y = _own_column(y, table) or y
     outputs = {
@@ -190,63 +113,112 @@ def name_columns(model: ModelSpec, table: Table, y: Any) -> ModelSpec:
     }
 
     def spell_out(term: Term) -> Term:
-        if getattr(term, "by", None) is not None:
-            term = term.replace(by=table.resolve(vars(term)["by"]))
+        by = None
+        if isinstance(term, GP | Group) and term.by is not None:
+            term = term.replace(by=table.resolve(term.by))
+            by = plain_name(term.by)
         if isinstance(term, Group):
             term = term.replace(on=table.resolve(term.on))
         elif isinstance(term, GP | Linear):
-            rest = [name for name in table.names if name not in outputs and name != getattr(term, "by", None)]
+            rest = [name for name in table.names if name not in outputs and name != by]
             if not (term.on or rest):
                 raise GpostError("X has no input columns besides the response. Add at least one.")
             term = term.replace(on=[table.resolve(key) for key in term.on or rest])
         inputs = *np.atleast_1d(getattr(term, "on", ())), getattr(term, "by", None)
-        if isinstance(y, str) and y in inputs:
+        if isinstance(y, str) and plain_name(y) in [plain_name(name) for name in inputs if name]:
             raise GpostError(f"{y!r} is both the response and an input. Take it out of the inputs.")
         return term
 
     return model.with_terms([spell_out(term) for term in model.all_terms])
 
 
-def _reader(model: ModelSpec, table: Table, y: Any) -> Reader:
-    numeric: list[str] = []
-    levelled: list[str] = []
-    splits = [term.by for term in model.all_terms if isinstance(term, GP) and term.by]
-    splits = [name for name in splits if table[name].kind in ("text", "flag")]
+def _refuse_ambiguous_by(model: ModelSpec, encoding: Encoding, sample: Rows) -> None:
+    """Whole numbers that repeat may be codes, each with a curve of its own, or amounts that multiply one curve."""
     for term in model.all_terms:
-        if (by := getattr(term, "by", None)) and table[by].kind in ("date", "zoned date"):
-            raise GpostError(f"`by` takes labels or numbers, but {by!r} holds dates. Convert it to one of those.")
-        if isinstance(term, GP):
-            numeric += term.on
+        if not isinstance(term, GP) or term.by not in encoding.columns:
+            continue
+        if encoding.source(term.by) != term.by or encoding.columns[term.by].kind != "number":
+            continue
+        values, counts = np.unique(sample.numbers[term.by], return_counts=True)
+        repeated = np.count_nonzero(counts > 1)
+        two_codes = len(values) == repeated == 2 and set(values) not in MULTIPLYING_PAIRS
+        if (repeated >= 3 or two_codes) and (values % 1 == 0).all():
+            raise GpostError(
+                f"{term.by!r} holds whole numbers that repeat, so as `by` it could mean two things. Write "
+                f"by=factor({term.by}) for a curve per value, or by=numeric({term.by}) to multiply one curve by it. "
+                f"In Python, give that as text: by={f'factor({term.by})'!r}."
+            )
+
+
+def in_use(source: Source, model: ModelSpec, y: Any) -> Source:
+    """The source with only the columns that the model reads, if it names them all."""
+    names = [y, *model.likelihood.known.values()]
+    for term in model.all_terms:
+        if isinstance(term, GP | Linear):
+            names += term.on or [None]  # it takes every other column
         if isinstance(term, Group):
-            levelled.append(term.on)
-            numeric += [term.by] if term.by else []
-        for name in term.on if isinstance(term, Linear) else [term.by] if isinstance(term, GP) and term.by else []:
-            (levelled if table[name].kind == "text" or name in splits else numeric).append(name)
-    for name in (name for name in splits if name in numeric and table[name].kind == "flag"):
-        raise GpostError(f"{name!r} gives a curve per level, and is also used as a number. Use a copy of it for that.")
-    kinds = {name: table[name].kind if table[name].kind in TIME_KINDS else "number" for name in numeric}
-    return Reader(kinds, tuple(dict.fromkeys(levelled)), y, model.likelihood)
+            names.append(term.on)
+        if isinstance(term, GP | Group) and term.by is not None:
+            names.append(term.by)
+    return source.select(names) if all(isinstance(name, str) for name in names) else source
 
 
-def _on_part(function: Callable[[Rows], T], reader: Reader, encoding: Encoding, frame: Any, index: int) -> T:
-    return function(reader.rows(encoding, Table(frame))[0])
+@dataclass(frozen=True)
+class _Parts:
+    """Reads each part of a source again, and checks that it is as the first pass found it."""
+
+    reader: Reader
+    encoding: Encoding
+    first_pass: tuple[Fingerprint, ...]
+
+    def rows(self, frame: Any, index: int) -> Rows:
+        table = Table(frame)
+        if index >= len(self.first_pass) or not self.first_pass[index].matches(self.reader.fingerprint(table)):
+            raise _changed(f"Part {index} of the data")
+        return _encode(self.reader, self.encoding, table)[0]
+
+    def apply(self, function: Callable[[Rows], T], frame: Any, index: int) -> T:
+        return function(self.rows(frame, index))
+
+    def pick(self, chosen: Array, frame: Any, index: int) -> Rows:
+        """The part's share of the rows at the positions `chosen` in the whole."""
+        rows = self.rows(frame, index)
+        positions = chosen - sum(part.size for part in self.first_pass[:index])
+        return rows[positions[(positions >= 0) & (positions < len(rows))]]
+
+
+def _changed(what: str) -> GpostError:
+    return GpostError(
+        f"{what} changed between two passes, and a fit reads its rows several times. Give any random step a seed, "
+        "stop what writes to the files, or hold the rows still (for Dask, call .persist())."
+    )
 
 
 def _scan_part(reader: Reader, frame: Any, index: int) -> Scan:
     try:
-        return reader.scan(Table(frame))
+        table = Table(frame)
+        return replace(reader.scan(table), parts=(reader.fingerprint(table),))
     except GpostError as error:
         raise GpostError(f"In part {index} of the data: {error}") from None
 
 
-def _sample_part(reader: Reader, encoding: Encoding, chosen: Array, starts: Array, frame: Any, index: int) -> Rows:
-    inside = chosen[(chosen >= starts[index]) & (chosen < starts[index + 1])]
-    return reader.rows(encoding, Table(frame))[0][inside - starts[index]]
+def _encoding(reader: Reader, table: Table, scan: Scan) -> Encoding:
+    used = {table.source(name) for name in (*reader.kinds, *reader.levelled)}
+    own_name = reader.y if isinstance(reader.y, str) else getattr(reader.y, "name", None)
+    return Encoding(
+        layout=tuple(name for name in table.readable if name in used or not table.named),
+        named=table.named,
+        columns={name: scan.extents[name].column(kind) for name, kind in reader.kinds.items()},
+        levels={name: in_order(seen.levels, name, seen.orders) for name, seen in scan.seen.items()},
+        response=own_name if isinstance(own_name, str) and own_name else "y",
+        labels=reader.labels(table),
+        contrasts_share=False,
+    )
 
 
 def prepare(model: ModelSpec, data: Any, y: Any) -> tuple[ModelSpec, Dataset]:
     """Check and encode the data. Returns the model with its columns spelt out, and the data set."""
-    source = data if isinstance(data, Source) else None
+    source = in_use(data, model, y) if isinstance(data, Source) else None
     table = Table(source.head() if source else data)
     if source and not (model.conjugate and all(isinstance(v, str) for v in (y, *model.likelihood.known.values()))):
         raise GpostError(
@@ -258,34 +230,28 @@ def prepare(model: ModelSpec, data: Any, y: Any) -> tuple[ModelSpec, Dataset]:
     if not (y is None or isinstance(y, str) or is_sequence(y)):
         raise GpostError(f"y must hold a value for each row, or be a column's name as text, not {y!r:.40}.")
     model = name_columns(model, table, y)
-    reader = _reader(model, table, y)
+    reader = reader_for(model, table, y)
     scan = source.sum(partial(_scan_part, reader)) if source else reader.scan(table)
-    size, missing = sum(scan.sizes), {name: number for name, number in scan.missing.items() if number}
-    if size == 0:
+    missing = {name: number for name, number in scan.missing.items() if number}
+    if scan.size == 0:
         raise GpostError(f"No row is complete. Missing values by column: {missing}. Leave out the empty columns.")
+    encoding = _encoding(reader, table, scan)
 
-    used = {table.source(name) for name in (*reader.kinds, *reader.levelled)}
-    own_name = y if isinstance(y, str) else getattr(y, "name", None)
-    encoding = Encoding(
-        tuple(name for name in table.names if name in used or not table.named),
-        table.named,
-        {name: Column(kind, *scan.ranges[name], 0.0, 0.0) for name, kind in reader.kinds.items()},
-        {name: in_order(levels) for name, levels in scan.levels.items()},
-        own_name if isinstance(own_name, str) and own_name else "y",
-        reader.labels(table),
-    )
     # The sample depends on the number of rows alone, so that splitting them into parts changes nothing.
-    chosen = np.sort(np.random.default_rng(0).choice(size, min(size, SAMPLE_ROWS), replace=False))
+    chosen = np.sort(np.random.default_rng(0).choice(scan.size, min(scan.size, SAMPLE_ROWS), replace=False))
     if source:
-        rows, left_out = None, np.empty(0, np.intp)
-        sample = source.sum(partial(_sample_part, reader, encoding, chosen, np.cumsum((0, *scan.sizes))))
+        parts = _Parts(reader, encoding, scan.parts)
+        sample = source.sum(partial(parts.pick, chosen))
+        if len(sample) < len(chosen):
+            raise _changed("The number of parts of the data")
+
+        def stream(function: Callable[[Rows], T]) -> T:
+            return source.sum(partial(parts.apply, function))
+
+        dataset = Dataset(encoding, scan.size, sample, None, scan.dropped, missing, np.empty(0, np.intp), stream)
     else:
-        rows, complete = reader.rows(encoding, table)
-        sample, left_out = rows[chosen] if size > SAMPLE_ROWS else rows, np.flatnonzero(~complete)
-    columns = {
-        name: replace(each, mean=float(sample.numbers[name].mean()), sd=float(sample.numbers[name].std()))
-        for name, each in encoding.columns.items()
-    }
-    encoding = replace(encoding, columns=columns)
-    stream = (lambda function: source.sum(partial(_on_part, function, reader, encoding))) if source else None
-    return model, Dataset(encoding, size, sample, rows, scan.dropped, missing, left_out, stream)
+        rows, complete = _encode(reader, encoding, table)
+        sample = rows[chosen] if scan.size > SAMPLE_ROWS else rows
+        dataset = Dataset(encoding, scan.size, sample, rows, scan.dropped, missing, np.flatnonzero(~complete))
+    _refuse_ambiguous_by(model, encoding, sample)
+    return model, dataset

@@ -6,22 +6,39 @@ from typing import Any
 
 import numpy as np
 
-from gpost.data.columns import TIME_KINDS, Raw, read
+from gpost.data.clock import UTC
+from gpost.data.columns import TIME_KINDS, Level, Raw, finite, read
+from gpost.data.expressions import plain_name, source_of
+from gpost.data.levels import to_codes
 from gpost.data.rows import Rows
 from gpost.data.table import Table
 from gpost.errors import GpostError, unknown
 from gpost.spec.base import Array
 
+# The relative spread that rounding alone may give a constant. Double precision is allowed that of a long sum or of
+# a difference of large numbers. Single precision has no digits to spare, and is allowed four of its last place.
+DOUBLE_ROUNDING = 1e-12
+SINGLE_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+
 
 @dataclass(frozen=True)
 class Column:
-    """A numeric input as the training rows showed it. Dates are days since 1970."""
+    """A numeric input as all the training rows showed it. Dates are days since 1970."""
 
     kind: str
     low: float
     high: float
     mean: float
     sd: float
+    step: float = 0.0  # the usual gap between neighbouring values; 0 for a constant, or in a fit saved without it
+    zone: str = UTC  # whose clock zoned dates keep
+
+    def encode(self, raw: Raw, name: str, keep: Array) -> Array:
+        """The kept rows as floats. Where the column was constant, values that differ by rounding are that constant."""
+        values = to_numbers(raw, name, keep, self.kind)
+        if self.low < self.high:
+            return values
+        return np.where(np.abs(values - self.high) <= rounding_error(raw) * abs(self.high), self.high, values)
 
     def decode(self, values: Any) -> Array:
         """Numbers back to dates or durations, if that is what the column held."""
@@ -41,9 +58,22 @@ class Encoding:
     layout: tuple[str, ...]
     named: bool
     columns: dict[str, Column]
-    levels: dict[str, tuple[Any, ...]]
+    levels: dict[str, tuple[Level, ...]]
     response: str = "y"
     labels: tuple[Any, ...] = ()
+    # Whether a Categorical's contrasts share each coefficient whose prior is not normal, as in the first saved fits.
+    contrasts_share: bool = True
+
+    def source(self, name: str) -> str:
+        """The column of the data that an input reads: the x of log(x) or factor(x)."""
+        return source_of(name, self.layout)
+
+    def numeric_input(self, name: str) -> str:
+        """The key in `columns` of an input as a user names it: dose is also numeric(dose)."""
+        for each in self.columns:
+            if plain_name(each) == plain_name(str(name)):
+                return each
+        raise unknown("numeric input", name, map(plain_name, self.columns))
 
     def table(self, data: Any) -> Table:
         table = Table(data, self.layout)
@@ -55,7 +85,7 @@ class Encoding:
         """The complete rows, and which of the table's rows they are."""
         used = [table[name] for name in (*self.columns, *self.levels)]
         complete = complete_rows(table.size, [*used, *known.values(), *([y] if y else [])])
-        numbers = {name: to_numbers(table[name], name, complete, each.kind) for name, each in self.columns.items()}
+        numbers = {name: each.encode(table[name], name, complete) for name, each in self.columns.items()}
         codes = {name: to_codes(table[name], name, complete, levels) for name, levels in self.levels.items()}
         arguments = {name: to_numbers(raw, name, complete) for name, raw in known.items()}
         if y is None:
@@ -64,7 +94,15 @@ class Encoding:
             response = to_codes(y, self.response, complete, self.labels).astype(float)
         else:
             response = to_numbers(y, self.response, complete)
-        return Rows(int(complete.sum()), numbers, codes, arguments, response), complete
+        zones = {name: each.zone for name, each in self.columns.items() if each.zone != UTC}
+        return Rows(int(complete.sum()), numbers, codes, arguments, response, zones), complete
+
+
+def rounding_error(raw: Raw) -> float:
+    """The relative difference below which two of the column's values may be one number, rounded two ways."""
+    if raw.kind != "number" or raw.values.dtype.kind != "f":
+        return 0.0
+    return DOUBLE_ROUNDING if raw.values.dtype.itemsize >= 8 else SINGLE_ROUNDING
 
 
 def complete_rows(size: int, columns: list[Raw]) -> Array:
@@ -114,17 +152,7 @@ def to_numbers(raw: Raw, name: str, keep: Array, kind: str = "number") -> Array:
         zones = "date" in kind and "date" in raw.kind
         remedy = "Add or remove its time zone, to match the fit." if zones else "Convert the column."
         raise GpostError(f"{name!r} must hold a {kind} in each row, but holds a {raw.kind}. {remedy}")
-    return _finite(raw, name, keep)
-
-
-def _finite(raw: Raw, name: str, keep: Array) -> Array:
-    values = raw.values[keep].astype(float, copy=False)
-    for row in np.flatnonzero(~(np.abs(values) < 1e100))[:1]:
-        raise GpostError(
-            f"{name!r} is {values[row]:g} in row {np.flatnonzero(keep)[row]}. Values must be finite and below 1e100: "
-            "correct it, or mark it missing (NaN) to leave the row out."
-        )
-    return values
+    return finite(raw, name, keep)
 
 
 def _spells_number(value: Any) -> bool:
@@ -144,46 +172,3 @@ def _parse_dates(raw: Raw, name: str) -> Raw:
         return read(pd.to_datetime(pd.Series(raw.values).mask(raw.missing), format="ISO8601", utc=zoned), name)
     except (TypeError, ValueError):
         raise GpostError(f"{name!r} must hold dates. Convert it, or write them as in 2024-03-31.") from None
-
-
-def distinct(raw: Raw, keep: Array, name: str = "y") -> tuple[list[Any], Array]:
-    """The distinct values of the kept rows as plain Python values, and each row's position among them."""
-    if raw.kind == "text":
-        import pandas as pd
-
-        positions, values = pd.factorize(raw.values[keep])
-    else:
-        _finite(raw, name, keep)
-        values, positions = np.unique(raw.values[keep], return_inverse=True)
-    if "date" in raw.kind:
-        values = np.datetime_as_string(np.round(values * 86_400e3).astype(np.int64).astype("M8[ms]"), unit="auto")
-    plain = (value.item() if isinstance(value, np.generic) else value for value in values)
-    return [_level(value) for value in plain], positions
-
-
-def _level(value: Any) -> Any:
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value if isinstance(value, bool | int | float | str) else str(value)
-
-
-def in_order(levels: Any) -> tuple[Any, ...]:
-    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
-
-
-def _unknown_level(value: Any, levels: tuple[Any, ...]) -> str:
-    for level in (level for level in levels if str(level) == str(value)):
-        return f"It has {value!r} where the fit had {level!r}. Convert the column to the fit's type."
-    return str(unknown("level", value, levels))
-
-
-def to_codes(raw: Raw, name: str, keep: Array, levels: tuple[Any, ...]) -> Array:
-    values, positions = distinct(raw, keep, name)
-    code = {level: index for index, level in enumerate(levels)}
-    for index, value in enumerate(values):
-        if value not in code:
-            row = np.flatnonzero(keep)[np.argmax(positions == index)]
-            raise GpostError(
-                f"{name!r}, row {row}, has a level that the fit never saw. {_unknown_level(value, levels)}"
-            )
-    return np.array([code[value] for value in values], dtype=np.intp)[positions]

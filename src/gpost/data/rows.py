@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gpost.data.clock import offsets
+from gpost.data.expressions import plain_name
 from gpost.spec.base import Array
 
 
@@ -18,16 +20,23 @@ class Rows:
     codes: dict[str, Array] = field(default_factory=dict)
     known: dict[str, Array] = field(default_factory=dict)
     y: Array = field(default_factory=lambda: np.empty(0))
+    zones: dict[str, str] = field(default_factory=dict)  # of the columns of dates whose clock is not UTC's
 
     def __len__(self) -> int:
         return self.size
 
     def _combine(self, size: int, change: Callable[[Callable[["Rows"], Array]], Array]) -> "Rows":
-        groups = (
-            {name: change(lambda rows: getattr(rows, group)[name]) for name in getattr(self, group)}  # noqa: B023
-            for group in ("numbers", "codes", "known")
+        def changed(group: Callable[["Rows"], dict[str, Array]]) -> dict[str, Array]:
+            return {name: change(lambda rows: group(rows)[name]) for name in group(self)}  # noqa: B023
+
+        return replace(
+            self,
+            size=size,
+            numbers=changed(lambda rows: rows.numbers),
+            codes=changed(lambda rows: rows.codes),
+            known=changed(lambda rows: rows.known),
+            y=change(lambda rows: rows.y) if len(self.y) == self.size else self.y,
         )
-        return Rows(size, *groups, change(lambda rows: rows.y) if len(self.y) == self.size else self.y)  # type: ignore
 
     def __getitem__(self, index: Any) -> "Rows":
         """The rows in a slice, or at an array of positions."""
@@ -42,7 +51,20 @@ class Rows:
         return np.array([self.numbers[name] for name in names]).reshape(len(names), self.size)
 
     def shifted(self, name: str, step: float) -> "Rows":
-        return replace(self, numbers=self.numbers | {name: self.numbers[name] + step})
+        """One side of a central difference along an input, under each of its names: x and numeric(x)."""
+        values = self.numbers[name]
+        if name in self.zones:
+            values = _clear_of_clock_changes(values, self.zones[name], abs(step))
+        moved = {each: values + step for each in self.numbers if plain_name(each) == plain_name(name)}
+        return replace(self, numbers=self.numbers | moved)
+
+
+def _clear_of_clock_changes(days: Array, zone: str, reach: float) -> Array:
+    """A daily cycle jumps when the clocks change. A moment within `reach` of that moves off, on its own side."""
+    own = offsets(days, zone)
+    just_after = offsets(days - reach, zone) != own
+    just_before = offsets(days + reach, zone) != own
+    return days + reach * just_after - reach * just_before
 
 
 def spans(size: int, length: int) -> Iterator[slice]:

@@ -1,7 +1,6 @@
 """One view of whatever the user passes as inputs: an array, lists, a dict, or a pandas or Polars frame."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -9,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from gpost.data.columns import Raw, as_array, read
+from gpost.data.expressions import TRANSFORMED, TRANSFORMS, source_of
+from gpost.data.levels import as_factor, distinct
 from gpost.errors import GpostError, unknown
 from gpost.spec.base import is_sequence
 
-TRANSFORMS = {"log": np.log, "log2": np.log2, "log10": np.log10, "log1p": np.log1p, "sqrt": np.sqrt, "exp": np.exp}
-TRANSFORMED = re.compile(rf"({'|'.join(TRANSFORMS)})\((.+)\)", re.DOTALL)
-
 
 class Table:
-    """Named columns, read only when asked for. An array's columns are named x, or x1, x2 and so on."""
+    """Named columns, read only when asked for. An array's columns are named x, or x1, x2 and so on.
+
+    A named pandas index can be read like a column. It is not among `names`, so only a model that names it uses it.
+    """
 
     def __init__(self, data: Any, names: Sequence[str] | None = None) -> None:
         """`names` are the columns expected, in order: data without names of its own takes them."""
@@ -48,17 +49,25 @@ class Table:
         if len(set(lengths.values())) > 1:
             raise GpostError(f"The columns of X differ in length: {lengths}. Give each one value per row.")
         self.names = tuple(self._columns)
-        self.size = next(iter(lengths.values()), int(bool(self.names)))
+        self.size = next(iter(lengths.values()), int(bool(self.names))) if self.index is None else len(self.index)
         for name in self._columns.keys() - lengths:  # one value stands for every row
             self._columns[name] = [self._columns[name]] * self.size
+        if self.named and self.index is not None:
+            for position, name in enumerate(self.index.names):
+                if isinstance(name, str):
+                    self._columns.setdefault(name, self.index.get_level_values(position))
+
+    @property
+    def readable(self) -> tuple[str, ...]:
+        """The names of the columns, then those of the index."""
+        return tuple(self._columns)
 
     def renamed(self, names: Sequence[str]) -> "Table":
-        return Table(dict(zip(names, self._columns.values(), strict=True)))
+        return Table({new: self._columns[old] for new, old in zip(names, self.names, strict=True)})
 
     def source(self, name: str) -> str:
-        """The column that `name` reads: itself, or the x of log(x)."""
-        match = name not in self._columns and TRANSFORMED.fullmatch(name)
-        return self.source(match[2]) if match else name
+        """The column that `name` reads: itself, or the x of log(x) or factor(x)."""
+        return source_of(name, self._columns)
 
     def resolve(self, key: Any) -> str:
         """The name of a column given by name or position."""
@@ -67,27 +76,61 @@ class Table:
                 raise GpostError(f"X has {len(self.names)} column(s), so none at position {key}. Count from 0.")
             return self.names[int(key)]
         if self.source(str(key)) not in self._columns:
-            raise unknown("column", self.source(str(key)), self.names)
+            raise unknown("column", self.source(str(key)), self.readable)
         return str(key)
 
     def __getitem__(self, name: str) -> Raw:
         if name not in self._read:
-            match = self.resolve(name) not in self._columns and TRANSFORMED.fullmatch(name)
-            self._read[name] = self._transform(*match.groups()) if match else read(self._columns[name], name)
+            self._read[name] = self._evaluate(self.resolve(name))
         return self._read[name]
 
-    def _transform(self, function: str, name: str) -> Raw:
-        raw = self[name]
-        if raw.kind not in ("number", "flag"):
-            raise GpostError(f"{function}({name}) needs numbers, but {name!r} holds {raw.kind} values.")
-        with np.errstate(all="ignore"):
-            values = TRANSFORMS[function](raw.values.astype(float))
-        for row in np.flatnonzero(~np.isfinite(values) & ~raw.missing)[:1]:
+    def _evaluate(self, name: str) -> Raw:
+        match = name not in self._columns and TRANSFORMED.fullmatch(name)
+        if not match:
+            return read(self._columns[name], name)
+        function = match["function"]
+        inner = match["inner"]
+        if function == "factor":
+            if inner not in self._columns:
+                raise GpostError(f"factor takes a column as it is, not {inner}. Write factor({self.source(inner)}).")
+            return as_factor(self[inner], inner)
+        if match["base"]:
+            raise GpostError(f"Only factor takes a base. Write {function}({inner}).")
+        return _as_numeric(self[inner], inner) if function == "numeric" else _transform(function, self[inner], inner)
+
+
+def _as_numeric(raw: Raw, name: str) -> Raw:
+    """Flags as 0 and 1, and text or categories as the numbers that they spell."""
+    if raw.kind in ("number", "flag"):
+        return Raw("number", raw.values, raw.missing)
+    if raw.kind != "text":
+        raise GpostError(f"{name!r} holds {raw.kind}s, which already count as days. Use it without numeric().")
+    labels, positions = distinct(raw, ~raw.missing, name)
+    numbers = np.empty(len(labels))
+    for index, label in enumerate(labels):
+        try:
+            numbers[index] = float(label)
+        except ValueError:
+            row = np.flatnonzero(~raw.missing)[np.argmax(positions == index)]
             raise GpostError(
-                f"{function}({name}) is not finite in row {row}, where {name!r} is {raw.values[row]:g}. "
-                "Remove the row, or use another transform."
-            )
-        return Raw("number", values, raw.missing)
+                f"numeric({name}) needs numbers, but row {row} has {label!r}. Correct it, or mark it missing."
+            ) from None
+    values = np.full(len(raw.values), np.nan)
+    values[~raw.missing] = numbers[positions]
+    return Raw("number", values, np.isnan(values))
+
+
+def _transform(function: str, raw: Raw, name: str) -> Raw:
+    if raw.kind not in ("number", "flag"):
+        raise GpostError(f"{function}({name}) needs numbers, but {name!r} holds {raw.kind} values.")
+    with np.errstate(all="ignore"):
+        values = TRANSFORMS[function](raw.values.astype(float))
+    for row in np.flatnonzero(~np.isfinite(values) & ~raw.missing)[:1]:
+        raise GpostError(
+            f"{function}({name}) is not finite in row {row}, where {name!r} is {raw.values[row]:g}. "
+            "Remove the row, or use another transform."
+        )
+    return Raw("number", values, raw.missing)
 
 
 def _by_column(data: Any) -> Any:

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any
 
 from gpost.errors import OptionError, unknown
-from gpost.plots.additive import columns_of, draw_all, noise_painters, term_painters, terms
+from gpost.plots.additive import draw_all, noise_painters, term_painters, terms
 from gpost.plots.canvas import is_one_axes
 from gpost.plots.checks import agreement, calibration, predicted, predictive
 from gpost.plots.curves import curve, effects
 from gpost.plots.fields import maps, surface
-from gpost.plots.inputs import Fits, Fitted, Inputs, by_name
+from gpost.plots.inputs import Fits, Fitted, Inputs, by_name, columns_of
 from gpost.plots.parameters import elbo, posterior, rank, trace
 from gpost.spec.base import choice
 from gpost.spec.terms import GP

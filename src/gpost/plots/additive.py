@@ -7,20 +7,17 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from gpost.data.expressions import plain_name
 from gpost.errors import GpostError, unknown
 from gpost.plots.canvas import GREY, INK, MOST_PANELS, dots, note_left_out, panels, plain, returned, title
 from gpost.plots.curves import WIDE, Sweep, curve
 from gpost.plots.fields import Plane
-from gpost.plots.inputs import SEED, Fitted, Inputs, draws_for
+from gpost.plots.inputs import SEED, Fitted, Inputs, columns_of, draws_for
 from gpost.spec.base import Array, fraction
-from gpost.spec.terms import GP, Group, Linear, Term
+from gpost.spec.terms import GP, Group, Term
 
 CENTRING_DRAWS = 64
 Painter = Callable[[Any], Any]
-
-
-def columns_of(term: Term) -> tuple[str, ...]:
-    return (term.on,) if isinstance(term, Group) else term.on if isinstance(term, GP | Linear) else ()
 
 
 def terms(fit: Fitted, ax: Any = None, *, names: Any = None, level: float = 0.9, centred: bool = True) -> Any:
@@ -87,7 +84,7 @@ def _unit_multiplier(inputs: Inputs, term: Term, size: int) -> dict[str, Array]:
 def _effect_label(inputs: Inputs, term: Term) -> str:
     by = getattr(term, "by", None)
     scale = "f" if inputs.posterior.assembly.likelihood.discrete else inputs.encoding.response
-    return f"effect on {scale}" + (f" per {by}" if by in inputs.columns else "")
+    return f"effect on {scale}" + (f" per {plain_name(str(by))}" if by in inputs.columns else "")
 
 
 def _profile(fit: Fitted, term: Term, sweep: Sweep, level: float, centred: bool, ax: Any) -> None:
@@ -98,7 +95,8 @@ def _profile(fit: Fitted, term: Term, sweep: Sweep, level: float, centred: bool,
     bands = [result.mean, result.lower, result.upper]
     if centred and not multiplier:
         # Where the levels have a term of their own, each curve's height trades off against that.
-        apart = any(sweep.by in columns_of(other) for other in fit.posterior.model.terms)
+        own_terms = {plain_name(name) for other in fit.posterior.model.terms for name in columns_of(other)}
+        apart = sweep.by is not None and plain_name(sweep.by) in own_terms
         draws = np.r_[result.mean[None], fit.sample(frame, CENTRING_DRAWS, "latent", terms=term.name, seed=SEED)]
         parts = np.split(draws, len(sweep.codes) if apart else 1, axis=1)
         draws = np.concatenate([part - part.mean(1, keepdims=True) for part in parts], axis=1)
@@ -108,7 +106,7 @@ def _profile(fit: Fitted, term: Term, sweep: Sweep, level: float, centred: bool,
     sweep.legend(ax, sweep.draw(ax, bands))
     sweep.rug(ax)
     ax.set_ylabel(plain(_effect_label(inputs, term), 36))
-    if term.name != sweep.name:
+    if term.name != plain_name(sweep.name):
         title(ax, term.name)
 
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
+from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows
 from gpost.errors import GpostError, unknown
 from gpost.plots.canvas import (
@@ -25,6 +27,7 @@ from gpost.plots.canvas import (
 from gpost.plots.inputs import MOST_DOTS, SEED, Fits, Fitted, Inputs, by_name, some
 from gpost.spec.base import Array
 from gpost.spec.likelihoods import Gaussian, StudentTNoise
+from gpost.spec.terms import GP
 
 MOST_CURVES = 10  # as many as there are colours
 WIDE = 7.5, 4.2
@@ -53,7 +56,7 @@ class Sweep:
         if name not in inputs.columns:
             return cls(inputs, name, np.arange(len(inputs.levels[name])), by)
         low, high = limits or inputs.limits(name)
-        if inputs.source(name)[0] in inputs.levels:
+        if inputs.encoding.source(name) in inputs.levelled:
             seen = np.unique(inputs.rows.numbers[name])
             return cls(inputs, name, seen[(seen >= low) & (seen <= high)][-points[1] :], by)
         size = np.clip(6 * abs(high - low) / inputs.scales(name, term)[0], *points)
@@ -68,14 +71,32 @@ class Sweep:
         codes = self.codes
         return ({self.by: codes.repeat(len(self.x))} if self.by else {}) | {self.name: np.tile(self.x, len(codes))}
 
+    @property
+    def terms(self) -> list[str]:
+        return self.inputs.terms(self.name, self.by)
+
     def curves(self, values: Array) -> Array:
         """(row) or (row, class) as (curve, point)."""
         return values.reshape(len(self.codes), len(self.x), -1).swapaxes(1, 2).reshape(-1, len(self.x))
 
     def bands(self, fit: Fitted, quantity: str, level: float) -> list[Array]:
         """The mean, lower and upper, as `draw` takes them."""
-        result = fit.predict(self.inputs.frame(self.varied), quantity, level)
+        result = fit.predict(self.inputs.frame(self.varied), quantity, level, terms=self.terms)
         return [result.mean, result.lower, result.upper]
+
+    def new_observation(self, fit: Fitted, level: float) -> list[Array]:
+        """The edges of its band. It comes from a new level of each pooled group, whose effect adds as a normal."""
+        mean, lower, upper = self.bands(fit, "response", level)
+        inputs = self.inputs
+        rows = inputs.read_inputs(inputs.frame(self.varied))[0]
+        slots = inputs.posterior.assembly.parameters.slots
+        variance = np.zeros(len(rows))
+        for group in inputs.pooled(self.name, self.by):
+            if group in inputs.posterior.model.terms:  # and not in the model of the noise
+                amplitude = inputs.posterior.values[:, slots[f"{group.name}.amplitude"]]
+                variance += np.mean(amplitude**2) * (rows.numbers[group.by] ** 2 if group.by else 1)
+        reach = ndtri((1 + level) / 2) * np.sqrt(variance)
+        return [mean - np.hypot(mean - lower, reach), mean + np.hypot(upper - mean, reach)]
 
     def draw(self, ax: Any, bands: Any, name: str = "", colour: int = 0) -> dict[str, Any]:
         """Returns the entries for a legend, one for each curve."""
@@ -99,7 +120,8 @@ class Sweep:
         return entries
 
     def legend(self, ax: Any, entries: Mapping[str, Any]) -> None:
-        heading, total = self.by, len(self.inputs.levels[self.by]) if self.by else 0
+        heading = self.by and plain_name(self.by)
+        total = len(self.inputs.levels[self.by]) if self.by else 0
         heading = f"{heading} ({MOST_CURVES} of {total})" if total > MOST_CURVES else heading
         legend(ax, {label: each for label, each in entries.items() if label}, heading, ncols=1 + (len(entries) > 6))
 
@@ -122,15 +144,19 @@ class Sweep:
 
 def split_by(inputs: Inputs, name: str, by: Any = "auto") -> str | None:
     """The column whose levels each get a curve: a GP's own, or else the only one if it has few levels."""
-    choices = [each for each in inputs.levels if each != name and each not in inputs.columns]
+    source = inputs.encoding.source
+    choices = {source(each): each for each in inputs.factors() if source(each) != source(name)}
+    if by is None:
+        return None
     if by != "auto":
-        if by is not None and by not in choices:
+        if source(str(by)) not in choices:
             raise unknown("column of levels", by, choices)
-        return by
-    choices = [each for each in choices if each not in inputs.at]
-    own = [each for term in inputs.posterior.model.terms if (each := getattr(term, "by", None)) in choices]
-    few = len(choices) == 1 and len(inputs.levels[choices[0]]) <= 6 and not inputs.posterior.assembly.categorical
-    return own[0] if own else choices[0] if few else None
+        return choices[source(str(by))]
+    free = [each for column, each in choices.items() if column not in inputs.at]
+    splits = [source(term.by) for term in inputs.posterior.model.terms if isinstance(term, GP) and term.by]
+    own = [choices[column] for column in splits if choices.get(column) in free]
+    few = len(free) == 1 and len(inputs.levels[free[0]]) <= 6 and not inputs.posterior.assembly.categorical
+    return own[0] if own else free[0] if few else None
 
 
 def curve(
@@ -155,7 +181,7 @@ def curve(
         by: a column whose levels each get a curve, or None.
         quantity: the `kind` of `predict`.
         limits: (low, high), which may reach beyond the data.
-        at: values for the other inputs. By default, their medians and commonest levels.
+        at: values for the other inputs. By default, their medians and commonest levels, and no Group's effect.
         paths: how many joint draws to add as thin lines.
         test: (X, y) of held-out rows, to add as crosses.
         truth: (X, values) of a known curve.
@@ -171,7 +197,8 @@ def curve(
     for name, fit, sweep, bands in drawn:
         first = len(entries)
         entries |= sweep.draw(ax, bands, name, first)
-        for path in fit.sample(sweep.inputs.frame(sweep.varied), paths, quantity, seed=SEED) if paths != 0 else ():
+        frame = sweep.inputs.frame(sweep.varied)
+        for path in fit.sample(frame, paths, quantity, terms=sweep.terms, seed=SEED) if paths != 0 else ():
             for place, values in enumerate(sweep.curves(path)):
                 ax.plot(
                     sweep.inputs.shown(sweep.name, sweep.x),
@@ -186,7 +213,7 @@ def curve(
     if alone and x in inputs.columns:
         entries = {f"mean, {100 * level:g}% band": next(iter(entries.values()))}
         if noisy and quantity == "mean":
-            edges = inputs.shown(sweep.name, sweep.x), *sweep.bands(fit, "response", level)[1:]
+            edges = inputs.shown(sweep.name, sweep.x), *sweep.new_observation(fit, level)
             entries["band of a new observation"] = ax.fill_between(*edges, color="C0", alpha=0.1, linewidth=0)
     if truth is not None:
         rows, values = read_truth(inputs, truth)
@@ -229,6 +256,20 @@ def _scatter(ax: Any, sweep: Sweep, quantity: str, coloured: bool) -> None:
         ax.scatter(x, heights, color=INK, **style)
 
 
+def _bands_together(fit: Fitted, sweeps: list[Sweep], quantity: str, level: float) -> list[Array]:
+    """The bands of each sweep. Those with the same terms go in one call, which shares each draw's factorisation."""
+    bands: dict[int, Array] = {}
+    for terms in dict.fromkeys(tuple(sweep.terms) for sweep in sweeps):
+        alike = {place: sweep for place, sweep in enumerate(sweeps) if tuple(sweep.terms) == terms}
+        frames = [sweep.inputs.frame(sweep.varied) for sweep in alike.values()]
+        whole = {name: [value for frame in frames for value in frame[name]] for name in frames[0]}
+        result = fit.predict(whole, quantity, level, terms=terms)
+        cuts = np.cumsum([len(sweep.x) for sweep in alike.values()])[:-1]
+        pieces = np.split(np.array([result.mean, result.lower, result.upper]), cuts, axis=1)
+        bands.update(zip(alike, pieces, strict=True))
+    return [bands[place] for place in range(len(sweeps))]
+
+
 def effects(
     fit: Fitted,
     ax: Any = None,
@@ -242,12 +283,7 @@ def effects(
     table = Inputs(fit, at)
     names = [inputs] if isinstance(inputs, str) else inputs or table.everything() or table.columns
     sweeps = [Sweep.along(table, table.check(name), points=(40, 300)) for name in names]
-    # One call shares each draw's factorisation among the panels.
-    frames = [table.frame(each.varied) for each in sweeps]
-    whole = {name: [value for frame in frames for value in frame[name]] for name in frames[0]}
-    result = fit.predict(whole, quantity, level)
-    cuts = np.cumsum([len(each.x) for each in sweeps])[:-1]
-    found = list(zip(sweeps, np.split(np.array([result.mean, result.lower, result.upper]), cuts, axis=1), strict=True))
+    found = list(zip(sweeps, _bands_together(fit, sweeps, quantity, level), strict=True))
     if inputs is None:
         found = sorted(found, key=lambda pair: -np.ptp(pair[1][0], axis=0).max())[:MOST_PANELS]
     axes = panels(ax, len(found), (2.9, 2.4) if found[1:] else WIDE)

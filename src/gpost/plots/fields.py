@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots.canvas import GREY, INK, dots, is_one_axes, legend, panel, panels, plain, returned, title
@@ -31,9 +32,10 @@ class Plane:
         if not is_sequence(names) or len(set(names)) != 2:
             raise GpostError(f"This picture needs two numeric inputs, but has {names!r}. For one, use 'curve'.")
         pairs = limits if is_sequence(limits) and len(limits) == 2 and is_sequence(limits[0]) else (limits, limits)
+        names = [inputs.check(name, numeric=True) for name in names]
         axes = []
         for name, pair in zip(names, pairs, strict=True):
-            low, high = inputs.limits(inputs.check(name, numeric=True), pair, margin)
+            low, high = inputs.limits(name, pair, margin)
             size = np.clip(3 * abs(high - low) / inputs.scales(name)[0], 40, 80) if points is None else points
             axes.append(np.linspace(low, high, count(int(size) if points is None else size, "points", 2)))
         return cls(inputs, tuple(names), np.meshgrid(*axes))
@@ -56,7 +58,7 @@ class Plane:
             return [("", self.varied, some(rows))]
         return [
             (
-                f", {by} = {self.inputs.levels[by][code]}",
+                f", {plain_name(by)} = {self.inputs.levels[by][code]}",
                 self.varied | {by: np.full(self.grid[0].size, code)},
                 some(rows[np.flatnonzero(rows.codes[by] == code)]),
             )
@@ -111,7 +113,8 @@ def maps(
     plane, label = Plane.over(table, inputs, limits, points), table.quantity_label(quantity)
     by = split_by(table, "", by)
     layers, held = plane.layers(by)[: 1 if is_one_axes(ax) else None], table.held(*plane.names, by)
-    results = [fit.predict(table.frame(varied), quantity, draws=draws_for(fit)) for _, varied, _ in layers]
+    terms = table.terms(*plane.names, by)
+    results = [fit.predict(table.frame(varied), quantity, terms=terms, draws=draws_for(fit)) for _, varied, _ in layers]
     axes = panels(ax, 1 if is_one_axes(ax) else 2 * len(layers), MAP, columns=2)
     probability = bool(table.encoding.labels) and quantity != "latent"
     means, widest = np.array([each.mean for each in results]), max(each.sd.max() for each in results)
@@ -168,7 +171,8 @@ def surface(
         raise GpostError("A Categorical fit has no single surface. Use 'maps'.")
     plane, entries = Plane.over(table, inputs, limits, points, margin=0), {}
     frame, shape = table.frame(plane.varied), plane.grid[0].shape
-    result = fit.predict(frame, quantity, level)
+    terms = table.terms(*plane.names)
+    result = fit.predict(frame, quantity, level, terms=terms)
     ax = panel(ax, (6.5, 5.5), projection="3d")
     if ax.name != "3d":
         raise GpostError("A surface needs 3-D axes. Make them with projection='3d', or leave `ax` out.")
@@ -185,7 +189,7 @@ def surface(
     sheet = ax.plot_trisurf(*where, heights, color="#dddddd", alpha=0.55, linewidth=0, zorder=1)
     entries["mean" if truth is None else "truth"] = ax.plot([], [], [], color="#bbbbbb", linewidth=6)[0]
     sheet.set_rasterized(True)
-    for path in fit.sample(frame, paths, quantity, seed=SEED) if paths != 0 else ():
+    for path in fit.sample(frame, paths, quantity, terms=terms, seed=SEED) if paths != 0 else ():
         style = {"rcount": 9, "ccount": 9, "color": "C0", "linewidth": 0.5, "alpha": 0.45, "zorder": 3}
         entries["draws"] = ax.plot_wireframe(x, y, path.reshape(shape), **style)
     lower, upper = (np.stack([x, y, each.reshape(shape)], -1) for each in (result.lower, result.upper))

@@ -6,11 +6,12 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from gpost.covariance.design import Hilbert
+from gpost.data.clock import UTC
 from gpost.data.columns import read
 from gpost.data.dataset import known_arguments
 from gpost.data.encoding import to_numbers
+from gpost.data.expressions import TRANSFORMED, plain_name
 from gpost.data.rows import Rows
-from gpost.data.table import TRANSFORMED
 from gpost.errors import GpostError, unknown
 from gpost.plots.canvas import plain
 from gpost.posterior.prediction import Prediction
@@ -18,7 +19,7 @@ from gpost.posterior.query import make_query
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array, is_sequence
 from gpost.spec.discrete import Binomial, Counts
-from gpost.spec.terms import GP
+from gpost.spec.terms import GP, Group, Linear, Term
 
 INVERSES: dict[str, Any] = {
     "log": np.exp,
@@ -27,6 +28,8 @@ INVERSES: dict[str, Any] = {
     "log1p": np.expm1,
     "sqrt": np.square,
     "exp": np.log,
+    "factor": np.asarray,
+    "numeric": np.asarray,
 }
 DRAWS = 128  # enough for a mean or an sd by eye, though not for the edges of a band
 MOST_DOTS = 3000
@@ -64,8 +67,16 @@ def draws_for(fit: Fitted) -> int | None:
     return None if fit.posterior.model.conjugate else DRAWS
 
 
+def columns_of(term: Term) -> tuple[str, ...]:
+    return (term.on,) if isinstance(term, Group) else term.on if isinstance(term, GP | Linear) else ()
+
+
 def some(rows: Rows, most: int = MOST_DOTS) -> Rows:
     return rows if len(rows) <= most else rows[np.sort(np.random.default_rng(SEED).choice(len(rows), most, False))]
+
+
+def _short(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 class Inputs:
@@ -78,13 +89,15 @@ class Inputs:
         self.posterior, self.at = fit.posterior, dict(at or {})
         self.encoding, self.rows = fit.posterior.encoding, fit.posterior.sample
         self.columns, self.levels = self.encoding.columns, self.encoding.levels
+        # One name for each column of the data that has levels, as id and factor(id) have the same.
+        self.levelled = {self.encoding.source(name): name for name in reversed(self.levels)}
         for name in self.at.keys() - {self.source(name)[0] for name in (*self.columns, *self.levels)}:
             raise unknown("column in `at`", name, self.encoding.layout)
 
     def source(self, name: str, values: Any = 1.0) -> tuple[str, Any]:
         """The column that `name` reads, and its values: x and exp(values) for "log(x)"."""
         match = name not in self.encoding.layout and TRANSFORMED.fullmatch(name)
-        return self.source(match[2], INVERSES[match[1]](values)) if match else (name, values)
+        return self.source(match["inner"], INVERSES[match["function"]](values)) if match else (name, values)
 
     def varying(self, names: Any = None) -> list[str]:
         """The numeric inputs that are not constant, counting x and log(x) as one."""
@@ -94,37 +107,67 @@ class Inputs:
                 first.setdefault(self.source(name)[0], name)
         return list(first.values())
 
+    def factors(self) -> list[str]:
+        """The columns of levels that are not also numeric inputs."""
+        numeric = {self.encoding.source(name) for name in self.columns}
+        return [
+            name for name in self.levels if name in self.levelled.values() and self.encoding.source(name) not in numeric
+        ]
+
     def everything(self) -> list[str]:
-        return [*self.varying(), *(name for name in self.levels if name not in self.columns)]
+        return [*self.varying(), *self.factors()]
 
     def check(self, name: Any, numeric: bool = False) -> str:
+        """The fit's own name for an input: dose may be numeric(dose), and id factor(id)."""
         choices = [*self.columns, *(() if numeric else self.levels)]
-        if name not in choices:
-            raise unknown("numeric input" if numeric else "input", name, dict.fromkeys(choices))
-        return name
+        for choice in sorted(choices, key=lambda each: each != name):
+            if plain_name(choice) == plain_name(str(name)):
+                return choice
+        raise unknown("numeric input" if numeric else "input", name, dict.fromkeys(map(plain_name, choices)))
+
+    def pooled(self, *varied: str | None) -> list[Group]:
+        """The Group terms that a picture leaves at zero, to show the population and not one level that stands for it.
+
+        A group keeps its effect where its level is drawn, is chosen by `at`, or has to be chosen for another term.
+        """
+        terms = self.posterior.model.all_terms
+        needed = [*varied, *self.at, *self.columns]
+        for term in terms:
+            if not isinstance(term, Group):
+                needed += [*columns_of(term), getattr(term, "by", None)]
+        real = {self.encoding.source(name) for name in needed if name}
+        return [term for term in terms if isinstance(term, Group) and self.encoding.source(term.on) not in real]
+
+    def terms(self, *varied: str | None) -> list[str]:
+        """The `terms` of a prediction along `varied`: all but those that are `pooled`."""
+        left_out = {group.name for group in self.pooled(*varied)}
+        functions = self.posterior.assembly.layout.functions
+        return [name for _, intercept, names in functions for name in (intercept, *names) if name not in left_out]
 
     def _numbers(self, name: str, values: Array) -> Frame:
         column = self.columns[name]
         source, raw = self.source(name, values)
-        if source in self.levels:  # only the values that the fit saw have an effect of their own
+        if source in self.levelled:  # only the values that the fit saw have an effect of their own
+            labels = self.levelled[source]
             seen, first = np.unique(self.rows.numbers[name], return_index=True)
-            return self._codes(source, self.rows.codes[source][first][np.searchsorted(seen[:-1], values)])
+            return self._codes(labels, self.rows.codes[labels][first][np.searchsorted(seen[:-1], values)])
         if column.kind == "zoned date":
             import pandas as pd
 
-            return {source: pd.Series(column.decode(raw)).dt.tz_localize("UTC")}
+            return {source: pd.Series(column.decode(raw)).dt.tz_localize(UTC).dt.tz_convert(column.zone or UTC)}
         return {source: column.decode(raw)}
 
     def _codes(self, name: str, codes: Array) -> Frame:
         levels = self.levels[name]
-        return {name: np.array(levels, dtype=None if len(set(map(type, levels))) == 1 else object)[codes]}
+        one_type = len(set(map(type, levels))) == 1
+        return {self.encoding.source(name): np.array(levels, dtype=None if one_type else object)[codes]}
 
     def frame(self, varied: Mapping[str, Array]) -> Frame:
         """Rows to predict at, with every input that is not `varied` held still."""
         size, frame = len(next(iter(varied.values()))), Frame()
         for name, values in self.rows.numbers.items():
             frame |= self._numbers(name, np.full(size, np.quantile(values, 0.5, method="lower")))
-        for name in self.levels.keys() - frame.keys():
+        for name in self.factors():
             frame |= self._codes(name, np.full(size, self.commonest(name, 1)[0]))
         frame |= {name: [value] * size for name, value in self.at.items()}
         for name, values in varied.items():
@@ -133,14 +176,17 @@ class Inputs:
 
     def held(self, *varied: str | None) -> str:
         """In words, the values of the inputs that a picture holds still. Empty if there are none."""
-        moving = {self.source(name)[0] for name in varied if name}
-        names = [source for name in self.everything() if (source := self.source(name)[0]) not in moving]
+        pooled = dict.fromkeys(self.encoding.source(group.on) for group in self.pooled(*varied))
+        unsaid = {self.encoding.source(name) for name in varied if name} | pooled.keys()
+        names = [source for name in self.everything() if (source := self.encoding.source(name)) not in unsaid]
+        phrases = [f"for a typical {' and '.join(pooled)}"] if pooled else []
         if len(names) > 2:
-            return f"with {len(names)} other inputs held still"
-        frame = self.frame({(first := self.check(varied[0])): (self.rows.codes | self.rows.numbers)[first][:1]})
-        values = (frame[name][0] for name in names)
-        texts = (f"{value:.4g}" if isinstance(value, float) else str(value) for value in values)
-        return "at " * bool(names) + ", ".join(f"{name} = {text}" for name, text in zip(names, texts, strict=True))
+            phrases.append(f"with {len(names)} other inputs held still")
+        elif names:
+            first = self.check(varied[0])
+            frame = self.frame({first: (self.rows.codes | self.rows.numbers)[first][:1]})
+            phrases.append("at " + ", ".join(f"{name} = {_short(frame[name][0])}" for name in names))
+        return ", ".join(phrases)
 
     def frame_of(self, rows: Rows) -> Frame:
         return self.frame(rows.codes | rows.numbers)
@@ -169,7 +215,7 @@ class Inputs:
                 raise GpostError(f"The limits of {name!r} must be (low, high), not {given!r}.")
             low, high = to_numbers(read(list(given), "limits"), "limits", np.ones(2, bool), column.kind)
             return low, high
-        margin *= (column.high - column.low) * all(each in self.encoding.layout for each in self.columns)
+        margin *= (column.high - column.low) * all(plain_name(each) in self.encoding.layout for each in self.columns)
         low, high = column.low - margin, column.high + margin
         for term in self.posterior.model.all_terms:
             form = self.posterior.forms.get(str(term.name))
@@ -190,13 +236,18 @@ class Inputs:
         return column.decode(values) if column and "date" in column.kind else values
 
     def label_axis(self, axis: Any, name: str) -> None:
-        kind = self.columns[name].kind if name in self.columns else ""
-        axis.set_label_text(plain(name) + {"duration": " (days)", "zoned date": " (UTC)"}.get(kind, ""))
+        column = self.columns.get(name)
+        kind = column.kind if column else ""
+        zone = column.zone or UTC if column else UTC
+        axis.set_label_text(plain(plain_name(name) + {"duration": " (days)", "zoned date": f" ({zone})"}.get(kind, "")))
         if "date" in kind:
+            import pandas as pd
             from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-            axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
-            axis.set_major_formatter(ConciseDateFormatter(locator))
+            clock = pd.Timestamp(0, tz=zone).tzinfo  # places are in UTC, and the ticks read as local time
+            locator = AutoDateLocator(clock, minticks=3, maxticks=7)
+            axis.set_major_locator(locator)
+            axis.set_major_formatter(ConciseDateFormatter(locator, clock))
 
     def observed(self, rows: Rows, quantity: str) -> Array | None:
         """The responses on the scale of a predicted quantity, or None if they are not comparable with it."""
@@ -211,7 +262,9 @@ class Inputs:
         return rows.y / np.where(size > 0, size, np.nan)
 
     def quantity_label(self, quantity: str) -> str:
-        likelihood, response, labels = self.posterior.assembly.likelihood, self.encoding.response, self.encoding.labels
+        likelihood = self.posterior.assembly.likelihood
+        response = plain_name(self.encoding.response)
+        labels = self.encoding.labels
         if quantity == "noise":
             return f"noise sd of {response}"
         if quantity == "latent":

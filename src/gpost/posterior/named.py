@@ -36,7 +36,9 @@ def named_draws(posterior: Posterior) -> dict[str, Named]:
         u, labels = np.stack([posterior.flat.weights[:, at] for at in assembly.places(name)], 1), layout.labels[name]
         if isinstance(block, CoefficientBlock):
             level = next((each.level for each in assembly.predictors if each.intercept == name), 0.0)
-            draws, priors = block.mean(values)[:, None] + block.sds * u + level, layout.priors[name]
+            means = np.stack([each.mean(values) for each in layout.coefficients[name]], 1)  # (draw, contrast, entry)
+            draws = means + block.sds * u + level
+            priors = layout.priors[name]
         else:
             assert isinstance(block, GroupBlock)
             draws, priors = values[:, block.amplitude, None, None] * u, (None,) * block.size

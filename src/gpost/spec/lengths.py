@@ -10,6 +10,15 @@ from gpost.errors import GpostError
 from gpost.spec.base import is_sequence, number
 from gpost.spec.priors import parameter
 
+YEAR = 365.25  # days, on average from 1901 to 2099
+MONTH = YEAR / 12
+# The months in each unit of the calendar. pandas' own names are among them; a small m is a minute.
+CALENDAR_UNITS = {
+    "Y[SE]?|y|(?i:yrs?|years?)": 12,
+    "Q[SE]?|q|(?i:quarters?)": 3,
+    "M[SE]?|(?i:mo|months?)": 1,
+}
+
 
 class Days(float):
     """A length that was given as a duration, and so suits only an input of dates or durations."""
@@ -26,18 +35,29 @@ def length(value: Any, name: str) -> Any:
     return value if isinstance(value, Days) else parameter(value, name)
 
 
+def months(duration: object) -> float | None:
+    """The months in text such as '1Y', '2Q' or '3M', and None for any other duration."""
+    for unit, size in CALENDAR_UNITS.items():
+        if match := re.fullmatch(rf"\s*(\d+\.?\d*|\.\d+)\s*(?:{unit})\s*", str(duration)):
+            return float(match[1]) * size
+    return None
+
+
 def days(duration: Any, name: str) -> float:
+    """A duration in days. Years, quarters and months have their average length."""
     import pandas as pd
 
+    if isinstance(duration, str) and (count := months(duration)) is not None:
+        return count * MONTH
     try:
         spelt = duration
         if isinstance(duration, str):
             if not any(letter.isalpha() for letter in duration):
                 raise ValueError("no unit")
-            spelt = re.sub(r"(?<![a-zA-Z])[dw]\b", lambda unit: unit[0].upper(), duration)  # pandas wants capitals
+            spelt = re.sub(r"(?<![a-zA-Z])(d|w|weeks?)\b", lambda unit: unit[0][0].upper(), duration)  # for pandas
         return float(pd.Timedelta(spelt) / pd.Timedelta(days=1))
     except (ValueError, OverflowError):
         raise GpostError(
-            f"{name} got {duration!r}, which is not a duration. Write days, hours or minutes, "
-            "as in '365.25D', '12h' or '30min'; months and years have no fixed length."
+            f"{name} got {duration!r}, which is not a duration. Write a number and its unit, "
+            "as in '1Y', '1Q', '3M', '1W', '10D', '12h' or '30min'."
         ) from None

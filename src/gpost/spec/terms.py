@@ -84,7 +84,8 @@ def columns(value: Any) -> Any:
 class GP(Term):
     """A Gaussian process on the columns `on`: by default, all but the response, trials, exposure and `by`.
 
-    `by` names a text column, for a curve per level, or a numeric one that multiplies the curve.
+    `by` names a text column, for a curve per level, or a numeric one that multiplies the curve. Whole numbers that
+    repeat could be either, so say which: `by="factor(id)"` or `by="numeric(dose)"`.
     """
 
     kernel: Kernel = SquaredExponential()
@@ -113,6 +114,7 @@ class GP(Term):
 class Linear(Term):
     """A coefficient for each numeric column of `on`, and for each level but the first of a text column.
 
+    Levels are sorted, unless the column's type declares an order. "factor(arm, base='placebo')" chooses the first.
     `centred` subtracts each numeric column's mean. It is the default when the model's intercept is left out.
     """
 

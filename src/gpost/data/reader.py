@@ -1,0 +1,121 @@
+"""The columns that a model uses, read from a table and checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpost.data.columns import TIME_KINDS, Level, Raw
+from gpost.data.encoding import complete_rows, per_row, to_numbers
+from gpost.data.levels import check_codes_are_whole, distinct, in_order
+from gpost.data.scan import Extent, Fingerprint, Scan, Seen
+from gpost.data.table import Table
+from gpost.errors import GpostError
+from gpost.spec.discrete import Bernoulli
+from gpost.spec.likelihoods import Likelihood
+from gpost.spec.model import ModelSpec
+from gpost.spec.terms import GP, Group, Linear
+
+MOST_CLASSES = 50
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the columns that a model uses from a table."""
+
+    kinds: dict[str, str]
+    levelled: tuple[str, ...]
+    y: Any
+    likelihood: Likelihood
+
+    def outputs(self, table: Table) -> tuple[dict[str, Raw], Raw | None]:
+        known = {name: per_row(value, name, table) for name, value in self.likelihood.known.items()}
+        return known, None if self.y is None else per_row(self.y, "y", table)
+
+    def _used(self, table: Table) -> dict[str, Raw]:
+        known, y = self.outputs(table)
+        used = {name: table[name] for name in (*self.kinds, *self.levelled)}
+        for name, raw in known.items():
+            used[stated if isinstance(stated := self.likelihood.known[name], str) else f"the {name}"] = raw
+        if y:
+            used[self.y if isinstance(self.y, str) else "the response"] = y
+        return used
+
+    def scan(self, table: Table) -> Scan:
+        used = self._used(table)
+        keep = complete_rows(table.size, list(used.values()))
+        extents = {
+            name: Extent.of(to_numbers(table[name], name, keep, kind), table[name]) for name, kind in self.kinds.items()
+        }
+        seen = {}
+        for name in self.levelled:
+            check_codes_are_whole(table[name], name)
+            seen[name] = Seen(frozenset(distinct(table[name], keep, name)[0]), (table[name].order,))
+        size = int(keep.sum())
+        missing = {name: int(raw.missing.sum()) for name, raw in used.items()}
+        return Scan(size, table.size - size, missing, extents, seen)
+
+    def fingerprint(self, table: Table) -> Fingerprint:
+        """Of a part of a stream, whose response is a column of numbers."""
+        keep = complete_rows(table.size, list(self._used(table).values()))
+        kinds = self.kinds | {self.y: "number"}
+        columns = [to_numbers(table[name], name, keep, kind) for name, kind in kinds.items()]
+        return Fingerprint.of(int(keep.sum()), columns)
+
+    def labels(self, table: Table) -> tuple[Level, ...]:
+        y = self.outputs(table)[1]
+        if not self.likelihood.labelled:
+            return ()
+        if y is None:
+            return tuple(range(getattr(self.likelihood, "classes", None) or 2))
+        name = self.y if isinstance(self.y, str) else "y"
+        keep = complete_rows(table.size, list(self._used(table).values()))
+        values, positions = distinct(y, keep, name)
+        if isinstance(self.likelihood, Bernoulli):
+            if len(values) > 2:
+                rarest = np.bincount(positions).argmin()
+                row = np.flatnonzero(keep)[np.argmax(positions == rarest)]
+                raise GpostError(
+                    f"Bernoulli needs two labels, but the response has {len(values)}; row {row} has "
+                    f"{values[rarest]!r}. Correct it, or use Categorical."
+                )
+            if len(values) == 1:
+                values = _with_absent_label(values[0], y)
+        if not 2 <= len(values) <= MOST_CLASSES:
+            raise GpostError(
+                f"The response has {len(values)} distinct label(s), and a classifier needs 2 to {MOST_CLASSES}. "
+                "For one class alone, code it as 0 or 1 and use Bernoulli; for numbers, use another likelihood."
+            )
+        if (classes := getattr(self.likelihood, "classes", None)) not in (None, len(values)):
+            raise GpostError(f"classes is {classes}, but the response has {len(values)} labels. Leave `classes` out.")
+        return in_order(values, name, [y.order])
+
+
+def _with_absent_label(label: Level, y: Raw) -> list[Level]:
+    """Both labels of a binary response that shows only one, where its type or its coding tells the other."""
+    usual = [(False, True)] if isinstance(label, bool) else [(0, 1), (-1, 1)]
+    for pair in [y.order, *usual]:
+        if len(pair) == 2 and label in pair:
+            return list(pair)
+    return [label]
+
+
+def reader_for(model: ModelSpec, table: Table, y: Any) -> Reader:
+    numeric: list[str] = []
+    levelled: list[str] = []
+    splits = [term.by for term in model.all_terms if isinstance(term, GP) and term.by]
+    splits = [name for name in splits if table[name].kind in ("text", "flag")]
+    for term in model.all_terms:
+        if (by := getattr(term, "by", None)) and table[by].kind in ("date", "zoned date"):
+            raise GpostError(f"`by` takes labels or numbers, but {by!r} holds dates. Convert it to one of those.")
+        if isinstance(term, GP):
+            numeric += term.on
+        if isinstance(term, Group):
+            levelled.append(term.on)
+            numeric += [term.by] if term.by else []
+        for name in term.on if isinstance(term, Linear) else [term.by] if isinstance(term, GP) and term.by else []:
+            (levelled if table[name].kind == "text" or name in splits else numeric).append(name)
+    for name in (name for name in splits if name in numeric and table[name].kind == "flag"):
+        raise GpostError(f"{name!r} gives a curve per level, and is also used as a number. Use a copy of it for that.")
+    kinds = {name: table[name].kind if table[name].kind in TIME_KINDS else "number" for name in numeric}
+    return Reader(kinds, tuple(dict.fromkeys(levelled)), y, model.likelihood)
