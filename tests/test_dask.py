@@ -10,6 +10,7 @@ import pytest
 import gpost
 from gpost.api.distributed import as_source, is_dask
 from gpost.cli import main
+from gpost.data.dataset import prepare
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -111,3 +112,40 @@ def test_fit_survives_a_killed_worker(client, frame, in_memory, tmp_path):
     parts = dd.from_pandas(frame, 6)
     assert_same(fit(parts.map_partitions(die_on_the_second_pass, meta=parts._meta)), in_memory, frame)
     assert len(workers - set(client.run(os.getpid, on_error="ignore").values())) == 1
+
+
+def test_only_the_columns_in_use_are_read(frame):
+    dask, asked = pytest.importorskip("dask"), []
+    wide = frame.dropna().assign(unused=1.0).rename_axis("row")
+
+    def read(part, columns=None):
+        asked.append(columns)
+        return wide.iloc[part::3][columns or wide.columns]
+
+    with dask.config.set(scheduler="synchronous"):
+        parts = dd.from_map(read, range(3), meta=wide.iloc[:0])
+        gpost.fit("y ~ row + log1p(exp(x))", parts, cores=1, **OPTIONS)
+    assert len(asked) > 6 and all(columns and sorted(columns) == ["x", "y"] for columns in asked)
+
+
+@pytest.mark.parametrize("change", ["rows", "values"])
+def test_partitions_that_change_between_passes_are_refused(frame, change):
+    dask, rng = pytest.importorskip("dask"), np.random.default_rng(0)
+
+    def read(part):
+        rows = frame.dropna().iloc[part::3]
+        return rows[rng.random(len(rows)) < 0.5] if change == "rows" else rows.assign(y=rng.normal(size=len(rows)))
+
+    with dask.config.set(scheduler="synchronous"), pytest.raises(gpost.GpostError, match=r"changed between.*persist"):
+        gpost.fit(FORMULA, dd.from_map(read, range(3), meta=frame.iloc[:0]), **OPTIONS)
+
+
+def test_categories_keep_their_order_across_partitions(frame):
+    dask = pytest.importorskip("dask")
+    backwards = frame[::-1].reset_index(drop=True)  # the first partition holds only the site c
+    ordered = dd.from_pandas(backwards.astype({"site": pd.CategoricalDtype(["b", "unused", "c", "a"])}), 30)
+    found_by_each = dd.from_pandas(backwards, 30).astype({"site": "category"})
+    with dask.config.set(scheduler="synchronous"):
+        for parts, expected in (ordered, ("b", "c", "a")), (found_by_each, ("a", "b", "c")):
+            data = prepare(gpost.Model(gpost.Linear("site")), as_source(parts), "y")[1]
+            assert data.encoding.levels["site"] == expected

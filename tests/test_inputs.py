@@ -149,7 +149,9 @@ def test_times_of_every_unit_and_zone_are_days(name):
     family = next(each for each in (DATES, ZONED_DATES, DURATIONS) if name in each)
     kernel = g.Periodic("1D", amplitude=1, lengthscale=1) * g.Matern12(lengthscale="12h")
     fit, lag = fixed(kernel=kernel).fit({"t": family[name]}, Y, **QUICK), np.abs(np.arange(ROWS)[:, None] - range(ROWS))
-    expected = closed_form(np.exp(-2 * np.sin(np.pi * lag / 24) ** 2 - lag / 12))
+    in_berlin = family is ZONED_DATES and name != "another zone"
+    hours = ZONED.dt.hour.to_numpy() if in_berlin else np.arange(ROWS)  # the cycle keeps the local clock
+    expected = closed_form(np.exp(-2 * np.sin(np.pi * (hours[:, None] - hours) / 24) ** 2 - lag / 12))
     answers = [fit.predict({"t": other}).mean for other in family.values()]
     assert_allclose(answers[0], expected, atol=1e-7)
     assert_array_equal(answers, [answers[0]] * len(answers))
@@ -436,7 +438,7 @@ BAD = [
     (lambda: g.Matern52(lengthscale={1: 5}), "lengthscale.*must be a finite number"),
     (lambda: g.Matern52(lengthscale=[[1, 2]]), "lengthscale must be .* a flat list"),
     (lambda: g.Matern52(lengthscale=[1, 2], isotropic=True), "isotropic kernel has one lengthscale"),
-    (lambda: g.Periodic("1Y"), "period got '1Y'.*'365.25D'"),
+    (lambda: g.Periodic("1 fortnight"), "period got '1 fortnight'.*'1Y'"),
     (lambda: g.Periodic("7"), "period got '7', which is not a duration"),
     (lambda: Model(GP(g.Periodic("1D"))).fit(X[:, 0], Y), "period of .* is a duration, but .* holds plain numbers"),
     (lambda: g.fit("y ~ gp(a, b, lengthscale=[2, '3h'])", FRAME), "lengthscale of .* is a duration, but 'b'"),

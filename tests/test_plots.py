@@ -160,7 +160,7 @@ def test_a_numeric_multiplier_gives_the_slope_curve():
 
 def test_a_slope_for_each_group():
     fit = fitted("plane ~ group(g, by=z)")
-    np.testing.assert_allclose(draw(fit).lines[1].get_ydata(), fit.draws["g"].mean((0, 1)), atol=0.03)
+    np.testing.assert_allclose(draw(fit).lines[1].get_ydata(), fit.draws["group(g, by=z)"].mean((0, 1)), atol=0.03)
 
 
 def test_maps_put_each_value_in_its_place():
@@ -355,3 +355,46 @@ def test_importing_plots_does_not_import_matplotlib():
 def test_mistakes_are_named(kind, options, message):
     with pytest.raises(gpost.GpostError, match=message):
         fitted("y ~ gp(x)").plot(kind, **{"ax": Figure} | options)
+
+
+def test_a_group_is_drawn_as_its_population():
+    rng = np.random.default_rng(3)
+    subject, day = np.divmod(np.arange(200), 10)
+    effects = np.r_[8, rng.normal(0, 2, 19)]  # the first subject, who would stand for all, is far from them
+    frame = pd.DataFrame({"subject": subject, "day": day, "y": day + effects[subject] + rng.normal(0, 0.3, 200)})
+    fit = quickly(gpost.fit, "y ~ day + group(subject)", frame)
+    whole = draw(fit)[0]
+    x, mean = whole.lines[0].get_data()
+    np.testing.assert_allclose(mean, x + effects.mean(), atol=0.5)
+    assert whole.get_title() == "for a typical subject"
+    band = whole.collections[1].get_paths()[0]  # of a new observation, which comes from a new subject
+    assert band.contains_points(np.c_[day.clip(0.01, 8.99), frame.y]).mean() > 0.8
+    chosen = draw(fit, "curve", at={"subject": 0}).lines[0]
+    np.testing.assert_allclose(chosen.get_ydata(), x + 8, atol=0.4)
+    by_day, by_subject = draw(fit, "effects", inputs=["day", "subject"])
+    np.testing.assert_allclose(by_day.lines[0].get_ydata()[0], effects.mean(), atol=0.5)
+    np.testing.assert_allclose(by_subject.lines[0].get_ydata(), 4 + effects, atol=0.4)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "shifted ~ gp(x, by=factor(code)) + group(code)",
+        "shifted ~ gp(x) + factor(code, base=2)",
+        "shifted ~ gp(x, by=numeric(code)) + factor(code)",
+        "shifted ~ gp(x, numeric(code))",
+    ],
+)
+def test_pictures_name_the_column_inside_factor_and_numeric(formula):
+    fit = fitted(formula)
+    for kind in "auto", "effects", "terms", "predicted":
+        assert not [text for text in texts(draw(fit, kind)) if "factor" in str(text) or "numeric" in str(text)]
+    x, mean = draw(fit, "curve", x="x", at={"code": 3}).lines[0].get_data()
+    np.testing.assert_allclose(mean, fit.predict({"x": x, "code": 3}).mean, atol=1e-9)
+
+
+def test_zoned_dates_are_shown_on_their_own_clock():
+    t = pd.date_range("2024-07-01 09:00", periods=9, freq="h", tz="America/Chicago")
+    ax = draw(quickly(gpost.fit, "y ~ t + group(t)", {"t": t, "y": table().y[:9]}), "curve")
+    shown = texts(ax)
+    assert {"t (America/Chicago)", "10:00"} <= shown and "20:00" not in shown

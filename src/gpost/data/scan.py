@@ -6,7 +6,7 @@ from math import sqrt
 import numpy as np
 
 from gpost.data.clock import UNNAMED
-from gpost.data.columns import Level, Raw
+from gpost.data.columns import EXACT_INTEGERS, Level, Raw
 from gpost.data.encoding import Column, rounding_error
 from gpost.data.rows import usual_step
 from gpost.spec.base import Array
@@ -63,12 +63,20 @@ class Extent:
 
     def column(self, kind: str) -> Column:
         high = float(self.highest[-1])
-        whole = self.low.is_integer() and high.is_integer()  # whole numbers differ by intent, however large
+        # Whole numbers differ by intent, for as long as a float holds them all.
+        whole = self.low.is_integer() and high.is_integer() and abs(high) <= EXACT_INTEGERS
         tolerance = 0.0 if whole else self.rounding * abs(high)
-        if high - self.low <= tolerance:
+        if high - self.low <= tolerance or (tolerance and _one_number_in_two_precisions(self.highest)):
             return Column(kind, high, high, high, 0.0, zone=self.zone)
-        step = usual_step(np.diff(self.highest))
+        gaps = np.diff(self.highest)
+        step = usual_step(gaps[gaps >= min(tolerance, gaps.max())])
         return Column(kind, self.low, high, self.mean, sqrt(self.variance), step, self.zone)
+
+
+def _one_number_in_two_precisions(values: Array) -> bool:
+    """As where a file of single precision was joined to one of double."""
+    with np.errstate(over="ignore"):
+        return len(values) == 2 and bool((values.astype(np.float32) == values[::-1]).any())
 
 
 @dataclass(frozen=True)

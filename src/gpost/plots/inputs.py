@@ -150,7 +150,10 @@ class Inputs:
         if source in self.levelled:  # only the values that the fit saw have an effect of their own
             labels = self.levelled[source]
             seen, first = np.unique(self.rows.numbers[name], return_index=True)
-            return self._codes(labels, self.rows.codes[labels][first][np.searchsorted(seen[:-1], values)])
+            nearest = np.searchsorted(seen[:-1], values)
+            if "date" not in column.kind:
+                return self._codes(labels, self.rows.codes[labels][first][nearest])
+            raw = seen[nearest]
         if column.kind == "zoned date":
             import pandas as pd
 
