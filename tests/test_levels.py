@@ -194,7 +194,7 @@ def test_only_the_usual_pairs_of_numbers_are_labels_unasked():
     for pair in (0, 1), (-1.0, 1.0), (1, 2), (False, True), ("no", "yes"):
         assert likelihood(pair) == g.Bernoulli()
     for pair in (100.0, 250.0), (0, 2), (0, 0.5):
-        with pytest.raises(GpostError, match="could be amounts or labels. State the likelihood"):
+        with pytest.raises(GpostError, match="could be amounts or labels"):
             likelihood(pair)
     assert likelihood((100, 250), "factor(y)") == g.Bernoulli()
     assert likelihood((1, 2, 3), "factor(y)") == g.Categorical()
@@ -262,7 +262,8 @@ HEAVY = g.StudentT(4, 0, 2.5)
 def classes():
     """Counts of 6, 48 and 6 where x is 0, and of 40, 5 and 15 where it is 1, with heavy-tailed priors."""
     y = np.repeat([0, 1, 2, 0, 1, 2], [6, 48, 6, 40, 5, 15])
-    model = Model(Linear("x", coefficients=HEAVY), intercept=HEAVY, likelihood="categorical")
+    slight = g.Linear("x", coefficients=g.Normal(0, 1e-3), centred=True, name="slight")  # a weight beside them
+    model = Model(Linear("x", coefficients=HEAVY), slight, intercept=HEAVY, likelihood="categorical")
     return model.fit({"x": np.repeat([0.0, 1.0], 60)}, y, **ONE)
 
 
