@@ -404,7 +404,7 @@ BAD = [
     (fitting({"t": changed(HOURS.tolist(), 1, ZONED[0])}), "'t' has dates with a time zone and dates without"),
     (fitting({"t": np.arange(ROWS).astype("m8[M]")}), "'t' holds durations in a unit of no fixed length. Convert"),
     (fitting({"a": Y, "t": HOURS}, model=Model(GP(by="t"))), "`by` takes labels or numbers, but 't' holds dates"),
-    (fitting({"a": Y, "f": HIGH}, model=Model(GP(by="f"), GP())), "'f' gives a curve per level.*Use a copy"),
+    (fitting({"a": Y, "f": HIGH}, model=Model(GP(by="f"), GP())), "'f' gives a curve per level.*Write numeric"),
     (fitting(FRAME, "yy"), "Unknown column 'yy'. Did you mean 'y'"),
     (fitting(FRAME, "y", Model(Group("sight"))), "Unknown column 'sight'.*'site'"),
     (fitting(model=Model(GP(on=2))), "X has 2 column.*none at position 2. Count from 0"),

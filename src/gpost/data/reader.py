@@ -116,6 +116,8 @@ def reader_for(model: ModelSpec, table: Table, y: Any) -> Reader:
         for name in term.on if isinstance(term, Linear) else [term.by] if isinstance(term, GP) and term.by else []:
             (levelled if table[name].kind == "text" or name in splits else numeric).append(name)
     for name in (name for name in splits if name in numeric and table[name].kind == "flag"):
-        raise GpostError(f"{name!r} gives a curve per level, and is also used as a number. Use a copy of it for that.")
+        raise GpostError(
+            f"{name!r} gives a curve per level, and is also used as a number. Write numeric({name}) for that."
+        )
     kinds = {name: table[name].kind if table[name].kind in TIME_KINDS else "number" for name in numeric}
     return Reader(kinds, tuple(dict.fromkeys(levelled)), y, model.likelihood)
