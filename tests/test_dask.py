@@ -124,8 +124,11 @@ def test_only_the_columns_in_use_are_read(frame):
 
     with dask.config.set(scheduler="synchronous"):
         parts = dd.from_map(read, range(3), meta=wide.iloc[:0])
-        gpost.fit("y ~ row + log1p(exp(x))", parts, cores=1, **OPTIONS)
-    assert len(asked) > 6 and all(columns and sorted(columns) == ["x", "y"] for columns in asked)
+        result = gpost.fit("y ~ row + log1p(exp(x))", parts, cores=1, **OPTIONS)
+        assert len(asked) > 6 and all(columns and sorted(columns) == ["x", "y"] for columns in asked)
+        asked.clear()
+        result.predict(parts).compute()
+        assert asked and all(columns == ["x"] for columns in asked)
 
 
 @pytest.mark.parametrize("change", ["rows", "values"])

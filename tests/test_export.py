@@ -37,7 +37,7 @@ def test_summary_agrees_with_ours(name):
 def test_entries_and_data_are_labelled():
     exported, data = fit_case("additive").to_arviz(), frame()
     assert list(fit_case("dense").to_arviz().posterior["lengthscale_dim"].values) == ["x", ODD]
-    assert list(exported.posterior["code_dim"].values) == ["1", "2.5"]
+    assert list(exported.posterior["group(code, by=x)_dim"].values) == ["1", "2.5"]
     np.testing.assert_array_equal(exported.observed_data["y"], data["y"])
     for column in "date", "wait", "site", "flag", "x":
         np.testing.assert_array_equal(exported.constant_data[column], data[column])

@@ -114,6 +114,7 @@ def test_results_use_the_column_inside_a_factor(tmp_path):
     fit = g.load(tmp_path / "fit.nc")
     assert_allclose(fit.summary()["mean"][["arm[0]", "arm[2]", "dose"]], [-3, 3, 1], atol=0.1)
     assert_allclose(fit.predict({"arm": [2.0], "dose": [1.0]}).mean, 7, atol=0.1)  # without the base, and as numbers
+    assert_allclose(fit.predict({"arm": 0, "dose": 1}, derivative="dose").mean, 1, atol=0.1)
     ahead = rows_ahead(fit.posterior.encoding, fit.posterior.sample, "2", "1")
     assert list(ahead) == ["dose", "arm"] and len(fit.predict(ahead).mean) == 6
 
@@ -262,8 +263,7 @@ HEAVY = g.StudentT(4, 0, 2.5)
 def classes():
     """Counts of 6, 48 and 6 where x is 0, and of 40, 5 and 15 where it is 1, with heavy-tailed priors."""
     y = np.repeat([0, 1, 2, 0, 1, 2], [6, 48, 6, 40, 5, 15])
-    slight = g.Linear("x", coefficients=g.Normal(0, 1e-3), centred=True, name="slight")  # a weight beside them
-    model = Model(Linear("x", coefficients=HEAVY), slight, intercept=HEAVY, likelihood="categorical")
+    model = Model(Linear("x", coefficients=HEAVY), intercept=HEAVY, likelihood="categorical")
     return model.fit({"x": np.repeat([0.0, 1.0], 60)}, y, **ONE)
 
 

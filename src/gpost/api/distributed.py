@@ -58,8 +58,10 @@ def as_source(data: Any) -> Any:
     return DaskSource(data) if is_dask(data) else data
 
 
-def predict_lazily(predict: Callable[[Any], Any], frame: Any) -> Any:
-    """A Dask dataframe of `predict(partition)`, with the partitions and index of `frame`."""
+def predict_lazily(predict: Callable[[Any], Any], frame: Any, columns: set[str] | None) -> Any:
+    """A Dask dataframe of `predict(partition)`, with the partitions and index of `frame`. It reads only `columns`."""
+    if columns is not None and frame.ndim == 2:
+        frame = frame[[name for name in frame.columns if str(name) in columns]]
     source = DaskSource(frame)
     first = source.head().iloc[:1]
     empty = predict(first).set_axis(first.index).iloc[:0]  # a wrong column or option fails now, not on a worker

@@ -108,11 +108,20 @@ class Fit:
         """
         options = {"terms": terms, "derivative": derivative, "draws": draws and count(draws, "draws")}
         if is_dask(X):
-            return predict_lazily(partial(self._predict_frame, kind=kind, level=level, **options, **known), X)
+            return predict_lazily(
+                partial(self._predict_frame, kind=kind, level=level, **options, **known), X, self._reads(known)
+            )
         with numerics():
             query, complete = make_query(self.posterior, X, kind, terms, derivative, known)
             request = prediction.Request(self.posterior, query, complete, kind, options["draws"])
             return prediction.predict(request, fraction(level, "level"), X.index if hasattr(X, "iloc") else None)
+
+    def _reads(self, known: dict[str, Any]) -> set[str] | None:
+        """The columns that a prediction may read, or None where it takes them by position."""
+        encoding = self.posterior.encoding
+        stated = (self.model.likelihood.known | known).values()
+        names = {spelt for each in stated if isinstance(each, str) for spelt in (each, encoding.source(each))}
+        return names | set(encoding.layout) if encoding.named else None
 
     def _predict_frame(self, frame: Any, **options: Any) -> "pd.DataFrame":
         return self.predict(frame, **options).to_frame()

@@ -18,6 +18,7 @@ from gpost.spec.parameters import Parameters
 
 MANY_ROWS = 2000  # beyond this each row tells little, and a few nodes and a Newton step do as well as EP
 HELD_FROM_ROWS = 10_000  # from here a sweep costs so much that the search holds the sites while it climbs
+KNOWN_SHARE = 1e-8  # of a site's variance: the marginal variance given to an f that θ alone fixes
 MOST_ALLOWANCE = 0.5  # nats for one row
 # The least that a site's precision times its marginal variance may be, as a share of the mean over the rows. Where
 # curvature changes sign, a high floor keeps the sites smooth in θ.
@@ -151,7 +152,10 @@ class Propagation(Evidence):
 
     def _sweep(self, values: Array, target: Array, precision: Array, sites: list[Sites]) -> Sweep:
         conditional = self.solver.condition(values, sites)
-        moments = [self.observations.unflatten(each) for each in (*conditional.marginals(), target, precision)]
+        mean, variance = conditional.marginals()
+        # Where every coefficient is a parameter, f has no variance, and differences across it would be rounding.
+        variance = np.where(variance > 1e-200, variance, KNOWN_SHARE / precision)
+        moments = [self.observations.unflatten(each) for each in (mean, variance, target, precision)]
         tilted = tilt(self.observations, values, moments, self.fine)
         value = conditional.log_evidence + tilted.log_mass.sum()
         return Sweep(conditional, sites, moments, tilted, value if np.isfinite(value + tilted.slope.sum()) else -np.inf)

@@ -76,7 +76,7 @@ def make_query(
     for name in known.keys() - likelihood.known.keys():
         raise unknown("option", name, ["kind", "level", "terms", "derivative", *likelihood.known], OptionError)
     for name, stated in likelihood.known.items() if kind in ("response", "noise") else ():
-        if name not in known and not (isinstance(stated, str) and table.source(stated) in table.names):
+        if name not in known and not (isinstance(stated, str) and table.source(stated) in table.readable):
             column = f"add the column {stated!r}, or " if isinstance(stated, str) else ""
             raise GpostError(f"A new response needs its {name}: {column}pass {name}= with a value for each row.")
         arguments[name] = per_row(known.get(name, stated), name, table)
@@ -91,8 +91,7 @@ def make_query(
         raise GpostError("Slopes are those of the latent function. Pass kind='latent' with `derivative`.")
     if isinstance(derivative, int) and 0 <= derivative < len(encoding.layout):
         derivative = encoding.layout[derivative]
-    if derivative not in encoding.columns:
-        raise unknown("numeric input", derivative, encoding.columns)
+    derivative = encoding.numeric_input(derivative)
     return replace(query, derivative=derivative, step=_slope_step(posterior, query.terms, derivative)), complete
 
 
