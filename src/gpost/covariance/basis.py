@@ -18,17 +18,24 @@ MERGED_ROWS = 1000  # and so it is for rows that would make one chunk
 
 @dataclass(frozen=True)
 class Statistics:
-    """All that the weights' posterior needs of the sites: ΦᵀWΦ, ΦᵀWy and yᵀWy. They add over parts of the rows."""
+    """All that the weights' posterior needs of the sites: ΦᵀWΦ, ΦᵀWy and yᵀWy. They add over parts of the rows.
+
+    Where a steep trend would swamp the noise in those sums, y is what the coefficients `reference` leave of it.
+    """
 
     gram: Array
     projection: Array
     squares: float
+    reference: Array | None = None
 
     def __add__(self, other: "Statistics") -> "Statistics":
         return Statistics(self.gram + other.gram, self.projection + other.projection, self.squares + other.squares)
 
     def diagonal(self) -> Array:
         return self.gram.diagonal()
+
+    def times(self, coefficients: Array) -> Array:
+        return np.matvec(self.gram, coefficients)
 
     def among(self, features: Array) -> Array:
         """A copy of the Gram matrix of some features."""
@@ -37,6 +44,8 @@ class Statistics:
 
 class DeferredStatistics:
     """The same for a few rows under sites that are used once, where pruning spares most of the Gram matrix."""
+
+    reference = None
 
     def __init__(self, matrix: Array, target: Array, precision: Array) -> None:
         root = np.sqrt(precision)
@@ -49,6 +58,9 @@ class DeferredStatistics:
 
     def diagonal(self) -> Array:
         return np.vecdot(self.scaled, self.scaled)
+
+    def times(self, coefficients: Array) -> Array:
+        return np.matvec(self.scaled, np.vecmat(coefficients, self.scaled))
 
     def among(self, features: Array) -> Array:
         scaled = self.scaled[features]

@@ -12,7 +12,7 @@ from gpost.data.rows import Rows
 from gpost.spec.base import Array
 
 PRUNED_FROM = 64  # weights
-PRUNED_NATS = 0.01  # the signal-to-noise ratios of the weights left out of a factorisation add up to less than this
+PRUNED_NATS = 0.01  # the most by which leaving weights out of a factorisation may change the log evidence
 EXACT_VARIANCE_FLOPS = 2e8
 
 
@@ -34,40 +34,78 @@ class WeightSolver:
         return coefficients @ self.basis.matrix(self.basis.rows[span]) + self.predictor.level
 
 
+def _all_but_the_least(costs: Array, allowed: float) -> Array:
+    """The positions, in order, that remain when the smallest costs up to a total of `allowed` are left out."""
+    order = costs.argsort()
+    left_out = costs[order].cumsum().searchsorted(allowed)
+    return np.sort(order[min(left_out, len(order) - 1) :])
+
+
+def _about_reference(state: State, reference: Array | None) -> tuple[Array | None, Array | None]:
+    """Write the coefficients as reference + offset + S (u − origin), with a small offset. Returns those two."""
+    if reference is None:
+        return state.mean, None
+    offset = np.zeros(state.scales.shape) - reference + (0 if state.mean is None else state.mean)
+    is_weight = (reference != 0) & (state.scales > 0)
+    origin = -np.divide(offset, state.scales, out=np.zeros(offset.shape), where=is_weight)
+    return np.where(is_weight, 0, offset), origin
+
+
 class WeightConditional(Conditional):
     """Weights that the sites barely inform may be left out of the factorisation: there, u = z."""
 
     def __init__(self, basis: Basis, state: State, sites: Sites | None, scale: Any, prune: bool) -> None:
         self.basis, self.state, self.sites = basis, state, sites
-        self.scale = scale = 1.0 if scale is None else scale
+        self.scale = 1.0 if scale is None else scale
         self.active: Array | None = None
         if sites is None:
             return
         statistics: Statistics | DeferredStatistics = sites.statistics
         self.projection, self.squares = statistics.projection, statistics.squares
-        if state.mean is not None:
-            moved = np.matvec(statistics.gram, state.mean)
-            self.squares = self.squares + np.vecdot(state.mean, moved - 2 * self.projection)
+        offset, self.origin = _about_reference(state, statistics.reference)
+        if offset is not None:
+            moved = statistics.times(offset)
+            self.squares = self.squares + np.vecdot(offset, moved - 2 * self.projection)
             self.projection = self.projection - moved
-        shift = state.times((self.projection * scale + np.zeros(state.scales.shape)).T, transpose=True)
-        if prune and len(shift) > PRUNED_FROM and not state.triangles and not state.stack:
-            ratios = state.scales**2 * statistics.diagonal()
-            order = ratios.argsort()
-            self.active = np.sort(
-                order[min(ratios[order].cumsum().searchsorted(PRUNED_NATS / scale), len(order) - 1) :]
-            )
-            scales, shift = state.scales[self.active], shift[self.active]
-            precision = statistics.among(self.active).T
-            precision *= scales * scale
-            precision *= scales[:, None]
-        else:
-            precision = state.sandwich(statistics.gram)
-            precision *= np.ravel(scale)
+        shift = state.times((self.projection * self.scale + np.zeros(state.scales.shape)).T, transpose=True)
+        if self.origin is not None:
+            shift -= self.origin.T
+        elif prune and len(shift) > PRUNED_FROM and not state.triangles and not state.stack:
+            self._factorise_the_informed(statistics, shift)
+            return
+        precision = state.sandwich(statistics.gram)
+        precision *= np.ravel(self.scale)
+        self._factorise(precision, shift)
+
+    def _factorise(self, precision: Array, shift: Array) -> None:
         self.factor = linalg.cholesky(linalg.add_to_diagonal(precision, 1))
         self.active_centre = linalg.solve(self.factor, shift).T
 
+    def _factorise_the_informed(self, statistics: Statistics | DeferredStatistics, shift: Array) -> None:
+        """A weight that is left out changes the log evidence by (pull² − ratio) / 2, to first order.
+
+        Its ratio of signal to noise is known beforehand. Its pull is the slope that the residuals of the others
+        give it, which is large where the data hold far more of its frequency than the prior expects.
+        """
+        scales = self.state.scales
+        costs = scales**2 * statistics.diagonal() * self.scale
+        self.active = _all_but_the_least(costs, PRUNED_NATS)
+        while True:
+            own = scales[self.active]
+            precision = statistics.among(self.active).T
+            precision *= own * self.scale
+            precision *= own[:, None]
+            self._factorise(precision, shift[self.active])
+            costs = np.square(shift - scales * statistics.times(scales * self.mean) * self.scale)
+            costs[self.active] = 0
+            if not costs.sum() > 2 * PRUNED_NATS:
+                return
+            self.active = np.union1d(self.active, _all_but_the_least(costs, PRUNED_NATS))
+
     @property
     def centre(self) -> Array:  # type: ignore[override]
+        if self.origin is not None:
+            return self.active_centre + linalg.times(self.factor, self.origin.T, transpose=True).T
         if self.active is None:
             return self.active_centre
         centre = np.zeros(len(self.projection))
@@ -84,7 +122,8 @@ class WeightConditional(Conditional):
     @property
     def _misfit(self) -> Any:
         """(y − offset)ᵀ(AAᵀ + W⁻¹)⁻¹(y − offset)."""
-        return np.squeeze(self.scale) * self.squares - np.vecdot(self.active_centre, self.active_centre)
+        misfit = np.squeeze(self.scale) * self.squares - np.vecdot(self.active_centre, self.active_centre)
+        return misfit if self.origin is None else misfit + np.vecdot(self.origin, self.origin)
 
     @property
     def log_evidence(self) -> Any:
@@ -112,14 +151,18 @@ class WeightConditional(Conditional):
         mean, shrinkage = self.mean, np.zeros(len(self.projection))
         inverse = linalg.triangular_inverse(self.factor)
         shrinkage[slice(None) if self.active is None else self.active] = 1 - linalg.squared_norms(inverse)
-        gram = self.sites.statistics.gram
+        statistics = self.sites.statistics
+        moved = mean if self.origin is None else mean - self.origin
 
         def section(at: slice, thin: bool) -> Array:  # C = μμᵀ + H⁻¹ − I
             if thin:
                 return mean[at] ** 2 - shrinkage[at]
             return linalg.add_to_diagonal(inverse[:, at].T @ inverse[:, at] + np.outer(mean[at], mean[at]), -1)
 
-        self.state.pull(section, lambda: self.scale * (self.projection - gram @ self.state.times(mean)), out)
+        def in_the_means() -> Array:
+            return self.scale * (self.projection - statistics.times(self.state.times(moved)))
+
+        self.state.pull(section, in_the_means, out)
         return -(self._misfit - mean @ mean + shrinkage.sum()) / 2
 
     def marginals(self, precise: bool = False) -> tuple[Array, Array]:

@@ -19,6 +19,7 @@ from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
 from gpost.planning.defaults import fill_in
 from gpost.planning.forms import LAST_MARGIN, Chooser, describe
+from gpost.planning.noise import floor_warning, hides_real_noise, noise_floor, repeated_rows_warnings
 from gpost.planning.planner import UNRESOLVED_SLACK, Planner, Trial, is_exact
 from gpost.planning.sizing import Need
 from gpost.posterior.assembly import Assembly
@@ -54,7 +55,12 @@ def fit(model: ModelSpec, data: Any, y: Any, options: Options) -> tuple[Posterio
         workers.close()
 
     doubts = _convergence_warnings(run, options, len(trial.modes))
-    warnings = _missing_warnings(dataset) + coarse + doubts
+    floor = noise_floor(trial.assembly, trial.assembly.parameters.values(thetas))
+    repeats = repeated_rows_warnings(trial.assembly, floor is not None)
+    warnings = _missing_warnings(dataset) + repeats + coarse + doubts
+    notes: list[GpostWarning] = []  # printed with the fit, but not raised: a noiseless response is no fault
+    if floor and not repeats:
+        (warnings if hides_real_noise(trial.assembly, floor) else notes).append(floor_warning(floor))
     approximated = {name: form for name, form in trial.forms.items() if isinstance(form, Hilbert | Anchors)}
     left_out = {name: needs[name].variance_left_out(form) for name, form in approximated.items()}
     chains, draws = run.trace.theta.shape[:2]
@@ -74,7 +80,7 @@ def fit(model: ModelSpec, data: Any, y: Any, options: Options) -> tuple[Posterio
         variance_left_out=left_out,
         resolved=not coarse,
         jitter=JITTER * any(not isinstance(form, Hilbert) for form in trial.forms.values()),
-        warnings=[str(warning) for warning in warnings],
+        warnings=[str(warning) for warning in warnings + notes],
         seconds={"planning": total - sampling, "sampling": sampling, "total": total},
         elbo=run.elbo,
         **extras,

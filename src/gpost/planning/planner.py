@@ -267,7 +267,7 @@ class Planner:
         if isinstance(form, Anchors):
             anchors = need.anchors(MOST_SUGGESTED_ANCHORS, False, need.short_reference(1))
             return {"m": anchors.points.shape[1] if anchors else f"{MOST_SUGGESTED_ANCHORS} or more"}
-        wanted = need.hilbert(None if is_cramped else self.chooser.stated[name][1], quantile=0.8, margin=MARGIN)
+        wanted = need.hilbert(None if is_cramped else self.chooser.stated[name][1], margin=MARGIN)
         options: dict[str, object] = {}
         if stated_m:
             sizes = wanted.counts or (wanted.harmonics,)

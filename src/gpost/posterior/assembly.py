@@ -1,15 +1,18 @@
 """A model, the form of each term and the training rows, put together as the numerical objects."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from gpost.covariance import linalg
 from gpost.covariance.basis import Basis, Statistics, consecutive
+from gpost.covariance.blocks import CoefficientBlock
 from gpost.covariance.conditional import Sites
 from gpost.covariance.design import Form, Layout
 from gpost.covariance.features import Features
+from gpost.covariance.predictor import Predictor
 from gpost.covariance.processes import JITTER
 from gpost.covariance.resources import numerics
 from gpost.covariance.solver import Solver
@@ -24,6 +27,9 @@ from gpost.spec.model import ModelSpec
 from gpost.spec.priors import Prior
 
 NOISE_FLOOR = 1e-6  # times the response's spread, added in quadrature to a Gaussian noise that could be zero
+STEEP = 1e-3  # linear terms that leave less than this share of the spread are taken out before any sum of squares
+LEAST_LEFT = 1e-7  # of the largest response, so that the floor stays above its rounding
+TREND_ROWS = 2000
 
 
 def typical_values(model: ModelSpec, sample: Rows) -> list[tuple[float, float]]:
@@ -40,16 +46,35 @@ def gaussian_precision(rows: Rows, floor: float) -> Array:
     return 1 / (rows.known["noise"] ** 2 + floor**2) if rows.known else np.ones(len(rows))
 
 
-def _statistics(features: list[Features], level: float, floor: float, rows: Rows) -> Statistics:
+def _statistics(features: list[Features], level: float, floor: float, trend: Array | None, rows: Rows) -> Statistics:
+    def of_part(part: Rows) -> Statistics:
+        basis = Basis(features, part, reused=False)
+        target = part.y - level - (0 if trend is None else basis.apply(trend))
+        return basis.statistics(target, gaussian_precision(part, floor))
+
     with numerics():
-        parts = (rows[span] for span in spans(max(len(rows), 1), 2**20))
-        each = (
-            Basis(features, part, False).statistics(part.y - level, gaussian_precision(part, floor)) for part in parts
-        )
+        each = (of_part(rows[span]) for span in spans(max(len(rows), 1), 2**20))
         statistics = sum(each, next(each))
     # Like the dense form's jitter, this keeps the factorisation sound on data with next to no noise.
     linalg.add_to_diagonal(statistics.gram, JITTER * statistics.gram.diagonal())
     return statistics
+
+
+def _steep_trend(predictor: Predictor, sample: Rows, spread: float) -> tuple[Array | None, float]:
+    """The least-squares coefficients of the linear terms if they explain nearly all of y, and the sd that is left."""
+    placed = [(block, part) for block, part in predictor.placed if isinstance(block, CoefficientBlock)]
+    rows = sample[:: -(-len(sample) // TREND_ROWS) or 1]
+    if not 1 < sum(block.size for block, _ in placed) < len(rows.y) / 2:
+        return None, spread
+    design = np.concatenate([block.features.on(rows).dense() for block, _ in placed]).T
+    norms = np.maximum(np.linalg.norm(design, axis=0), 1e-300)
+    fitted = np.linalg.lstsq(design / norms, rows.y - predictor.level)[0] / norms
+    left = float(np.sqrt(np.mean(np.square(rows.y - predictor.level - design @ fitted))))
+    if left > STEEP * spread:
+        return None, spread
+    trend = np.zeros(predictor.block_size)
+    trend[np.concatenate([np.arange(part.start, part.stop) for _, part in placed])] = fitted
+    return trend, max(left, LEAST_LEFT * float(np.abs(rows.y).max()))
 
 
 class Assembly:
@@ -64,7 +89,13 @@ class Assembly:
             data.require_rows("The exact GP")
         self.categorical = isinstance(self.likelihood, Categorical)
         self.typical = np.resize(typical_values(self.model, data.sample), (len(self.predictors), 2))
-        noise, floor = getattr(self.likelihood, "noise", None), NOISE_FLOOR * self.typical[0, 1]
+        spread = float(self.typical[0, 1])
+        self.trend, self.unexplained_sd = None, spread
+        if self.model.conjugate:
+            self.trend, self.unexplained_sd = _steep_trend(self.predictors[0], data.sample, spread)
+        # A dense matrix holds the linear terms too, and so is rounded at their scale.
+        floor = NOISE_FLOOR * (spread if self.dense else self.unexplained_sd)
+        noise = getattr(self.likelihood, "noise", None)
         self.noise_floor = 0.0 if isinstance(noise, float) and noise > floor else floor
 
     def observations(self, rows: Rows) -> Observations:
@@ -94,7 +125,9 @@ class Assembly:
         if self.dense:
             solver, sites = Solver([first], first.rows), Sites(first.rows.y, self.precision(first.rows))
         else:
-            statistics = statistics or data.sum(partial(_statistics, first.features, first.level, self.noise_floor))
+            if statistics is None:
+                gather = partial(_statistics, first.features, first.level, self.noise_floor, self.trend)
+                statistics = replace(data.sum(gather), reference=self.trend)
             solver = Solver([first], data.sample[:0])
             sites = Sites(np.empty(0), self.precision(data.sample).mean(keepdims=True), statistics)
         noise = self.layout.arguments.get("noise")

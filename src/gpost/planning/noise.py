@@ -1,0 +1,76 @@
+"""Two ways in which a fitted noise is not the data's: rows that were entered twice, and the limits of arithmetic."""
+
+import numpy as np
+
+from gpost.covariance.processes import JITTER
+from gpost.data.dataset import Dataset
+from gpost.data.rows import Rows
+from gpost.errors import ApproximationWarning, GpostWarning
+from gpost.posterior.assembly import Assembly
+from gpost.spec.base import Array
+from gpost.spec.priors import Prior
+
+FLOOR_BINDS = 3.0  # a noise within this factor of the floor is set by it
+COPIED_SHARE = 0.9  # of the rows with the same inputs as another, that also have the same response
+CHANCE_SHARE = 0.3  # where neighbours agree more often than this, as labels do, copies cannot be told
+CHANCE = 1e-4
+DWARFED = 1e-4  # a floor above this share of what the linear terms leave is no longer mere rounding
+
+
+def noise_floor(assembly: Assembly, values: Array) -> float | None:
+    """The smallest noise that the arithmetic resolves, if a Gaussian noise is at it. `values` is (draw, parameter)."""
+    if not assembly.model.conjugate:
+        return None
+    typical = np.median(values, axis=0)
+    amplitudes = [typical[process.amplitude] for process in assembly.layout.processes.values()]
+    jittered = max(amplitudes, default=0.0) if assembly.dense else assembly.unexplained_sd
+    floor = float(np.hypot(assembly.noise_floor, np.sqrt(JITTER) * jittered))
+    slot = assembly.layout.arguments.get("noise")
+    noise = np.median(assembly.data.sample.known["noise"]) if slot is None else typical[slot]
+    return floor if 0 < noise < FLOOR_BINDS * floor else None
+
+
+def floor_warning(floor: float) -> GpostWarning:
+    return ApproximationWarning(
+        f"The noise is too small for the arithmetic, which resolves about {floor:.2g} here. Read its draws as an upper "
+        "bound. If the response has no noise, state Gaussian(noise=0). If a steep trend dwarfs it, subtract that first."
+    )
+
+
+def hides_real_noise(assembly: Assembly, floor: float) -> bool:
+    """Whether the floor is high only because of a linear trend. Otherwise the response is as good as noiseless."""
+    return floor > DWARFED * assembly.unexplained_sd > 0
+
+
+def repeated_rows_warnings(assembly: Assembly, is_at_floor: bool) -> list[GpostWarning]:
+    """Rows that repeat another in every column, far more often than chance would have them."""
+    data = assembly.data
+    slot = assembly.layout.arguments.get("noise")
+    is_stated = assembly.model.conjugate and (slot is None or not isinstance(assembly.parameters.entries[slot], Prior))
+    if is_stated or len(data.sample) < 2:
+        return []
+    same_inputs, same_response = _like_the_next(data.sample)
+    copies = int((same_inputs & same_response).sum())
+    chance = (same_response[~same_inputs].sum() + 1) / ((~same_inputs).sum() + 2)
+    is_rife = copies > COPIED_SHARE * same_inputs.sum() and chance < CHANCE_SHARE and chance**copies < CHANCE
+    if not (is_rife or (is_at_floor and copies and chance < CHANCE_SHARE)):
+        return []
+    effect = "have driven the noise to zero" if is_at_floor else "make the intervals too narrow"
+    return [
+        GpostWarning(
+            f"{_count_copies(data)} of {data.size:,} rows repeat another row exactly, in the inputs and the response. "
+            f"If they are copies, and not new measurements, they {effect}. Drop them, as with drop_duplicates()."
+        )
+    ]
+
+
+def _like_the_next(rows: Rows) -> tuple[Array, Array]:
+    """With the rows sorted by their inputs: whether each has the inputs of the next, and whether its response."""
+    inputs = np.array([*rows.numbers.values(), *rows.codes.values(), *rows.known.values()]).reshape(-1, len(rows))
+    order = np.lexsort([rows.y, *inputs])
+    return np.asarray(~np.diff(inputs[:, order]).any(0)), np.diff(rows.y[order]) == 0
+
+
+def _count_copies(data: Dataset) -> str:
+    count = np.logical_and(*_like_the_next(data.rows or data.sample)).sum()
+    return f"{count:,}" if data.rows or data.size == len(data.sample) else f"At least {count:,}"

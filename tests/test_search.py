@@ -1,0 +1,200 @@
+"""Modes that awkward inputs hide, stated bounds, pruning, and noise that is not the data's."""
+
+import ast
+import re
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from support import assert_mean, public_data
+from threadpoolctl import threadpool_limits
+
+import gpost
+from gpost.covariance.weightspace import PRUNED_NATS
+from gpost.planning.periodogram import Periodogram
+
+SMOOTH = gpost.GP(gpost.SquaredExponential())
+
+
+def fit(model, X, y, **options):
+    return model.fit(X, y, seed=1, cores=1, **options)
+
+
+def assert_noise(result, errors):
+    """A missed mode calls the signal noise. The right one is as sure of the noise as the errors' own sd allows."""
+    assert result.info.converged and result.info.resolved
+    assert abs(np.log(np.median(result.draws["noise"]) / errors.std())) < 4.5 / np.sqrt(len(errors))
+
+
+def bursts(rows, axes, rng):
+    return rng.uniform(0, 2000, (8, axes)).repeat(rows // 8, 0) + rng.uniform(0, 0.25, (rows, axes))
+
+
+@pytest.mark.parametrize(
+    ("rows", "axes"),
+    [(200, 1), (200, 2), (240, 5), (2000, 1), pytest.param(4000, 2, marks=pytest.mark.slow), (100_000, 1)],
+)
+def test_structure_within_bursts_is_found(rows, axes):
+    rng = np.random.default_rng(0)
+    X, errors = bursts(rows, axes, rng), rng.normal(0, 0.1, rows)
+    model = gpost.Model(gpost.GP(gpost.SquaredExponential(isotropic=axes > 2)))
+    assert_noise(fit(model, X, np.sin([30, 12, 4][min(axes, 3) - 1] * X.sum(1)) + errors), errors)
+
+
+def test_a_stated_prior_far_from_the_bursts_is_overcome():
+    rng = np.random.default_rng(0)
+    x, errors = bursts(200, 1, rng)[:, 0], rng.normal(0, 0.1, 200)
+    model = gpost.Model(gpost.GP(gpost.SquaredExponential(lengthscale=gpost.LogNormal(6, 1))))
+    assert_noise(fit(model, x, np.sin(30 * x) + errors), errors)
+
+
+@pytest.mark.parametrize("rows", [300, 5000])
+def test_one_far_input_changes_nothing(rows):
+    rng = np.random.default_rng(0)
+    x, errors = rng.uniform(0, 6, rows), rng.normal(0, 0.1, rows)
+    y = np.sin(x) + errors
+    x[10] = 1e8
+    assert_noise(fit(gpost.Model(SMOOTH), x, y), errors)
+
+
+def test_a_mode_in_which_only_one_input_matters_is_found():
+    rng = np.random.default_rng(0)
+    X, errors = rng.uniform(0, 1, (300, 2)), rng.normal(0, 0.3, 300)
+    assert_noise(fit(gpost.Model(SMOOTH), X, np.sin(150 * X[:, 0]) + errors), errors)
+
+
+def test_a_ripple_that_only_all_the_rows_show_is_found(monkeypatch):
+    monkeypatch.setattr("gpost.data.dataset.SAMPLE_ROWS", 1000)
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, 60_000)
+    ripple = 0.12 * np.sin(500 * x)
+    result = fit(gpost.Model(SMOOTH), x, ripple + rng.standard_normal(len(x)), draws=300)
+    assert np.corrcoef(result.predict(x[:500], draws=20).mean, ripple[:500])[0, 1] > 0.5
+
+
+def test_a_harmonic_beyond_the_first_basis_is_found():
+    rng = np.random.default_rng(0)
+    t, errors = rng.uniform(0, 50, 3000), rng.normal(0, 0.3, 3000)
+    y = np.sin(2 * np.pi * t) + np.sin(2 * np.pi * 30 * t) + errors
+    assert_noise(fit(gpost.Model(gpost.GP(gpost.Periodic(1))), t, y), errors)
+
+
+def test_the_periodogram_is_the_gain_of_weighted_least_squares():
+    rng = np.random.default_rng(0)
+    x, weights = rng.uniform(0, 100, 40), rng.uniform(0.1, 1, 40)
+    periodogram = Periodogram.of(x, np.sin(x) + rng.standard_normal(40), weights)
+    root, expected = np.sqrt(periodogram.weights), []
+    for cycles in 3.0 + 1.7 * np.arange(50):
+        angle = 2 * np.pi * cycles * periodogram.times
+        left = np.linalg.lstsq((root * [np.cos(angle), np.sin(angle)]).T, root * periodogram.residuals)[1][0]
+        expected.append(20 * (1 - left))
+    np.testing.assert_allclose(periodogram.gains(3.0, 1.7, 50), expected, atol=1e-9)
+
+
+def test_a_short_period_is_found_among_twenty_thousand_cycles():
+    rng = np.random.default_rng(0)
+    t, errors = rng.uniform(0, 1500, 90), np.where(rng.random(90) < 0.3, 5.0, 0.2)
+    y = np.sin(2 * np.pi * t / 0.0731) + errors * rng.standard_normal(90)
+    model = gpost.Model(gpost.GP(gpost.Periodic(gpost.Uniform(0.05, 0.14))), likelihood=gpost.Gaussian(errors))
+    np.testing.assert_allclose(fit(model, t, y).draws["period"], 0.0731, rtol=1e-5)
+
+
+def test_a_weak_period_is_found_beside_a_strong_term():
+    rng = np.random.default_rng(0)
+    frame = {"t": rng.uniform(0, 300, 100), "z": rng.standard_normal(100)}
+    frame["y"] = 30 * frame["z"] + np.sin(2 * np.pi * frame["t"] / 1.37) + rng.normal(0, 0.2, 100)
+    result = gpost.fit("y ~ z + gp(t, kernel=periodic(period=Uniform(1, 2)))", frame, seed=1, cores=1)
+    np.testing.assert_allclose(result.draws["period"], 1.37, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_period_of_a_star_is_the_multiple_that_quadrature_prefers():
+    star = public_data("star")
+    formula = "mag ~ gp(t, kernel=periodic(period=Uniform(0.05, 1.2)))"
+    result = gpost.fit(formula, star, "gaussian(noise=magerr)", seed=1, cores=1)
+    gaps, intercept = star.t.to_numpy()[:, None] - star.t.to_numpy(), result.model.intercept
+
+    def log_mass(multiple):
+        heights = []
+        for period in multiple * np.linspace(0.1075052, 0.1075065, 9):
+            for length in np.geomspace(0.15, 2, 7):
+                covariance = 0.15**2 * np.exp(-2 * (np.sin(np.pi * gaps / period) / length) ** 2) + intercept.sd**2
+                normal = stats.multivariate_normal(cov=covariance + np.diag(star.magerr**2))
+                heights.append(normal.logpdf(star.mag - intercept.mean) - (np.log(length) / 0.7) ** 2 / 2)
+        return special.logsumexp(heights) + np.log(multiple)
+
+    with threadpool_limits(1):
+        multiple = max(range(1, 5), key=log_mass)
+    assert np.median(result.draws["period"]) == pytest.approx(multiple * 0.107506, rel=1e-5)
+
+
+@pytest.mark.parametrize("m", [None, 40])
+def test_tight_bounds_are_reported_with_some_that_do(m):
+    x = np.linspace(0, 10, 200)
+    y = x / 2 + np.random.default_rng(2).normal(0, 0.3, 200)
+
+    def on(**options):
+        return fit(gpost.Model(gpost.GP(gpost.SquaredExponential(), approx=gpost.HSGP(**options))), x, y)
+
+    with pytest.warns(gpost.ApproximationWarning, match="walls too near") as caught:
+        assert not on(m=m, bounds=(-0.05, 10.05)).info.resolved
+    advice = dict(re.findall(r"(m|bounds)=(\d+|\(.*?\))", str(caught[0].message).partition("Use")[2]))
+    mended = on(**{name: ast.literal_eval(text) for name, text in advice.items()}).predict([10.0])
+    exact = fit(gpost.Model(gpost.GP(gpost.SquaredExponential(), approx="exact")), x, y).predict([10.0])
+    assert abs(mended.mean - exact.mean) < 0.2 * exact.sd
+
+
+def test_pruning_keeps_the_evidence_where_the_data_defy_the_prior():
+    x = np.linspace(0, 1, 2000)
+    y = np.sin(60 * x) + np.random.default_rng(0).normal(0, 0.1, 2000)
+    term = gpost.GP(gpost.SquaredExponential(), approx=gpost.HSGP(m=150, bounds=(-1, 2)))
+    evidence = fit(gpost.Model(term), x, y).posterior.evidence
+    pruned = 0
+    for length in np.geomspace(0.02, 0.3, 60):
+        values = np.array([1.0, length, 0.1])
+        short, whole = (evidence.solver.condition(values, evidence.sites, 100.0, prune) for prune in (True, False))
+        pruned += len(short.factor) < 100
+        assert abs(short.log_evidence - whole.log_evidence) < 1.1 * PRUNED_NATS
+    assert pruned > 30
+
+
+@pytest.mark.parametrize("slope", [1e3, 1e5, 1e9])
+@pytest.mark.parametrize("prior", ["Normal", "StudentT"])
+def test_a_steep_line_leaves_the_noise_as_it_is(slope, prior):
+    rng = np.random.default_rng(2)
+    x, errors = rng.uniform(0, 6, 80), rng.normal(0, 0.1, 80)
+    coefficients = gpost.Normal(0, slope) if prior == "Normal" else gpost.StudentT(3, slope, 1)
+    result = fit(gpost.Model(gpost.Linear(coefficients=coefficients)), x, slope * x + errors)
+    (gain, _), (squares,) = np.polyfit(x, errors, 1, full=True)[:2]
+    assert not result.info.warnings
+    # With priors this flat, squares / noise² is χ² on 77 degrees of freedom.
+    assert_mean(squares / result.draws["noise"] ** 2, 77)
+    assert_mean(result.draws["x"] - slope, gain)
+
+
+def test_a_floor_that_hides_the_noise_is_reported():
+    rng = np.random.default_rng(0)
+    frame = {"x": rng.uniform(0, 6, 80), "z": rng.uniform(0, 6, 80)}
+    frame["y"] = np.sin(frame["x"]) + 1e7 * frame["z"] + rng.normal(0, 0.1, 80)
+    with pytest.warns(gpost.ApproximationWarning, match="too small for the arithmetic"):
+        gpost.fit("y ~ gp(x) + z", frame, seed=1, cores=1)
+
+
+def test_a_noiseless_response_is_noted_but_raises_nothing():
+    x = np.linspace(0, 6, 40)
+    assert "upper bound" in str(fit(gpost.Model(SMOOTH), x, np.sin(x)).info.warnings)
+
+
+@pytest.mark.parametrize(("rows", "copies"), [(40, 40), (40, 10), (400, 400)])
+def test_rows_pasted_twice_are_counted(rows, copies):
+    rng = np.random.default_rng(2)
+    x = rng.uniform(0, 6, rows)
+    y = np.sin(x) + rng.normal(0, 0.1, rows)
+    with pytest.warns(gpost.GpostWarning, match=f"^{copies:,} of {rows + copies:,} rows repeat another"):
+        fit(gpost.Model(SMOOTH), np.r_[x, x[:copies]], np.r_[y, y[:copies]])
+
+
+def test_rounded_replicates_are_not_taken_for_copies():
+    x = np.arange(10.0).repeat(8)
+    y = np.round(3 * np.sin(x) + np.random.default_rng(0).normal(0, 0.6, 80))
+    assert not fit(gpost.Model(SMOOTH), x, y).info.warnings
