@@ -293,3 +293,10 @@ def test_a_fit_saved_with_shared_coefficients_keeps_them(classes):
     old = g.Fit(replace(record, data=replace(record.data, encoding=encoding), trace=trace), classes.info)
     direction = np.array([[1, 1], [-1, 1], [0, -2]]) / np.sqrt([2, 6]) @ np.ones(2)
     assert_allclose(old.draws["intercept"], old.posterior.values[:, 1].reshape(*record.shape, 1) * direction)
+
+
+def test_a_slope_runs_through_the_transforms_of_its_input():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0.5, 6, 200)
+    fit = g.fit("y ~ x + log(x)", {"x": x, "y": x + 3 * np.log(x) + rng.normal(0, 0.01, 200)}, **ONE)
+    assert_allclose(fit.predict({"x": [1.0, 3.0]}, derivative="x").mean, [4, 2], atol=0.02)

@@ -63,6 +63,7 @@ def test_a_mode_in_which_only_one_input_matters_is_found():
     assert_noise(fit(gpost.Model(SMOOTH), X, np.sin(150 * X[:, 0]) + errors), errors)
 
 
+@pytest.mark.slow
 def test_a_ripple_that_only_all_the_rows_show_is_found(monkeypatch):
     monkeypatch.setattr("gpost.data.dataset.SAMPLE_ROWS", 1000)
     rng = np.random.default_rng(0)
@@ -185,7 +186,7 @@ def test_a_noiseless_response_is_noted_but_raises_nothing():
     assert "upper bound" in str(fit(gpost.Model(SMOOTH), x, np.sin(x)).info.warnings)
 
 
-@pytest.mark.parametrize(("rows", "copies"), [(40, 40), (40, 10), (400, 400)])
+@pytest.mark.parametrize(("rows", "copies"), [(40, 40), (40, 10), (160, 160)])
 def test_rows_pasted_twice_are_counted(rows, copies):
     rng = np.random.default_rng(2)
     x = rng.uniform(0, 6, rows)

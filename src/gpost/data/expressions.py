@@ -39,6 +39,16 @@ def plain_name(name: str) -> str:
     return inner if match["function"] in READINGS else f"{match['function']}({inner})"
 
 
+def derived(name: str, source: str, values: Array) -> Array | None:
+    """The column `name` where `source` takes these values, or None if it is no function of `source`."""
+    if plain_name(name) == plain_name(source):
+        return values
+    match = TRANSFORMED.fullmatch(plain_name(name))
+    if match is None or (inner := derived(match["inner"], source, values)) is None:
+        return None
+    return TRANSFORMS[match["function"]](inner)
+
+
 def stated_base(name: str) -> str | None:
     """The text of the baseline in factor(x, base=...), or None if `name` states none."""
     match = TRANSFORMED.fullmatch(name)

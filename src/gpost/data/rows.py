@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpost.data.clock import offsets
-from gpost.data.expressions import plain_name
+from gpost.data.expressions import derived
 from gpost.spec.base import Array
 
 
@@ -51,12 +51,12 @@ class Rows:
         return np.array([self.numbers[name] for name in names]).reshape(len(names), self.size)
 
     def shifted(self, name: str, step: float) -> "Rows":
-        """One side of a central difference along an input, under each of its names: x and numeric(x)."""
+        """One side of a central difference along an input, and so along all that is made from it, such as log(x)."""
         values = self.numbers[name]
         if name in self.zones:
             values = _clear_of_clock_changes(values, self.zones[name], abs(step))
-        moved = {each: values + step for each in self.numbers if plain_name(each) == plain_name(name)}
-        return replace(self, numbers=self.numbers | moved)
+        moved = {each: derived(each, name, values + step) for each in self.numbers}
+        return replace(self, numbers={each: self.numbers[each] if new is None else new for each, new in moved.items()})
 
 
 def _clear_of_clock_changes(days: Array, zone: str, reach: float) -> Array:
