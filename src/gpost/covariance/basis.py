@@ -1,12 +1,11 @@
-"""All the features of one latent function on the training rows, worked through in chunks of rows."""
+"""All the features of one latent function on some rows, worked through in chunks of rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from gpost.covariance.features import Features, Tensor, Waves
+from gpost.covariance.features import Features, Tensor, as_dense
 from gpost.covariance.lazy import lazy
 from gpost.data.rows import Rows, spans
 from gpost.spec.base import Array
@@ -14,6 +13,9 @@ from gpost.spec.base import Array
 CACHED_FLOATS = 2**25  # per-axis factors up to this size are kept between passes
 MERGED_FLOATS = 2**17  # below this size one plain matrix is faster than the factors,
 MERGED_ROWS = 1000  # and so it is for rows that would make one chunk
+CHUNK_FLOATS = 2**17  # a chunk's factors should stay in the processor's cache,
+CHUNK_ROWS = 1024, 8192  # within these limits
+FEW_FEATURES = 8  # up to so many are projected one by one on a basis, which spares its matrix
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,10 @@ class DeferredStatistics:
 
     def __init__(self, matrix: Array, target: Array, precision: Array) -> None:
         root = np.sqrt(precision)
-        self.scaled, whitened = matrix * root[..., None, :], target * root
-        self.projection, self.squares = np.matvec(self.scaled, whitened), np.vecdot(whitened, whitened)
+        whitened = target * root
+        self.scaled = matrix * root[..., None, :]
+        self.projection = np.matvec(self.scaled, whitened)
+        self.squares = np.vecdot(whitened, whitened)
 
     @lazy
     def gram(self) -> Array:
@@ -68,46 +72,64 @@ class DeferredStatistics:
 
 
 def consecutive(sizes: Sequence[int]) -> list[slice]:
+    """Slices of these sizes, end to end."""
     ends = np.cumsum(sizes, dtype=int).tolist()
     return [slice(end - size, end) for end, size in zip(ends, sizes, strict=True)]
 
 
+def feature_matrix(features: Sequence[Features], rows: Rows) -> Array:
+    """(feature, row), for a few rows."""
+    return np.concatenate([np.empty((0, len(rows))), *(each.on(rows).dense() for each in features)])
+
+
+class Chunk:
+    """Some rows, with their features once those have been asked for."""
+
+    def __init__(self, features: Sequence[Features], rows: Rows) -> None:
+        self.features = features
+        self.rows = rows
+
+    @lazy
+    def tensors(self) -> list[Tensor]:
+        return [each.on(self.rows) for each in self.features]
+
+    @lazy
+    def moments(self) -> dict[int, Tensor]:
+        return {index: each.moments(self.rows) for index, each in enumerate(self.features) if each.has_moments}
+
+
 class Basis:
+    """Φ on all of `rows`. One that is `reused` keeps its chunks, if they fit."""
+
     def __init__(self, features: Sequence[Features], rows: Rows, reused: bool = True) -> None:
-        self.features, self.rows = features, rows
+        self.features = features
+        self.rows = rows
         self.parts = consecutive([each.size for each in features])
         self.size = sum(each.size for each in features)
         stored = sum(each.stored for each in features)
-        self.spans = list(spans(len(rows), int(np.clip(2**17 // max(stored, 1), 1024, 8192))))
-        self._cache: dict[Any, Any] | None = {} if reused and stored * len(rows) <= CACHED_FLOATS else None
-        few = self.size * len(rows) <= MERGED_FLOATS or len(rows) <= MERGED_ROWS
-        self.merged = self.matrix(rows) if self.size * len(rows) and few else None
+        self.spans = list(spans(len(rows), int(np.clip(CHUNK_FLOATS // max(stored, 1), *CHUNK_ROWS))))
+        self._keeps_chunks = reused and stored * len(rows) <= CACHED_FLOATS
+        self._chunks: dict[int, Chunk] = {}
+        is_small = self.size * len(rows) <= MERGED_FLOATS or len(rows) <= MERGED_ROWS
+        self.merged = feature_matrix(features, rows) if self.size * len(rows) and is_small else None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cache": None if self._cache is None else {}}
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_chunks": {}}  # a worker makes them sooner than it receives them
 
-    def matrix(self, rows: Rows) -> Array:
-        """(feature, row), for a few rows."""
-        return np.concatenate([np.empty((0, len(rows))), *(each.on(rows).dense() for each in self.features)])
-
-    def _remembered(self, key: Any, make: Any) -> Any:
-        if self._cache is None:
-            return make()
-        if key not in self._cache:
-            self._cache[key] = make()
-        return self._cache[key]
-
-    def _chunks(self) -> Iterator[tuple[slice, list[Tensor]]]:
+    def chunks(self) -> Iterator[tuple[slice, Chunk]]:
         for span in self.spans:
-            yield span, self._remembered(span.start, lambda: [each.on(self.rows[span]) for each in self.features])  # noqa: B023
+            chunk = self._chunks.get(span.start) or Chunk(self.features, self.rows[span])
+            if self._keeps_chunks:
+                self._chunks[span.start] = chunk
+            yield span, chunk
 
     def matrices(self) -> Iterator[tuple[slice, Array]]:
         """Each chunk of rows with its (feature, row) matrix."""
         if self.merged is not None:
             yield slice(None), self.merged
             return
-        for span, tensors in self._chunks():
-            yield span, np.concatenate([tensor.dense() for tensor in tensors])
+        for span, chunk in self.chunks():
+            yield span, np.concatenate([tensor.dense() for tensor in chunk.tensors])
 
     def apply(self, coefficients: Array) -> Array:
         """Φβ: (…, feature) to (…, row)."""
@@ -115,8 +137,8 @@ class Basis:
             return coefficients @ self.merged
         batch = np.atleast_2d(coefficients)
         result = np.zeros((len(batch), len(self.rows)))
-        for span, tensors in self._chunks():
-            for part, tensor in zip(self.parts, tensors, strict=True):
+        for span, chunk in self.chunks():
+            for part, tensor in zip(self.parts, chunk.tensors, strict=True):
                 result[:, span] += tensor.apply(batch[:, part])
         return result.reshape(*coefficients.shape[:-1], -1)
 
@@ -124,50 +146,49 @@ class Basis:
         """Φᵀ weights."""
         if self.merged is not None:
             return self.merged @ weights
-        return sum(
-            np.concatenate([each.project(weights[span]) for each in tensors]) for span, tensors in self._chunks()
-        )  # type: ignore[return-value]
+        total = np.zeros(self.size)
+        for span, chunk in self.chunks():
+            total += np.concatenate([tensor.project(weights[span]) for tensor in chunk.tensors])
+        return total
 
     def statistics(self, target: Array, precision: Array) -> Statistics:
         if self.merged is not None:
             plain = DeferredStatistics(self.merged, target, precision)
             return Statistics(plain.gram, plain.projection, float(plain.squares))
-        shift = precision * target
-        gram, projection = np.zeros((self.size, self.size)), np.zeros(self.size)
-        sines = {i: each for i, each in enumerate(self.features) if isinstance(each, Waves) and not each.harmonics}
-        moments: dict[int, Any] = dict.fromkeys(sines, 0)
-        smallest_first = sorted(range(len(self.features)), key=lambda i: self.features[i].size)
-        for span, tensors in self._chunks():
-            weights, matrices = precision[span], dict[int, Any]()
-            for i in smallest_first:
-                here, tensor = self.parts[i], tensors[i]
-                projection[here] += tensor.project(shift[span])
-                if i in sines:
-                    cosines = self._remembered((span.start, i), lambda: sines[i].cosines(self.rows[span]))  # noqa: B023
-                    moments[i] += cosines.project(weights)
-                if i not in sines or i != smallest_first[-1] or any(each.shape[0] > 8 for each in matrices.values()):
-                    scaled = tensor.matrix() * np.sqrt(weights)
-                    crosses = {j: _product(other, scaled) for j, other in matrices.items()}
-                    matrices[i] = scaled
-                    if i not in sines:
-                        gram[here, here] += _product(scaled, scaled)
-                else:  # a few columns against the largest basis: its factors do that without its matrix
-                    crosses = {j: _against(other, np.sqrt(weights), tensor) for j, other in matrices.items()}
-                for j, cross in crosses.items():
-                    gram[self.parts[j], here] += cross
-                    gram[here, self.parts[j]] += cross.T
-        for i, waves in sines.items() if self.spans else ():
-            gram[self.parts[i], self.parts[i]] = waves.gram(moments[i])
-        return Statistics(gram, projection, float(shift @ target))
+        weighted = precision * target
+        gram = np.zeros((self.size, self.size))
+        projection = np.zeros(self.size)
+        sums: dict[int, Array] = {}
+        for span, chunk in self.chunks():
+            projection += np.concatenate([tensor.project(weighted[span]) for tensor in chunk.tensors])
+            for index, moments in chunk.moments.items():
+                sums[index] = sums.get(index, 0) + moments.project(precision[span])
+            self._add_products(gram, chunk.tensors, np.sqrt(precision[span]))
+        for index, own in sums.items():
+            gram[self.parts[index], self.parts[index]] = self.features[index].gram(own)
+        return Statistics(gram, projection, float(weighted @ target))
+
+    def _add_products(self, gram: Array, tensors: list[Tensor], root_weights: Array) -> None:
+        """Add one chunk's share of every block of ΦᵀWΦ, but for the diagonal blocks that come from moments."""
+        smallest_first = sorted(range(len(self.features)), key=lambda index: self.features[index].size)
+        earlier: dict[int, Array] = {}  # √W Φ of the smaller features
+        for index in smallest_first:
+            tensor = tensors[index]
+            has_moments = self.features[index].has_moments
+            others_are_few = all(each.shape[0] <= FEW_FEATURES for each in earlier.values())
+            if has_moments and index == smallest_first[-1] and others_are_few:
+                crosses = {other: _against(each, root_weights, tensor) for other, each in earlier.items()}
+            else:
+                scaled = tensor.matrix() * root_weights
+                crosses = {other: as_dense(each @ scaled.T) for other, each in earlier.items()}
+                earlier[index] = scaled
+                if not has_moments:
+                    gram[self.parts[index], self.parts[index]] += as_dense(scaled @ scaled.T)
+            for other, cross in crosses.items():
+                gram[self.parts[other], self.parts[index]] += cross
+                gram[self.parts[index], self.parts[other]] += cross.T
 
 
-def _dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-
-
-def _product(a: Any, b: Any) -> Array:
-    return _dense(a @ b.T)
-
-
-def _against(few: Any, root_weights: Array, tensor: Tensor) -> Array:
-    return np.array([tensor.project(line * root_weights) for line in _dense(few)])
+def _against(few: Array, root_weights: Array, tensor: Tensor) -> Array:
+    products = [tensor.project(line * root_weights) for line in as_dense(few)]
+    return np.array(products) if products else np.empty((0, len(tensor.project(root_weights))))

@@ -4,166 +4,200 @@ S is a vector of scales or a lower-triangular matrix. A gradient reaches a block
 gradient in S: its diagonal for scales, and its lower triangle for a matrix.
 """
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from gpost.covariance import linalg
-from gpost.covariance.features import Covariates, Features, Indicators, Interpolants, Waves
-from gpost.covariance.processes import Evaluated, Process, Triangle
+from gpost.covariance.features import Covariates, Features, Indicators, Interpolants
+from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
+from gpost.covariance.processes import Process
+from gpost.covariance.waves import Waves
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
-from gpost.spec.kernels import Periodic, Spectral
+from gpost.spec.kernels import Periodic
 from gpost.spec.parameters import pick
 
+LEAST_LOG_DENSITY = -100  # keeps subnormal numbers, which are slow, out of the factorisations
+# In a joint draw, a direction of the weights counts as informed if it would be by this many times the data. What
+# little the data say of the other directions is lost, so the error of the draws falls as this rises.
+INFORMED_MARGIN = 1000
 
-class Root(NamedTuple):
+Work = TypeVar("Work")
+
+
+class Root(NamedTuple, Generic[Work]):
     """A block's S, and whatever of its making the gradient can reuse."""
 
     factor: Array
-    work: Any = None
+    work: Work
 
 
-class Block:
+class Block(ABC):
     term: str
     features: Features
     process: Process | None = None  # set where predictions restore the variance that the block leaves out
-    triangular = False
+    triangular = False  # whether S is a matrix
+    has_mean = False
+    undrawn_share = 1e-6  # of the prior variance. Where it leaves out less at every row, a joint draw adds nothing.
 
     @property
     def size(self) -> int:
         return self.features.size
 
+    @abstractmethod
     def root(self, values: Array) -> Root:
-        raise NotImplementedError
+        """S, at one set of parameter values or a stack of them."""
 
-    def pull(self, values: Array, root: Root, gradient: Array, out: Array) -> None:
-        """Add to `out` the gradient in the parameter values that C implies."""
+    @abstractmethod
+    def pull(self, values: Array, root: Root, section: Callable[[], Array], gradient: Array) -> None:
+        """Add to `gradient` the gradient in the parameter values that C = section() implies."""
+
+    def mean(self, values: Array) -> Array:
+        return np.zeros((*values.shape[:-1], self.size))
+
+    def pull_mean(self, in_mean: Array, gradient: Array) -> None:
+        """Add to `gradient` what follows from the gradient in the mean."""
+        return
 
     def loading(self, values: Array, root: Root, rows: Rows) -> Array:
         """The covariance of u with the block's function at `rows`: (weight, row)."""
         return self.features.on(rows).dense() * root.factor[:, None]
+
+    def drawn_loading(self, loading: Array, root: Root, information: Callable[["Block"], Array]) -> Array:
+        """The part of a loading that a joint draw takes from u, when it takes the rest from the kernel.
+
+        `information` gives about ΦᵀWΦ.
+        """
+        return loading
 
 
 class CoefficientBlock(Block):
     """An intercept or slopes. One with a normal prior is a weight; any other is a parameter, which enters as a mean."""
 
     def __init__(self, term: str, features: Covariates, sds: Array, means: Array, slots: Array) -> None:
-        self.term, self.features, self.sds, self.means, self.slots = term, features, sds, means, slots
+        self.term = term
+        self.features = features
+        self.sds = sds  # 0 for a parameter
+        self.means = means
+        self.slots = slots
+        self.has_mean = bool(means.any() or len(slots))
 
-    def root(self, values: Array) -> Root:
-        return Root(self.sds)
+    def root(self, values: Array) -> Root[None]:
+        return Root(self.sds, None)
+
+    def pull(self, values: Array, root: Root, section: Callable[[], Array], gradient: Array) -> None:
+        """Its scales are fixed."""
 
     def mean(self, values: Array) -> Array:
         mean = np.tile(self.means, (*values.shape[:-1], 1))
         mean[..., self.sds == 0] += values[..., self.slots]
         return mean
 
+    def pull_mean(self, in_mean: Array, gradient: Array) -> None:
+        gradient[self.slots] += in_mean[self.sds == 0]
+
 
 class GroupBlock(Block):
+    """An effect for each level, all with one amplitude."""
+
     def __init__(self, term: str, features: Indicators, amplitude: int) -> None:
-        self.term, self.features, self.amplitude = term, features, amplitude
+        self.term = term
+        self.features = features
+        self.amplitude = amplitude
 
-    def root(self, values: Array) -> Root:
-        return Root(np.ones(self.size) * pick(values, self.amplitude))
+    def root(self, values: Array) -> Root[None]:
+        return Root(np.ones(self.size) * pick(values, self.amplitude), None)
 
-    def pull(self, values: Array, root: Root, gradient: Array, out: Array) -> None:
-        out[self.amplitude] += gradient.sum() / values[self.amplitude]
+    def pull(self, values: Array, root: Root, section: Callable[[], Array], gradient: Array) -> None:
+        gradient[self.amplitude] += section().sum() / values[self.amplitude]
+
+
+class WaveWork(NamedTuple):
+    scaled_squares: Array | None  # |ℓω|² of each sine
+    season_slopes: list[tuple[int, Array]]  # for each periodic lengthscale: its slot, and d log variance / d log ℓ
 
 
 class WaveBlock(Block):
     """Weight j has variance amplitude² times the spectral density at its frequency, times its harmonic's share."""
 
     features: Waves
+    undrawn_share = 1e-3  # what sines leave out is only semidefinite to about this
 
     def __init__(self, process: Process, features: Waves, restores: bool) -> None:
-        self.term, self.features, self.amplitude = process.term, features, process.amplitude
+        self.term = process.term
+        self.features = features
         self.process = process if restores else None
-        self.dimensions = len(process.columns)
-        self.smooth: Any = next((each for each in process.factors if isinstance(each.kernel, Spectral)), None)
-        self.season = next((each for each in process.factors if isinstance(each.kernel, Periodic)), None)
-        self.squares = np.square(features.frequencies)
-        if self.smooth and len(self.smooth.lengths) < self.dimensions:
+        self.amplitude = process.amplitude
+        self.axes = len(process.columns)
+        self.smooth = process.smooth_factor
+        self.season = process.season
+        self.orders = features.orders
+        self.squares = np.square(features.frequencies)  # (lengthscale, weight)
+        if self.smooth and len(self.smooth.lengths) < self.axes:
             self.squares = self.squares.sum(0, keepdims=True)
-        index = features.index[len(features.counts) :]
-        self.orders = np.where(index > features.harmonics, index - features.harmonics, index)
 
-    def root(self, values: Array) -> Root:
-        scales, q, slopes = pick(values, self.amplitude), None, []
+    def root(self, values: Array) -> Root[WaveWork]:
+        scales = pick(values, self.amplitude)
+        scaled_squares = None
         if self.smooth:
             lengths = values.take(self.smooth.lengths, -1)
-            q = (lengths * lengths) @ self.squares
-            log_density = np.maximum(self.smooth.kernel.log_spectrum(q, self.dimensions), -100)  # no subnormals
-            volume = np.multiply.reduce(lengths, -1, keepdims=True) ** (self.dimensions / len(self.squares))
+            scaled_squares = (lengths * lengths) @ self.squares
+            log_density = np.maximum(self.smooth.spectral.log_spectrum(scaled_squares, self.axes), LEAST_LOG_DENSITY)
+            volume = np.multiply.reduce(lengths, -1, keepdims=True) ** (self.axes / len(self.squares))
             scales = np.exp(log_density / 2) * (scales * np.sqrt(volume))
+        season_slopes = []
         if self.season:
-            for orders, slot in zip(self.orders, np.resize(self.season.lengths, self.dimensions), strict=True):
+            for orders, slot in zip(self.orders, np.resize(self.season.lengths, self.axes), strict=True):
                 variances, slope = Periodic.series(self.features.harmonics, pick(values, slot))
                 scales = scales * np.sqrt(np.maximum(variances, 1e-40)).take(orders, -1)
-                slopes.append((slot, slope.take(orders, -1)))
-        return Root(scales, (q, slopes))
+                season_slopes.append((slot, slope.take(orders, -1)))
+        return Root(scales, WaveWork(scaled_squares, season_slopes))
 
-    def pull(self, values: Array, root: Root, gradient: Array, out: Array) -> None:
-        total, (q, slopes) = gradient.sum(), root.work
-        out[self.amplitude] += total / values[self.amplitude]
-        if self.smooth:
+    def pull(self, values: Array, root: Root[WaveWork], section: Callable[[], Array], gradient: Array) -> None:
+        in_log_scales = section()
+        total = in_log_scales.sum()
+        gradient[self.amplitude] += total / values[self.amplitude]
+        if self.smooth and root.work.scaled_squares is not None:
             lengths = values[self.smooth.lengths]
-            shape_part = lengths * (self.squares @ (gradient * self.smooth.kernel.spectrum_slope(q, self.dimensions)))
-            out[self.smooth.lengths] += total * self.dimensions / len(lengths) / 2 / lengths + shape_part
-        for slot, slope in slopes:
-            out[slot] += gradient @ slope / 2 / values[slot]
+            slope = self.smooth.spectral.spectrum_slope(root.work.scaled_squares, self.axes)
+            through_volume = total * self.axes / len(lengths) / 2 / lengths
+            through_shape = lengths * (self.squares @ (in_log_scales * slope))
+            gradient[self.smooth.lengths] += through_volume + through_shape
+        for slot, slope in root.work.season_slopes:
+            gradient[slot] += in_log_scales @ slope / 2 / values[slot]
+
+    def drawn_loading(self, loading: Array, root: Root, information: Callable[[Block], Array]) -> Array:
+        """Only the directions that the data inform. Otherwise a path would kink at the walls, where every sine ends."""
+        precision = information(self) * np.outer(root.factor, root.factor * INFORMED_MARGIN)
+        factor = linalg.cholesky(linalg.add_to_diagonal(precision.T, 1 + 1e-13 * precision.trace()))
+        return loading - linalg.solve(factor, linalg.solve(factor, loading), transpose=True)
 
 
-class KernelMatrix:
-    """A sum of processes on fixed points."""
-
-    def __init__(self, triangles: Sequence[Triangle]) -> None:
-        self.triangles, self.size = triangles, triangles[0].size
-
-    def evaluate(self, values: Array) -> list[Evaluated]:
-        return [triangle.evaluate(values) for triangle in self.triangles]
-
-    def matrix(self, evaluated: list[Evaluated]) -> Array:
-        packed = evaluated[0].packed
-        for other in evaluated[1:]:
-            packed = packed + other.packed
-        return linalg.unpack(self.size, packed)
-
-    def root(self, evaluated: list[Evaluated]) -> Root:
-        return Root(linalg.cholesky(self.matrix(evaluated)), evaluated)
-
-    def pull(self, values: Array, evaluated: list[Evaluated], doubled: Array, out: Array) -> None:
-        """`doubled` is twice the gradient in the matrix."""
-        sensitivity = linalg.pack(doubled)
-        sensitivity[self.triangles[0].diagonal] /= 2  # the entries off the diagonal each stand for two
-        for triangle, each in zip(self.triangles, evaluated, strict=True):
-            triangle.pull(values, each, sensitivity, out)
-
-    def pull_root(self, values: Array, root: Root, gradient: Array, out: Array) -> None:
-        """The Cholesky pullback: 2K̄ = L⁻ᵀ X L⁻¹, where the symmetric X has the lower triangle of LᵀL̄."""
-        self.pull(values, root.work, linalg.solve_both_sides(root.factor, gradient)[1], out)
-
-
-class AnchorBlock(Block):
-    """The process at a few anchors. The rows interpolate it with fixed weights, so their Gram matrix is made once."""
+class InducingBlock(Block):
+    """The process at a few points. The rows interpolate it with fixed weights, so their Gram matrix is made once."""
 
     features: Interpolants
     process: Process
     triangular = True
 
     def __init__(self, process: Process, features: Interpolants) -> None:
-        self.term, self.process, self.features = process.term, process, features
+        self.term = process.term
+        self.process = process
+        self.features = features
         self.kernel = KernelMatrix([Triangle(process, features.points)])
 
-    def root(self, values: Array) -> Root:
-        return self.kernel.root(self.kernel.evaluate(values))
+    def root(self, values: Array) -> Root[list[Evaluated]]:
+        evaluated = self.kernel.evaluate(values)
+        return Root(self.kernel.root(evaluated), evaluated)
 
-    def pull(self, values: Array, root: Root, gradient: Array, out: Array) -> None:
-        self.kernel.pull_root(values, root, gradient, out)
+    def pull(self, values: Array, root: Root[list[Evaluated]], section: Callable[[], Array], gradient: Array) -> None:
+        self.kernel.pull_root(values, root.work, root.factor, section(), gradient)
 
     def loading(self, values: Array, root: Root, rows: Rows) -> Array:
-        loading = linalg.solve(
-            root.factor, self.process.kernel(values, self.features.points, self.process.inputs(rows))
-        )
+        """By the kernel at these values, which is closer than the fixed interpolation."""
+        cross = self.process.kernel(values, self.features.points, self.process.inputs(rows))
+        loading = linalg.solve(root.factor, cross)
         return loading * self.process.by.of(rows) if self.process.by else loading

@@ -1,15 +1,16 @@
 """Kernels tied to columns and to places in the parameter table."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from gpost.covariance.multipliers import Multiplier
 from gpost.data.clock import offsets
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
-from gpost.spec.kernels import Stationary
-from gpost.spec.parameters import pick
+from gpost.spec.kernels import Periodic, Spectral, SquaredExponential, Stationary
 
 JITTER = 1e-10  # times amplitude², on the diagonal of every kernel matrix that is factorised
 
@@ -23,16 +24,27 @@ class Clock:
     zone: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Factor:
     """One kernel of a product, with the places of its parameters in `values`."""
 
     kernel: Stationary
     lengths: Array
     shape: tuple[int, ...]
-    period: int | None
-    period_is_free: bool
+    period: int | None = None
+    period_is_free: bool = False
     clocks: tuple[Clock, ...] = ()  # for a cycle that keeps local time
+
+    @property
+    def spectral(self) -> Spectral:
+        """The kernel, for a factor that is known to have a spectral density."""
+        assert isinstance(self.kernel, Spectral)
+        return self.kernel
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether the correlation is a product over the inputs."""
+        return isinstance(self.kernel, SquaredExponential | Periodic) and self.kernel.has_spectrum
 
     def local(self, x: Array) -> Array:
         """The inputs (input, row) as this factor sees them: in local time along each axis that has a clock."""
@@ -61,53 +73,74 @@ class Factor:
     def squares(self, values: Array, gaps: Array) -> Array:
         """(lengthscale, pair): r² is their sum, each over its lengthscale squared."""
         if self.period is not None:
-            gaps = 2 * np.sin(gaps * (np.pi / values[..., self.period, None, None]))
-        return np.square(gaps) if len(self.lengths) == gaps.shape[-2] else np.square(gaps).sum(-2, keepdims=True)
+            gaps = 2 * np.sin(gaps * (np.pi / values[..., self.period, None, None]))  # the chord
+        squares = np.square(gaps)
+        return squares if len(self.lengths) == gaps.shape[-2] else squares.sum(-2, keepdims=True)
 
 
-@dataclass(frozen=True)
-class Multiplier:
-    """What `by` does: a numeric column, the indicator of one level, or (`level` −1) every level apart."""
+class Scales(NamedTuple):
+    """Of a process along one input."""
 
-    column: str
-    level: int | None = None
-
-    def of(self, rows: Rows) -> Array:
-        if self.level is None:
-            return rows.numbers[self.column]
-        return np.ones(len(rows)) if self.level < 0 else (rows.codes[self.column] == self.level).astype(float)
-
-    def of_pairs(self, a: Rows, b: Rows, first: Any, second: Any) -> Array:
-        """The factor on the covariance of a[first] and b[second]."""
-        if self.level is not None and self.level < 0:
-            return a.codes[self.column][first] == b.codes[self.column][second]
-        return self.of(a)[first] * self.of(b)[second]
+    shortest: float  # the distance over which it changes
+    period: float  # its longest, or 0 for none
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Process:
     """The prior covariance of one term. With no factors it is a nugget."""
 
     term: str
-    amplitude: int
+    amplitude: int  # its place in `values`
     columns: tuple[str, ...] = ()
     centre: tuple[float, ...] = ()
     factors: tuple[Factor, ...] = ()
     by: Multiplier | None = None
 
+    @property
+    def is_nugget(self) -> bool:
+        return not self.factors
+
+    @property
+    def has_free_period(self) -> bool:
+        return any(factor.period_is_free for factor in self.factors)
+
+    @cached_property
+    def smooth_factor(self) -> Factor | None:
+        """The first of the family whose spectral density is known."""
+        return next((factor for factor in self.factors if isinstance(factor.kernel, Spectral)), None)
+
+    @cached_property
+    def season(self) -> Factor | None:
+        """The first periodic factor."""
+        return next((factor for factor in self.factors if factor.period is not None), None)
+
+    @property
+    def lengthscale_slots(self) -> Array:
+        return np.concatenate([factor.lengths for factor in self.factors])
+
+    @cached_property
+    def curves(self) -> int:
+        return len(self.by.each_curve()) if self.by else 1
+
+    def each_curve(self) -> list["Process"]:
+        return [replace(self, by=each) for each in self.by.each_curve()] if self.by else [self]
+
     def inputs(self, rows: Rows) -> Array:
         """(input, row), about the centre of the training rows."""
         return rows.matrix(self.columns) - np.array(self.centre)[:, None]
 
-    def scales(self, values: Array, column: str) -> tuple[float, float]:
-        """The shortest distance along an input over which the process changes, and its longest period (0 for none)."""
-        shortest, period = np.inf, 0.0
-        for factor in self.factors if column in self.columns else ():
+    def scales(self, values: Array, column: str) -> Scales:
+        shortest = np.inf
+        longest_period = 0.0
+        if column not in self.columns:
+            return Scales(shortest, longest_period)
+        for factor in self.factors:
             length = values[np.resize(factor.lengths, len(self.columns))[self.columns.index(column)]]
             if factor.period is not None:
-                length, period = min(length, 1) * values[factor.period] / 6, max(period, values[factor.period])
+                length = min(length, 1) * values[factor.period] / 6  # a radian is about a sixth of the period
+                longest_period = max(longest_period, values[factor.period])
             shortest = min(shortest, length)
-        return shortest, period
+        return Scales(shortest, longest_period)
 
     def kernel(self, values: Array, a: Array, b: Array) -> Array:
         """k(a, b) for inputs of shape (input, row), without the multiplier."""
@@ -122,101 +155,16 @@ class Process:
 
     def between(self, values: Array, a: Rows, b: Rows, same: bool = False) -> Array:
         """The covariance matrix. `same` says that a and b are the same rows, perhaps shifted."""
-        if not self.factors:
+        if self.is_nugget:
             return np.eye(len(a), len(b)) * (same * values[self.amplitude] ** 2)
         result = self.kernel(values, self.inputs(a), self.inputs(b))
         return result * self.by.of_pairs(a, b, np.s_[:, None], np.s_[:]) if self.by else result
 
-    def along(self, values: Array, a: Rows, b: Rows) -> Any:
-        """The diagonal of `between` for the same rows."""
+    def along(self, values: Array, a: Rows, b: Rows) -> Array:
+        """The diagonal of `between` for the same rows, perhaps shifted. It may be one number for all."""
         result = values[self.amplitude] ** 2
-        for factor in self.factors if a is not b else ():
-            gaps = factor.embed(values, self.inputs(a)) - factor.embed(values, self.inputs(b))
-            result = result * factor.correlation(values, np.square(gaps).sum(0))
+        if a is not b:
+            for factor in self.factors:
+                gaps = factor.embed(values, self.inputs(a)) - factor.embed(values, self.inputs(b))
+                result = result * factor.correlation(values, np.square(gaps).sum(0))
         return result * self.by.of_pairs(a, b, np.s_[:], np.s_[:]) if self.by else result
-
-
-class Evaluated(NamedTuple):
-    """A packed kernel matrix, with the squares, r² and correlation of each factor for its gradient."""
-
-    packed: Array
-    parts: list[tuple[Array, Array, Array]]
-
-
-def _gaps(x: Array, first: Array, second: Array) -> Array:
-    """x[:, first] − x[:, second], an axis at a time to halve the memory."""
-    gaps = x.take(first, axis=1)
-    for axis, column in zip(gaps, x, strict=True):
-        axis -= column[second]
-    return gaps
-
-
-class Triangle:
-    """A process on all pairs of some fixed points, as a packed lower triangle. Distances are computed once."""
-
-    def __init__(self, process: Process, x: Array, rows: Rows | None = None) -> None:
-        self.process, self.size, self.x, self.rows = process, x.shape[1], x, rows
-        first, second = np.triu_indices(self.size)
-        self.diagonal = np.flatnonzero(first == second)
-        self.multiplier, self.jitter = None, JITTER
-        if process.by and rows is not None:
-            self.multiplier = process.by.of_pairs(rows, rows, first, second)
-            self.jitter *= float(self.multiplier[self.diagonal].max()) or 1.0
-        self.gaps: Any = _gaps(x, first, second)
-        self.squares: list[Any] = [None] * len(process.factors)
-
-    def __reduce__(self) -> Any:
-        return Triangle, (self.process, self.x, self.rows)  # a worker finds the distances sooner than it receives them
-
-    def _squares(self, index: int, values: Array) -> Array:
-        factor = self.process.factors[index]
-        if factor.period_is_free:
-            return factor.squares(values, self.gaps)
-        if self.squares[index] is None:
-            gaps = _gaps(factor.local(self.x), *np.triu_indices(self.size)) if factor.clocks else self.gaps
-            self.squares[index] = factor.squares(np.atleast_2d(values)[0], gaps)
-            if all(each is not None for each in self.squares):
-                self.gaps = None
-        return self.squares[index]
-
-    def evaluate(self, values: Array) -> Evaluated:
-        variance = pick(values, self.process.amplitude) ** 2
-        packed, parts = variance, []
-        for index, factor in enumerate(self.process.factors):
-            squares = self._squares(index, values)
-            if len(factor.lengths) == 1:
-                r2 = squares[..., 0, :] * pick(values, factor.lengths[0]) ** -2
-            else:
-                r2 = (values[..., None, factor.lengths] ** -2 @ squares)[..., 0, :]
-            correlation = factor.correlation(values, r2)
-            packed = correlation * packed
-            parts.append((squares, r2, correlation))
-        if not parts:
-            packed = np.zeros((*values.shape[:-1], self.size * (self.size + 1) // 2))
-        if self.multiplier is not None:
-            packed *= self.multiplier
-        if parts and self.multiplier is None:
-            packed.T[self.diagonal] = packed.T[0] + variance.T * JITTER
-        else:
-            packed.T[self.diagonal] += variance.T * (self.jitter if parts else 1)
-        return Evaluated(packed, parts)
-
-    def pull(self, values: Array, evaluated: Evaluated, sensitivity: Array, out: Array) -> None:
-        """Add the gradient of sensitivity · packed to `out`."""
-        amplitude = values[self.process.amplitude]
-        out[self.process.amplitude] += 2 * (sensitivity @ evaluated.packed) / amplitude
-        if self.multiplier is not None:
-            sensitivity = sensitivity * self.multiplier
-        for factor, (squares, r2, correlation) in zip(self.process.factors, evaluated.parts, strict=True):
-            weight = sensitivity
-            for _, _, other in evaluated.parts:
-                weight = weight if other is correlation else weight * other
-            shape, lengths = factor.shape_values(values), values[factor.lengths]
-            rate = weight * factor.kernel.slope(r2, correlation, *shape)
-            out[factor.lengths] -= (squares @ rate) * (2 * amplitude**2 / lengths**3)
-            for index, slot in enumerate(factor.shape):
-                out[slot] += amplitude**2 * (weight @ factor.kernel.shape_slope(index, r2, correlation, *shape))
-            if factor.period_is_free:
-                angle = self.gaps * (2 * np.pi / values[factor.period])  # the square is 2 − 2 cos(angle)
-                change = ((angle * np.sin(angle)) @ rate / lengths**2).sum()
-                out[factor.period] -= 2 * amplitude**2 * change / values[factor.period]

@@ -1,0 +1,150 @@
+"""From a model with every default filled in, to its parameter table, its processes and its fixed blocks."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpost.covariance.blocks import Block, CoefficientBlock, GroupBlock
+from gpost.covariance.features import Covariate, Covariates, Indicators
+from gpost.covariance.multipliers import AtLevel, ByNumber, Multiplier, PerLevel
+from gpost.covariance.processes import Clock, Factor, Process
+from gpost.data.clock import UTC, follows_clock
+from gpost.data.encoding import Encoding
+from gpost.data.expressions import plain_name
+from gpost.spec.discrete import Categorical
+from gpost.spec.kernels import Periodic, Stationary, amplitude_of
+from gpost.spec.model import ModelSpec
+from gpost.spec.parameters import Parameters
+from gpost.spec.priors import Normal, Parameter, Prior, quantile_spread
+from gpost.spec.terms import GP, Group, Linear, Nugget, Term
+
+
+class TermSum(NamedTuple):
+    """The terms of one latent function, by name."""
+
+    level: float  # a constant, taken out first so that sums of squares keep their digits
+    intercept: str
+    terms: list[str]  # the intercept among them, unless it is fixed
+
+
+class Layout:
+    """All of a model that does not depend on the forms of its GP terms."""
+
+    def __init__(self, model: ModelSpec, encoding: Encoding) -> None:
+        self.model = model
+        self.encoding = encoding
+        self.parameters = Parameters()
+        self.processes: dict[str, Process] = {}  # of each GP and Nugget
+        self.blocks: dict[str, Block] = {}  # of each intercept, Linear and Group
+        self.coefficients: dict[str, list[CoefficientBlock]] = {}  # a block for each contrast, or one for all
+        self.labels: dict[str, tuple[str, ...]] = {}  # of the coefficients of each Linear and Group
+        self.priors: dict[str, tuple[Prior | None, ...]] = {}  # of each intercept and Linear
+        self.contrasts = len(encoding.labels) - 1 if isinstance(model.likelihood, Categorical) else 1
+        self.functions = [self._add_function(model, "")]
+        if model.noise_model:
+            self.functions.append(self._add_function(model.noise_model, "noise."))
+        likelihood = model.effective_likelihood
+        self.arguments = {
+            name: self.parameters.add_one(name, getattr(likelihood, name))
+            for name in likelihood.arguments
+            if name not in likelihood.known
+        }
+        self.parameters.finish()
+
+    def _add_function(self, model: ModelSpec, prefix: str) -> TermSum:
+        has_one_gp = sum(isinstance(term, GP) for term in model.terms) == 1
+        for term in model.terms:
+            self._add_term(term, prefix if has_one_gp else f"{term.name}.")
+        names = [str(term.name) for term in model.terms]
+        intercept = f"{prefix}intercept"
+        if not isinstance(model.intercept, Prior):
+            return TermSum(model.intercept or 0.0, intercept, names)
+        level = quantile_spread(model.intercept)[0]
+        self._add_coefficients(intercept, Covariates([Covariate()]), [model.intercept], [], level)
+        return TermSum(level, intercept, [intercept, *names])
+
+    def _add_term(self, term: Term, gp_prefix: str) -> None:
+        """The one place where a term's description becomes numbers."""
+        name = str(term.name)
+        match term:
+            case GP():
+                self.processes[name] = self._process(term, gp_prefix)
+            case Linear():
+                covariates = linear_covariates(term, self.encoding)
+                stated = term.coefficients
+                priors = list(stated) if isinstance(stated, tuple) else [stated] * len(covariates)
+                labels = [label for label, _ in covariates]
+                self._add_coefficients(name, Covariates([each for _, each in covariates]), priors, labels, 0.0)
+            case Group():
+                amplitude = self.parameters.add_one(f"{name}.amplitude", term.amplitude)
+                self.labels[name] = tuple(map(str, self.encoding.levels[term.on]))
+                features = Indicators(term.on, len(self.labels[name]), ByNumber(term.by) if term.by else None)
+                self.blocks[name] = GroupBlock(name, features, amplitude)
+            case Nugget():
+                self.processes[name] = Process(name, self.parameters.add_one(f"{name}.amplitude", term.amplitude))
+
+    def _process(self, term: GP, prefix: str) -> Process:
+        amplitude = self.parameters.add_one(f"{prefix}amplitude", amplitude_of(term.kernel))
+        columns = [self.encoding.columns[name] for name in term.on]
+        centre = tuple((column.low + column.high) / 2 for column in columns)
+        clocks = tuple(Clock(axis, centre[axis], each.zone) for axis, each in enumerate(columns) if each.zone != UTC)
+        factors = tuple(
+            self._factor(kernel, term.on, f"{prefix}{{}}{position + 1 if position else ''}", clocks)
+            for position, kernel in enumerate(term.kernel.parts)
+        )
+        return Process(str(term.name), amplitude, term.on, centre, factors, self._multiplier(term.by))
+
+    def _factor(self, kernel: Stationary, inputs: tuple[str, ...], pattern: str, clocks: tuple[Clock, ...]) -> Factor:
+        """`pattern` is the name of each of its parameters, with {} for the parameter's own."""
+
+        def named(parameter: str) -> str:
+            return parameter.join(pattern.rsplit("{}", 1))
+
+        entries = kernel.lengthscale
+        if not isinstance(entries, tuple):
+            entries = (entries,) * (1 if kernel.isotropic else len(inputs))
+        labels = [plain_name(name) for name in inputs] if len(entries) > 1 else []
+        lengths = self.parameters.add(named("lengthscale"), entries, labels)
+        shape = tuple(self.parameters.add_one(named(name), getattr(kernel, name)) for name in kernel.shape_names)
+        factor = Factor(kernel, lengths, shape)
+        if not isinstance(kernel, Periodic):
+            return factor
+        period = self.parameters.add_one(named("period"), kernel.period)
+        if isinstance(kernel.period, Prior):
+            return replace(factor, period=period, period_is_free=True)
+        return replace(factor, period=period, clocks=clocks if follows_clock(kernel.period) else ())
+
+    def _multiplier(self, by: str | None) -> Multiplier | None:
+        if by is None:
+            return None
+        return ByNumber(by) if by in self.encoding.columns else PerLevel(by, len(self.encoding.levels[by]))
+
+    def _add_coefficients(
+        self, name: str, features: Covariates, priors: list[Parameter], labels: list[str], level: float
+    ) -> None:
+        sds = np.array([prior.sd if isinstance(prior, Normal) else 0.0 for prior in priors])
+        means = np.array([prior.mean if isinstance(prior, Normal) else 0.0 for prior in priors]) - level
+        # A normal coefficient is a weight, which each contrast has anyway. Any other needs a parameter for each.
+        others = [prior for prior in priors if not isinstance(prior, Normal)]
+        is_sampled = any(isinstance(prior, Prior) for prior in others)
+        copies = self.contrasts if is_sampled and not self.encoding.contrasts_share else 1
+        slots = np.split(self.parameters.add(name, others * copies), copies)
+        self.coefficients[name] = [CoefficientBlock(name, features, sds, means, own) for own in slots]
+        self.blocks[name] = self.coefficients[name][0]
+        self.labels[name] = tuple(labels)
+        self.priors[name] = tuple(prior if isinstance(prior, Prior) else None for prior in priors)
+
+
+def linear_covariates(term: Linear, encoding: Encoding) -> list[tuple[str, Covariate]]:
+    """A label and a covariate for each coefficient of a linear term."""
+    covariates = []
+    for name in term.on:
+        if name in encoding.columns:
+            centre = encoding.columns[name].mean if term.centred else 0.0
+            covariates.append((plain_name(name), Covariate(ByNumber(name), centre)))
+            continue
+        for code, level in enumerate(encoding.levels[name][1:], start=1):
+            label = str(level) if len(term.on) == 1 else f"{plain_name(name)}: {level}"
+            covariates.append((label, Covariate(AtLevel(name, code))))
+    return covariates

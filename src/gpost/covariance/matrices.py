@@ -1,0 +1,150 @@
+"""Kernel matrices on fixed points, made again for each θ from distances that are computed once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpost.covariance import linalg
+from gpost.covariance.processes import JITTER, Process
+from gpost.data.rows import Rows
+from gpost.spec.base import Array
+from gpost.spec.parameters import pick
+
+
+class FactorValues(NamedTuple):
+    """One factor of a kernel at each pair of points."""
+
+    squares: Array  # (lengthscale, pair)
+    r2: Array
+    correlation: Array
+
+
+class Evaluated(NamedTuple):
+    """A packed kernel matrix, with what its gradient needs of each factor."""
+
+    packed: Array
+    factors: list[FactorValues]
+
+
+def _gaps(x: Array, first: Array, second: Array) -> Array:
+    """x[:, first] − x[:, second], an axis at a time to halve the memory."""
+    gaps = x.take(first, axis=1)
+    for axis, column in zip(gaps, x, strict=True):
+        axis -= column[second]
+    return gaps
+
+
+class Triangle:
+    """A process on all pairs of the points `x`, as a packed lower triangle. With `rows`, its multiplier applies."""
+
+    def __init__(self, process: Process, x: Array, rows: Rows | None = None) -> None:
+        self.process = process
+        self.x = x
+        self.rows = rows
+        self.size = x.shape[1]
+        first, second = np.triu_indices(self.size)
+        self.diagonal = np.flatnonzero(first == second)
+        self.multiplier: Array | None = None
+        self.jitter = JITTER
+        if process.by and rows is not None:
+            self.multiplier = process.by.of_pairs(rows, rows, first, second)
+            self.jitter *= float(self.multiplier[self.diagonal].max()) or 1.0
+        self.gaps = _gaps(x, first, second)
+        self._fixed_squares: dict[int, Array] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Process, Array, Rows | None]]:
+        return Triangle, (self.process, self.x, self.rows)  # a worker finds the distances sooner than it receives them
+
+    def _squares(self, index: int, values: Array) -> Array:
+        factor = self.process.factors[index]
+        gaps = self.gaps  # read first, as another thread may free it once it has all the squares
+        if index in self._fixed_squares:
+            return self._fixed_squares[index]
+        if factor.period_is_free:
+            return factor.squares(values, gaps)
+        if factor.clocks:
+            gaps = _gaps(factor.local(self.x), *np.triu_indices(self.size))
+        self._fixed_squares[index] = factor.squares(np.atleast_2d(values)[0], gaps)
+        if len(self._fixed_squares) == len(self.process.factors):
+            self.gaps = np.empty(0)
+        return self._fixed_squares[index]
+
+    def evaluate(self, values: Array) -> Evaluated:
+        variance = pick(values, self.process.amplitude) ** 2
+        if not self.process.factors:
+            packed = np.zeros((*values.shape[:-1], self.size * (self.size + 1) // 2))
+            packed.T[self.diagonal] = variance.T
+            return Evaluated(packed, [])
+        packed = variance
+        factors = []
+        for index, factor in enumerate(self.process.factors):
+            squares = self._squares(index, values)
+            if len(factor.lengths) == 1:
+                r2 = squares[..., 0, :] * pick(values, factor.lengths[0]) ** -2
+            else:
+                r2 = (values[..., None, factor.lengths] ** -2 @ squares)[..., 0, :]
+            correlation = factor.correlation(values, r2)
+            packed = correlation * packed
+            factors.append(FactorValues(squares, r2, correlation))
+        if self.multiplier is None:
+            packed.T[self.diagonal] = packed.T[0] + variance.T * JITTER
+        else:
+            packed *= self.multiplier
+            packed.T[self.diagonal] += variance.T * self.jitter
+        return Evaluated(packed, factors)
+
+    def pull(self, values: Array, evaluated: Evaluated, sensitivity: Array, gradient: Array) -> None:
+        """Add the gradient of sensitivity · packed in the parameter values to `gradient`."""
+        amplitude = values[self.process.amplitude]
+        gradient[self.process.amplitude] += 2 * (sensitivity @ evaluated.packed) / amplitude
+        if self.multiplier is not None:
+            sensitivity = sensitivity * self.multiplier
+        for factor, own in zip(self.process.factors, evaluated.factors, strict=True):
+            weight = sensitivity  # the sensitivity to this factor's correlation, over amplitude²
+            for other in evaluated.factors:
+                if other is not own:
+                    weight = weight * other.correlation
+            shape = factor.shape_values(values)
+            lengths = values[factor.lengths]
+            in_r2 = weight * factor.kernel.slope(own.r2, own.correlation, *shape)
+            gradient[factor.lengths] -= (own.squares @ in_r2) * (2 * amplitude**2 / lengths**3)
+            for index, slot in enumerate(factor.shape):
+                slope = factor.kernel.shape_slope(index, own.r2, own.correlation, *shape)
+                gradient[slot] += amplitude**2 * (weight @ slope)
+            if factor.period_is_free:
+                period = values[factor.period]
+                angle = self.gaps * (2 * np.pi / period)  # the chord's square is 2 − 2 cos(angle)
+                change = ((angle * np.sin(angle)) @ in_r2 / lengths**2).sum()
+                gradient[factor.period] -= 2 * amplitude**2 * change / period
+
+
+class KernelMatrix:
+    """A sum of processes on the same points."""
+
+    def __init__(self, triangles: Sequence[Triangle]) -> None:
+        self.triangles = triangles
+        self.size = triangles[0].size
+
+    def evaluate(self, values: Array) -> list[Evaluated]:
+        return [triangle.evaluate(values) for triangle in self.triangles]
+
+    def matrix(self, evaluated: list[Evaluated]) -> Array:
+        packed = evaluated[0].packed
+        for other in evaluated[1:]:
+            packed = packed + other.packed
+        return linalg.unpack(self.size, packed)
+
+    def root(self, evaluated: list[Evaluated]) -> Array:
+        return linalg.cholesky(self.matrix(evaluated))
+
+    def pull(self, values: Array, evaluated: list[Evaluated], doubled: Array, gradient: Array) -> None:
+        """Add to `gradient` what follows from `doubled`, which is twice the gradient in the matrix."""
+        sensitivity = linalg.pack(doubled)
+        sensitivity[self.triangles[0].diagonal] /= 2  # the entries off the diagonal each stand for two
+        for triangle, each in zip(self.triangles, evaluated, strict=True):
+            triangle.pull(values, each, sensitivity, gradient)
+
+    def pull_root(self, values: Array, evaluated: list[Evaluated], root: Array, scaled: Array, gradient: Array) -> None:
+        """Through the Cholesky factor L (Murray 2016): 2K̄ = L⁻ᵀ X L⁻¹, where X mirrors the lower part of LᵀL̄."""
+        self.pull(values, evaluated, linalg.solve_both_sides(root, scaled)[1], gradient)

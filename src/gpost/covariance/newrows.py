@@ -1,0 +1,158 @@
+"""The blocks of one latent function at new rows: their means, their variances and their joint draws."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from gpost.covariance import linalg
+from gpost.covariance.blocks import Block, InducingBlock, Root
+from gpost.covariance.latent import BlockPrior, LatentFunction
+from gpost.covariance.query import Query
+from gpost.covariance.resources import require_memory
+from gpost.covariance.sums import kernel_sums, runs
+from gpost.data.rows import Rows, spans
+from gpost.spec.base import Array
+
+CACHE_FLOATS = 2**16  # a matrix of weights by rows stays in the processor's cache up to about this size
+FEWEST_ROWS = 512  # below this, Python's overhead and a slower BLAS cost more than the cache saves
+PATH_ROWS = 4096
+DRAWN_TOLERANCE = 0.1  # times a block's `undrawn_share`: what may stay undrawn once the rows' matrix is paid for
+
+Information = Callable[[Block], Array]
+"""About ΦᵀWΦ of a block, over the training rows."""
+
+
+class Loading(NamedTuple):
+    weights: Array  # (weight, row): the covariance of the blocks' weights with f
+    rest: Array  # the prior variance of f that they leave, that of the structured part included
+
+
+class NewRows:
+    """A query on one latent function, with the features that do not depend on θ."""
+
+    def __init__(self, function: LatentFunction, query: Query) -> None:
+        self.function = function
+        self.query = query
+        self.structured = [process for process in function.structured if process.term in query.terms]
+
+    def __len__(self) -> int:
+        return len(self.query.rows)
+
+    def __getitem__(self, rows: slice | Array) -> "NewRows":
+        return NewRows(self.function, self.query[rows])
+
+    def chunks(self, weights: int) -> list[tuple[slice, "NewRows"]]:
+        return [(span, self[span]) for span in spans(len(self), max(CACHE_FLOATS // max(weights, 1), FEWEST_ROWS))]
+
+    @cached_property
+    def features(self) -> Array:
+        """(weight, row). It is zero for inducing points, whose features follow θ, and for terms not asked for."""
+        features = np.zeros((self.function.block_size, len(self)))
+        for block, part in self.function.placed:
+            if block.term in self.query.terms and not block.triangular:
+                features[part] = self.query.of(partial(_features, block))
+        return features
+
+    def offset(self, prior: BlockPrior) -> Array:
+        """The part of the chosen terms that does not depend on the weights."""
+        offset = np.full(len(self), self.function.level_in(self.query))
+        return offset if prior.mean is None else offset + prior.mean @ self.features
+
+    def loading(self, prior: BlockPrior) -> Loading:
+        loading = self.features * prior.scales[:, None]
+        rest = np.zeros(len(self))
+        for (block, part), root in zip(self.function.placed, prior.roots, strict=True):
+            if block.term not in self.query.terms:
+                continue
+            if block.triangular:
+                loading[part] = self.query.of(partial(block.loading, prior.values, root))
+            if block.process:
+                rest += self.query.variance(block.process, prior.values) - linalg.squared_norms(loading[part])
+        for process in self.structured:
+            rest += self.query.variance(process, prior.values)
+        return Loading(loading, rest)
+
+    def fill_means(self, values: Array, representers: Array, means: Array) -> None:
+        """Write the level and the blocks' means to `means` (draw, row), from `block_representers` of each draw."""
+        np.matmul(representers[:, : self.function.block_size], self.features, out=means)
+        means += self.function.level_in(self.query)
+        for block, part in self.function.placed:
+            if not (isinstance(block, InducingBlock) and block.term in self.query.terms):
+                continue
+            process = block.process
+            for rows, weight in self.query.stencil:
+                scale = weight * (process.by.of(rows) if process.by else 1.0)
+                sums = kernel_sums(process, block.features.points, process.inputs(rows))
+                for own, run in runs(values):
+                    means[run] += scale * sums(own, representers[run, part])
+
+    def add_variances(self, values: Array, weight_variances: Array, variances: Array) -> None:
+        """Add to `variances` (draw, row) what fixed features leave out of their kernels, for all the draws at once."""
+        for block, part in self.function.placed:
+            if not block.process or block.term not in self.query.terms:
+                continue
+            variances -= weight_variances[:, part] @ self.features[part] ** 2
+            if self.query.derivative:
+                for own, run in runs(values):
+                    variances[run] += self.query.variance(block.process, own)
+            else:
+                unit = self.query.variance(block.process, np.ones(values.shape[1]))
+                variances += values[:, block.process.amplitude, None] ** 2 * unit
+
+    def block_paths(self, prior: BlockPrior, u: Array, information: Information, rng: Generator) -> Array:
+        """A joint draw of the level and the chosen blocks. All are drawn, so that for one seed the terms add up."""
+        total = np.full(len(self), self.function.level_in(self.query))
+        for (block, part), root in zip(self.function.placed, prior.roots, strict=True):
+            path = self._block_path(block, root, prior.values, u[part], information, rng)
+            if block.term in self.query.terms:
+                total += path
+                if prior.mean is not None and block.has_mean:
+                    total += prior.mean[part] @ self.query.of(partial(_features, block))
+        return total
+
+    def _block_path(
+        self, block: Block, root: Root, values: Array, u: Array, information: Information, rng: Generator
+    ) -> Array:
+        """The block's own part, and a draw of what it leaves out where that is not negligible."""
+        loading_at = partial(block.loading, values, root)
+        path = np.empty(len(self))
+        explained = np.empty(len(self))
+        for span in spans(len(self), PATH_ROWS):
+            loading = self.query[span].of(loading_at)
+            path[span] = u @ loading
+            explained[span] = linalg.squared_norms(loading)
+        if block.process is None or not len(self):
+            return path
+        variance = self.query.variance(block.process, values)
+        tolerance = np.max(variance) * block.undrawn_share
+        if np.abs(variance - explained).max() <= tolerance:
+            return path
+        require_joint(len(self))
+        loading = block.drawn_loading(self.query.of(loading_at), root, information)
+        rest = self.query.covariance(block.process, values) - loading.T @ loading
+        return u @ loading + draw_normal(rest, tolerance * DRAWN_TOLERANCE, rng)
+
+
+def _features(block: Block, rows: Rows) -> Array:
+    return block.features.on(rows).dense()
+
+
+def block_representers(prior: BlockPrior, u: Array) -> Array:
+    """(draw, weight): the coefficients of fixed features, and α = K⁻¹f in the places of inducing points."""
+    representers = prior.coefficients(u)
+    for part, factor in prior.triangles:
+        representers[:, part] = linalg.solve(factor, u[:, part].T, transpose=True).T
+    return representers
+
+
+def require_joint(rows: int) -> None:
+    remedy = "Ask for fewer rows, or use predict for the mean, sd and interval at each."
+    require_memory(6.0 * rows**2, f"Joint draws at {rows:,} rows", remedy)
+
+
+def draw_normal(covariance: Array, tolerance: float, rng: Generator) -> Array:
+    root = linalg.semidefinite_root(covariance, tolerance)
+    return root @ rng.standard_normal(root.shape[1])

@@ -1,0 +1,1 @@
+"""The ways to compute one GP term, each with its own rules for size, cost and error."""

@@ -1,0 +1,13 @@
+"""Every form, by its name in saved files, in the order in which the planner asks them."""
+
+from gpost.forms.base import Form
+from gpost.forms.dense import Dense
+from gpost.forms.harmonics import Harmonics
+from gpost.forms.hilbert import Hilbert
+from gpost.forms.inducing import InducingPoints
+from gpost.forms.lowrank import LowRank
+
+FORMS: tuple[type[Form], ...] = (Dense, LowRank, Harmonics, Hilbert, InducingPoints)
+
+PLAIN: Form = Dense()
+"""For a nugget, and for drawing from the prior: it needs no size."""

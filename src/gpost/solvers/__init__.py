@@ -1,0 +1,1 @@
+"""Gaussian conditioning, on which every sampler, prediction and cross-validation is built."""

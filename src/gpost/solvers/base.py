@@ -1,0 +1,262 @@
+"""The interfaces of a solver and of the conditional that it makes. docs/architecture.md derives the formulas.
+
+*Sites* stand in exp(−w (f − y)²/2) for each row's likelihood. Under a Gaussian likelihood they are exact.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from gpost.covariance.basis import DeferredStatistics, Statistics
+from gpost.covariance.latent import BlockPrior, LatentFunction
+from gpost.covariance.newrows import Information, NewRows
+from gpost.data.rows import Rows
+from gpost.errors import GpostError
+from gpost.spec.base import Array
+
+DIFFERENCE_STEP = 1e-5  # relative
+LEAST_FREEDOM = 1e-12  # of 1 − leverage, below which it is rounding error
+
+Scale = float | Array
+"""A factor on every site's precision: a number, or (θ, 1) for a stack."""
+
+
+class Sites(NamedTuple):
+    """Targets y and precisions w on the rows, and the solver's digest of them."""
+
+    target: Array
+    precision: Array
+    statistics: Statistics | DeferredStatistics | None = None
+
+
+class Normal(NamedTuple):
+    """Independent normals."""
+
+    mean: Array
+    variance: Array
+
+
+class Cavity(NamedTuple):
+    without: Normal  # f given the other rows' sites
+    within: Normal  # f given all of them
+    leverage: Array  # how far f follows the row's own target, from 0 to 1
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    """Some of the training rows."""
+
+    positions: Array
+    rows: Rows
+
+
+class EvidenceGradient(NamedTuple):
+    values: Array  # in the parameter values
+    log_scale: float  # in the log of a factor on every w
+
+
+class Pullback(NamedTuple):
+    """The gradients of log likelihood + `log_prior`. Those in the sites are empty unless they were asked for."""
+
+    z: Array
+    values: Array
+    target: Array = np.empty(0)
+    precision: Array = np.empty(0)
+
+
+class Transport(ABC):
+    """What a sampler sees of a conditional: the evidence, and a map from standard normal z to f.
+
+    The map goes through the *weights* u, which are what a fit stores of a draw. It is affine, need not be square, and
+    sends N(0, I) to the posterior of f given the sites. Arrays may have a leading axis, over draws or over a stack.
+    """
+
+    @property
+    @abstractmethod
+    def log_evidence(self) -> Array:
+        """The log of the prior expectation of the sites."""
+
+    @abstractmethod
+    def evidence_gradient(self) -> EvidenceGradient:
+        """Of `log_evidence`, for one θ."""
+
+    @abstractmethod
+    def marginals(self) -> Normal:
+        """f at the training rows. On very many rows the variance may be an estimate, which serves to fit sites."""
+
+    @abstractmethod
+    def weights(self, z: Array) -> Array:
+        """u."""
+
+    @abstractmethod
+    def latent(self, u: Array) -> Array:
+        """f at the training rows."""
+
+    def push(self, z: Array) -> tuple[Array, Array]:
+        """u and f."""
+        u = self.weights(z)
+        return u, self.latent(u)
+
+    @abstractmethod
+    def coefficients(self, u: Array) -> Array:
+        """What the solver's `latents` turns into f. Stacking these lets many draws share one pass over the rows."""
+
+    @abstractmethod
+    def log_prior(self, z: Array, u: Array) -> Array:
+        """The log density of z that makes f a draw from its prior: evidence · N(z) / sites(f), up to a constant.
+
+        Times p(θ) and the likelihood, its margin in θ and f is the exact posterior, whatever the sites.
+        """
+
+    @abstractmethod
+    def force(self, z: Array, u: Array, score: Array) -> Array:
+        """The gradient in z of log likelihood + `log_prior`, given the likelihood's score in f."""
+
+    @property
+    @abstractmethod
+    def operations(self) -> float:
+        """The rough cost of making it. It guides choices that a clock would make random."""
+
+    def pullback(self, z: Array, u: Array, score: Array, to_sites: bool = False) -> Pullback:
+        """`force`, and the same gradient in the parameter values. Only NUTS, HMC and ADVI need it."""
+        raise GpostError("This form has no gradient of f in its hyperparameters. Use method='auto'.")
+
+    def linear_maps(self, chosen: Array) -> list[Array]:
+        """∂(f, u)/∂z as (θ, z, row and weight) for each latent function, at some θ of a stack.
+
+        Only a solver that `can_stack` needs it, and its `log_prior` must then be a constant less |u|²/2.
+        """
+        raise NotImplementedError
+
+
+class Conditional(Transport):
+    """One latent function at given parameter values, given the sites. With none, it is the prior.
+
+    No matrix leaves it. A new solver must supply the abstract methods; all the rest have defaults that need no dense
+    factor, no square map and no gradient. tests/solvers/test_contract.py holds each to plain dense algebra.
+    """
+
+    solver: "Solver"
+    prior: BlockPrior
+    sites: Sites | None
+
+    @abstractmethod
+    def pull(self, gradient: Array) -> Array:
+        """The transpose of the map from z to f."""
+
+    @abstractmethod
+    def block_weights(self, z: Array) -> Array:
+        """Draws of the blocks' weights alone, from standard normals of their shape. A Gaussian fit stores only them."""
+
+    def complete(self, block_weights: Array, normals: Array) -> Array:
+        """All of u, given the blocks' weights and standard `normals` of shape (2, draw, row)."""
+        return block_weights
+
+    @abstractmethod
+    def predict(self, new: NewRows) -> Normal:
+        """f at new rows, given the sites."""
+
+    @abstractmethod
+    def representers(self, u: Array) -> Array:
+        """For draws (draw, weight): what the solver's `fill_means` needs, so that it never factorises."""
+
+    @abstractmethod
+    def variance_given_weights(self, new: NewRows) -> Array:
+        """What is left of f at new rows once u is known."""
+
+    @abstractmethod
+    def sample(self, new: NewRows, u: Array, information: Information, rng: Generator) -> Array:
+        """A joint draw at new rows, given u. For one seed, the draws of the terms add up to that of the whole."""
+
+    def log_prior(self, z: Array, u: Array) -> Array:
+        assert self.sites is not None
+        gap = self.latent(u) - self.sites.target
+        return self.log_evidence - np.vecdot(z, z) / 2 + np.vecdot(self.sites.precision * gap, gap) / 2
+
+    def force(self, z: Array, u: Array, score: Array) -> Array:
+        assert self.sites is not None
+        return self.pull(score + self.sites.precision * (self.latent(u) - self.sites.target)) - z
+
+    def evidence_gradient(self) -> EvidenceGradient:
+        """By central differences."""
+        values = self.prior.values
+
+        def rise(shift: Array, log_scale: float) -> float:
+            above, below = (
+                self.solver.condition(self.solver.prior(values + sign * shift), self.sites, np.exp(sign * log_scale))
+                for sign in (1, -1)
+            )
+            return float(above.log_evidence - below.log_evidence) / 2
+
+        steps = DIFFERENCE_STEP * np.where(values != 0, np.abs(values), 1)
+        in_values = np.array([rise(shift, 0.0) for shift in np.diag(steps)]) / steps
+        return EvidenceGradient(in_values, rise(0 * values, DIFFERENCE_STEP) / DIFFERENCE_STEP)
+
+    def marginals_at(self, chosen: Chosen) -> Normal:
+        """Never an estimate."""
+        mean, variance = self.marginals()
+        return Normal(mean[chosen.positions], variance[chosen.positions])
+
+    def leave_one_out(self, chosen: Chosen, own: Sites) -> Cavity:
+        """Each chosen row's marginal, divided by its `own` site."""
+        within = self.marginals_at(chosen)
+        freedom = np.maximum(1 - own.precision * within.variance, LEAST_FREEDOM)
+        without = Normal(own.target + (within.mean - own.target) / freedom, within.variance / freedom)
+        return Cavity(without, within, 1 - freedom)
+
+
+class Solver(ABC):
+    """One latent function on the training rows: its blocks, and a structured part of the kind that the solver knows.
+
+    It knows nothing of likelihoods, samplers or column names.
+    """
+
+    needs_rows: ClassVar[bool] = True  # or else sums over parts of the rows will do, and data may stream
+    can_stack: ClassVar[bool] = False  # whether it conditions on a stack of θ at once
+    map_cost: ClassVar[float] = 1.0  # of a conditional's `push`, over that of its evidence
+
+    size: int  # of u, which starts with the blocks' weights
+    z_size: int
+    width: int  # of a conditional's `coefficients`
+
+    def __init__(self, function: LatentFunction, rows: Rows) -> None:
+        self.function = function
+        self.rows = rows
+
+    @classmethod
+    def check_size(cls, function_weights: float, structured_inputs: list[int], rows: int) -> None:
+        """Refuse what would not fit in memory, before any is allocated. A nugget has 0 inputs."""
+        return
+
+    def prior(self, values: Array) -> BlockPrior:
+        """The work on θ that does not depend on the sites. Functions with one prior share it."""
+        return BlockPrior(self.function, values)
+
+    def absorb(self, target: Array, precision: Array) -> Sites:
+        """Digest sites once, to condition on them at any parameter values."""
+        return Sites(target, precision)
+
+    @abstractmethod
+    def condition(self, prior: BlockPrior, sites: Sites | None, scale: Scale = 1.0, prune: bool = True) -> Conditional:
+        """`scale` multiplies every precision. Unless `prune`, it takes no shortcut that a pullback could not follow."""
+
+    @abstractmethod
+    def latents(self, coefficients: Array, span: slice) -> Array:
+        """f (draw, row) on some of the rows, from the conditionals' `coefficients`."""
+
+    def fill_means(self, new: NewRows, values: Array, representers: Array, means: Array) -> None:
+        """Write to `means` (draw, row) the mean of f given each draw's weights, from their `representers`."""
+        new.fill_means(values, representers, means)
+
+    @property
+    def has_fixed_features(self) -> bool:
+        """Whether f at new rows is one matrix times the coefficients, so that all the draws share one product."""
+        return not (self.function.structured or self.function.has_triangles)
+
+    @property
+    def absorb_operations(self) -> float:
+        """The rough cost of digesting new sites."""
+        return 0.0

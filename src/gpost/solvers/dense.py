@@ -1,0 +1,286 @@
+"""The dense solver, whose structured part is a kernel matrix K. A = [F, L]: the blocks' columns, then chol(K)."""
+
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from scipy.linalg import block_diag
+
+from gpost.covariance import linalg
+from gpost.covariance.basis import feature_matrix
+from gpost.covariance.latent import BlockPrior, LatentFunction, Section
+from gpost.covariance.lazy import lazy
+from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
+from gpost.covariance.newrows import Information, NewRows, block_representers, draw_normal, require_joint
+from gpost.covariance.processes import Process
+from gpost.covariance.resources import require_memory
+from gpost.covariance.sums import kernel_sums, runs
+from gpost.data.rows import Rows
+from gpost.solvers.base import LEAST_FREEDOM, Cavity, Chosen, EvidenceGradient, Normal, Scale, Sites, Solver
+from gpost.solvers.whitened import Whitened
+from gpost.spec.base import Array
+
+MATRICES = 10  # of the rows' size that a gradient holds at once, besides the distances
+# Of the prior variance, what a joint draw may leave undrawn. A slope's differences carry more rounding.
+UNDRAWN_SHARE, UNDRAWN_SHARE_OF_SLOPE = 1e-9, 1e-6
+
+
+class DenseSolver(Solver):
+    """u holds the blocks' weights, and then η, one for each row."""
+
+    can_stack: ClassVar[bool] = True
+    map_cost: ClassVar[float] = 3.0  # L, AᵀWA and R, against one factor of B
+
+    def __init__(self, function: LatentFunction, rows: Rows) -> None:
+        super().__init__(function, rows)
+        self.size = self.z_size = function.block_size + len(rows)
+        self.width = len(rows)
+
+    @classmethod
+    def check_size(cls, function_weights: float, structured_inputs: list[int], rows: int) -> None:
+        remedy = "Leave `approx` out, or use HSGP() or Inducing()."
+        if 0 in structured_inputs:
+            remedy = "Nugget needs the exact form: use Gaussian noise or NegativeBinomial in its place."
+        matrices = MATRICES + sum(inputs + 2 for inputs in structured_inputs)
+        require_memory(matrices * (rows + function_weights) ** 2, f"The exact GP on {rows:,} rows", remedy)
+
+    @lazy
+    def features(self) -> Array:
+        return feature_matrix(self.function.features, self.rows)
+
+    @lazy
+    def kernel(self) -> KernelMatrix:
+        return KernelMatrix([Triangle(each, each.inputs(self.rows), self.rows) for each in self.function.structured])
+
+    def prior(self, values: Array) -> "DensePrior":
+        return DensePrior(self, values)
+
+    def condition(
+        self, prior: BlockPrior, sites: Sites | None, scale: Scale = 1.0, prune: bool = True
+    ) -> "DenseConditional":
+        assert isinstance(prior, DensePrior)
+        return DenseConditional(self, prior, sites and Sites(sites.target, sites.precision * scale))
+
+    def latents(self, coefficients: Array, span: slice) -> Array:
+        return coefficients[:, span]
+
+    def fill_means(self, new: NewRows, values: Array, representers: Array, means: Array) -> None:
+        super().fill_means(new, values, representers, means)
+        if not len(self.rows):
+            return
+        for rows, weight in new.query.stencil:
+            alpha = representers[:, self.function.block_size :] * weight
+            for process in new.structured:
+                self._add_means(process, rows, values, alpha, means)
+
+    def _add_means(self, process: Process, rows: Rows, values: Array, alpha: Array, means: Array) -> None:
+        if process.by:
+            for own, run in runs(values):
+                means[run] += alpha[run] @ process.between(own, self.rows, rows)
+        elif not process.is_nugget:  # which at new rows has nothing in common with the training rows
+            sums = kernel_sums(process, process.inputs(self.rows), process.inputs(rows))
+            for own, run in runs(values):
+                means[run] += sums(own, alpha[run])
+
+
+class DensePrior(BlockPrior):
+    def __init__(self, solver: DenseSolver, values: Array) -> None:
+        super().__init__(solver.function, values)
+        self.solver = solver
+
+    @lazy
+    def evaluated(self) -> list[Evaluated]:
+        return self.solver.kernel.evaluate(self.values)
+
+    @lazy
+    def root(self) -> Array:
+        """L."""
+        return self.solver.kernel.root(self.evaluated)
+
+    @lazy
+    def columns(self) -> Array:
+        """F."""
+        return self.load(self.solver.features).swapaxes(0, 1)
+
+    @lazy
+    def offset(self) -> Array | float:
+        return self.function.level + (0.0 if self.mean is None else self.mean @ self.solver.features)
+
+
+class DenseConditional(Whitened):
+    """The evidence, marginals and predictions need one factor, of B = K + FFᵀ + W⁻¹. Only the map needs L and R."""
+
+    solver: DenseSolver
+    prior: DensePrior
+    sites: Sites
+
+    def __init__(self, solver: DenseSolver, prior: DensePrior, sites: Sites | None) -> None:
+        self.solver = solver
+        self.prior = prior
+        self.sites = sites  # type: ignore[assignment]  # the methods that need them are not called on a prior
+        self.blocks = solver.function.block_size
+
+    @property
+    def operations(self) -> float:
+        return self._operations(self.solver.size)
+
+    # Through B (Rasmussen and Williams 2006, chapters 2 and 5).
+
+    def _noisy_kernel(self) -> Array:
+        return linalg.add_to_diagonal(self.solver.kernel.matrix(self.prior.evaluated), 1 / self.sites.precision)
+
+    @lazy
+    def _noisy_factor(self) -> Array:
+        matrix = self._noisy_kernel()
+        return linalg.cholesky(linalg.add_outer(matrix, self.prior.columns) if self.blocks else matrix)
+
+    @lazy
+    def _whitened_target(self) -> Array:
+        gap = np.broadcast_to(self.sites.target - self.prior.offset, (*self.prior.stack, self.solver.width))
+        return linalg.solve(self._noisy_factor, gap.T).T
+
+    @property
+    def _alpha(self) -> Array:
+        """B⁻¹(y − offset)."""
+        return linalg.solve(self._noisy_factor, self._whitened_target.T, transpose=True).T
+
+    @property
+    def log_evidence(self) -> Array:
+        determinants = linalg.log_determinant(self._noisy_factor) + np.log(self.sites.precision).sum(-1) / 2
+        return -np.vecdot(self._whitened_target, self._whitened_target) / 2 - determinants
+
+    def evidence_gradient(self) -> EvidenceGradient:
+        alpha = self._alpha
+        columns = self.prior.columns
+        doubled = linalg.add_outer(linalg.inverse(self._noisy_factor), alpha[:, None], -1.0)
+        np.negative(doubled, out=doubled)  # 2B̄ = ααᵀ − B⁻¹
+
+        def section(at: slice, whole: bool) -> Array:
+            pulled = linalg.symmetric_times(doubled, columns[:, at])
+            return columns[:, at].T @ pulled if whole else np.vecdot(columns[:, at].T, pulled.T)
+
+        gradient = self.prior.gradient(section, lambda: self.solver.features @ alpha)
+        self.solver.kernel.pull(self.prior.values, self.prior.evaluated, doubled, gradient)
+        in_log_scale = -(doubled.diagonal() @ (1 / self.sites.precision) + len(alpha)) / 2
+        return EvidenceGradient(gradient, float(in_log_scale))
+
+    def _cavities(self) -> Cavity:
+        """Straight from B⁻¹: with little noise, dividing a marginal by its site would lose every digit."""
+        variance = 1 / linalg.squared_norms(linalg.triangular_inverse(self._noisy_factor))  # of a target, left out
+        mean = self.sites.target - self._alpha * variance
+        noise = 1 / self.sites.precision
+        leverage = np.maximum(1 - noise / variance, LEAST_FREEDOM)
+        within = Normal(mean + leverage * (self.sites.target - mean), leverage * noise)
+        return Cavity(Normal(mean, leverage * variance), within, leverage)
+
+    def marginals(self) -> Normal:
+        return self._cavities().within
+
+    def leave_one_out(self, chosen: Chosen, own: Sites) -> Cavity:
+        without, within, leverage = self._cavities()
+        at = chosen.positions
+        return Cavity(Normal(*(each[at] for each in without)), Normal(*(each[at] for each in within)), leverage[at])
+
+    def block_weights(self, z: Array) -> Array:
+        if not self.blocks:
+            return z
+        whitened = linalg.solve(self._noisy_factor, self.prior.columns).T
+        root = linalg.cholesky(linalg.add_to_diagonal(-(whitened @ whitened.mT).T, 1 + 1e-12))  # of I − FᵀB⁻¹F
+        return np.matvec(whitened, self._whitened_target) + np.vecmat(z, root.T)
+
+    def complete(self, block_weights: Array, normals: Array) -> Array:
+        """Matheron's rule: a draw of η from its prior, moved to agree with targets that have noise added."""
+        eta, noise = normals
+        root = self.prior.root
+        noisy = linalg.cholesky(self._noisy_kernel())
+        known = self.prior.offset + np.vecmat(block_weights, self.prior.columns.T)
+        gap = self.sites.target - known - noise / np.sqrt(self.sites.precision)
+        alpha = linalg.solve(noisy, linalg.solve(noisy, gap.T - linalg.times(root, eta.T)), transpose=True)
+        return np.concatenate([block_weights, eta + linalg.times(root, alpha, transpose=True).T], axis=1)
+
+    # At new rows.
+
+    def _cross(self, new: NewRows, processes: list[Process]) -> list[Array]:
+        """For each process, its covariance (training row, new row)."""
+        return [new.query.of(partial(each.between, self.prior.values, self.solver.rows)) for each in processes]
+
+    def predict(self, new: NewRows) -> Normal:
+        loading, variance = new.loading(self.prior)
+        cross = self.prior.columns @ loading
+        for each in self._cross(new, new.structured):
+            cross += each
+        whitened = linalg.solve(self._noisy_factor, cross)
+        variance += linalg.squared_norms(loading) - linalg.squared_norms(whitened)
+        return Normal(new.offset(self.prior) + self._whitened_target @ whitened, variance)
+
+    def representers(self, u: Array) -> Array:
+        """The blocks', and then K⁻¹ times the structured part at the training rows."""
+        eta = u[:, self.blocks :]
+        alpha = linalg.solve(self.prior.root, eta.T, transpose=True).T if eta.size else eta
+        return np.concatenate([block_representers(self.prior, u), alpha], axis=1)
+
+    def variance_given_weights(self, new: NewRows) -> Array:
+        variance = new.loading(self.prior).rest
+        if new.structured and len(self.solver.rows):
+            first, *others = self._cross(new, new.structured)
+            variance -= linalg.squared_norms(linalg.solve(self.prior.root, sum(others, first)))
+        return variance
+
+    def sample(self, new: NewRows, u: Array, information: Information, rng: Generator) -> Array:
+        """Knowing their sum at the training rows ties the structured terms to each other."""
+        total = new.block_paths(self.prior, u, information, rng)
+        processes = list(self.solver.function.structured)
+        require_joint(len(new) * len(processes))
+        covariance = block_diag(*(new.query.covariance(process, self.prior.values) for process in processes))
+        share = UNDRAWN_SHARE_OF_SLOPE if new.query.derivative else UNDRAWN_SHARE
+        tolerance = share * covariance.diagonal().max(initial=0)
+        mean = np.zeros(len(covariance))
+        if len(self.solver.rows):
+            whitened = linalg.solve(self.prior.root, np.hstack(self._cross(new, processes)))
+            covariance -= whitened.T @ whitened
+            mean = u[self.blocks :] @ whitened
+        paths = (mean + draw_normal(covariance, tolerance, rng)).reshape(len(processes), len(new))
+        return total + paths[[process in new.structured for process in processes]].sum(0)
+
+    # The map from z.
+
+    @lazy
+    def factor(self) -> Array:  # type: ignore[override]
+        # Rows of zeros above [F, L] make it triangular, which a third of the usual work squares.
+        blocks = self.blocks
+        root_precision = np.sqrt(self.sites.precision)[..., None, :]
+        padded = np.zeros((*self.prior.stack, self.solver.size, self.solver.size))
+        np.multiply(self.prior.columns.T, root_precision, out=padded[..., :blocks, blocks:])
+        np.multiply(self.prior.root.T, root_precision, out=padded[..., blocks:, blocks:])
+        return linalg.cholesky(linalg.add_to_diagonal(linalg.triangular_gram(padded.T), 1))
+
+    @lazy
+    def centre(self) -> Array:  # type: ignore[override]
+        weighted = self.sites.precision * (self.sites.target - self.prior.offset)
+        return linalg.solve(self.factor, self._gather(weighted).T).T
+
+    def latent(self, u: Array) -> Array:
+        structured = linalg.times(self.prior.root, u[..., self.blocks :].T).T
+        return structured + (np.vecmat(u[..., : self.blocks], self.prior.columns.T) + self.prior.offset)
+
+    def coefficients(self, u: Array) -> Array:
+        return self.latent(u)
+
+    def _gather(self, gradient: Array) -> Array:
+        structured = linalg.times(self.prior.root, gradient.T, transpose=True).T
+        return np.concatenate([np.matvec(self.prior.columns.T, gradient), structured], -1)
+
+    def _loading(self) -> Array:
+        return np.concatenate([self.prior.columns.T, self.prior.root.T], -2).T
+
+    def _quadratic(self, matrix: Array) -> Array:
+        moved = linalg.times(self.prior.root, matrix[self.blocks :]) + self.prior.columns @ matrix[: self.blocks]
+        return np.einsum("ij,ij->i", moved, self._loading())
+
+    def _prior_gradient(self, section: Section, in_offset: Array) -> Array:
+        prior = self.prior
+        gradient = prior.gradient(section, lambda: self.solver.features @ in_offset)
+        scaled = section(slice(self.blocks, None), True)
+        self.solver.kernel.pull_root(prior.values, prior.evaluated, prior.root, scaled, gradient)
+        return gradient
