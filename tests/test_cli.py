@@ -3,19 +3,21 @@
 import io
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from support import DATA
 
 import gpost
-from gpost.cli import files, loading, main
+from gpost.cli import main
 from gpost.cli.forecast import rows_ahead
 from gpost.data.dataset import prepare
 from gpost.spec.model import ModelSpec
+from gpost.tables import file, streaming
+from gpost.tables.writing import write_table
 
-PUBLISHED = Path(__file__).parents[2] / "shared/data/as-published"
+PUBLISHED = DATA / "as-published"
 FORMULA = "sold ~ gp(date, name='trend') + shop"
 ANSWERS = ["mean", "sd", "lower", "upper"]
 
@@ -76,13 +78,13 @@ def test_predictions_follow_the_input_rows(run, expected, tmp_path, suffix, read
     new = {"date": pd.to_datetime(["2024-01-20", None, "2024-01-02"]), "shop": ["<script>", "=1+1", "=1+1"]}
     assert list(written) == ["id", "Date", "shop", "mean", *(f"predicted_{name}" for name in ANSWERS)]
     assert list(written.id) == ["007", "8", "9"]
-    np.testing.assert_array_equal(written["mean"], [1.5, 2, np.nan])
+    assert list(written["mean"].fillna("")) == ["1,5", "2", ""]
     np.testing.assert_allclose(written.iloc[:, 4:], expected.predict(new, level=0.5).to_frame()[ANSWERS], rtol=1e-6)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
 def test_predicting_in_parts_changes_nothing(run, sales, expected, tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(files, "PART_CELLS", 45)
+    monkeypatch.setattr(file, "PART_CELLS", 45)
     sales.to_parquet(tmp_path / "new.parquet")
     new = "sales.csv" if suffix == ".csv" else tmp_path / "new.parquet"
     assert run("predict", "fit.nc", new, "--out", tmp_path / "p.parquet")[0] == 0
@@ -120,8 +122,8 @@ def test_a_large_file_gives_the_fit_in_memory(run, tmp_path, monkeypatch):
     rng, formula = np.random.default_rng(0), "y ~ gp(x, m=16, bounds=(-5, 5))"
     frame = pd.DataFrame({"x": rng.uniform(-3, 3, 2000)}).assign(y=lambda f: np.sin(f.x) + rng.normal(0, 0.2, 2000))
     frame.to_csv(tmp_path / "large.csv")
-    monkeypatch.setattr(files, "PART_CELLS", 1500)
-    monkeypatch.setattr(loading, "STREAM_ABOVE", 10_000)
+    monkeypatch.setattr(file, "PART_CELLS", 1500)
+    monkeypatch.setattr(streaming, "STREAM_ABOVE", 10_000)
     code, _, err = run("fit", tmp_path / "large.csv", formula, "--seed=1", "--out", tmp_path / "fit.nc")
     assert code == 0
     assert "part by part" in err
@@ -163,7 +165,7 @@ def test_a_failure_is_one_line_and_leaves_the_output(run, tmp_path, arguments, c
 
 
 def test_a_failure_part_way_leaves_the_output(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "PART_CELLS", 10)
+    monkeypatch.setattr(file, "PART_CELLS", 10)
     (tmp_path / "new.csv").write_text("date,shop\n" + "2024-01-01,<script>\n" * 20 + "2024-01-01,elsewhere\n")
     (tmp_path / "p.csv").write_text("earlier")
     code, _, err = run("predict", "fit.nc", tmp_path / "new.csv", "--out", tmp_path / "p.csv")
@@ -180,6 +182,73 @@ def test_a_placeholder_in_new_rows_is_pointed_out(run, tmp_path):
     _, out, err = run("predict", tmp_path / "line.nc", tmp_path / "new.csv", "--na=-999")
     assert not err
     assert list(pd.read_csv(io.StringIO(out))["mean"].isna()) == [False] * 5 + [True]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".xlsx"])
+def test_unused_cells_pass_through_as_typed(run, tmp_path, suffix):
+    unused = {
+        "version": ["1.10", "1.1"],
+        "price": ["008.45", "1e3"],
+        "big": ["12345678901234567890", "5"],
+        "when": ["3-4-05", "13-4-05"],
+        "note": ["NA", "TRUE"],
+    }
+    pd.DataFrame({"date": "2024-01-20", "shop": "<script>", **unused}).to_csv(tmp_path / "new.csv", index=False)
+    assert run("predict", "fit.nc", tmp_path / "new.csv", "--out", tmp_path / f"p{suffix}")[0] == 0
+    if suffix == ".parquet":
+        written = pd.read_parquet(tmp_path / "p.parquet")
+    else:
+        read = pd.read_csv if suffix == ".csv" else pd.read_excel
+        written = read(tmp_path / f"p{suffix}", dtype=str, keep_default_na=False)
+    assert written[list(unused)].to_dict("list") == unused
+
+
+@pytest.fixture(scope="module")
+def remembering(tmp_path_factory):
+    """A fit whose file took several options to read."""
+    folder = tmp_path_factory.mktemp("remembering")
+    rows = [f"{1 + i % 7}.500;0{1 + i % 9}/02/2024;{('NA', 'Тула')[i % 2]};{i % 5}\n" for i in range(40)]
+    (folder / "data.csv").write_bytes(("x;t;g;y\n" + "".join(rows)).encode("cp1251"))
+    options = ["--decimal=,", "--dates=day-first", "--na=-200", "--not-na=NA", "--encoding=cp1251"]
+    assert main(["fit", str(folder / "data.csv"), "y ~ x + t + g", *options, f"--out={folder}/fit.nc", "--seed=1"]) == 0
+    return folder / "fit.nc"
+
+
+@pytest.mark.parametrize(
+    ("options", "x", "t"),
+    [([], [2500, 0], "2024-02-03"), (["--decimal=.", "--dates=month-first", "--na=-1"], [2.5, -200], "2024-03-02")],
+)
+def test_predict_reads_as_the_fit_did_unless_told_otherwise(run, remembering, tmp_path, options, x, t):
+    (tmp_path / "new.csv").write_bytes("x;t;g\n2.500;03/02/2024;NA\n-200;03/02/2024;Тула\n".encode("cp1251"))
+    written = pd.read_csv(io.StringIO(run("predict", remembering, tmp_path / "new.csv", *options)[1]))
+    assert list(written.x.fillna(0)) == x
+    assert list(written.t) == [t, t]
+    assert list(written["mean"].notna()) == [True, bool(options)]
+
+
+def test_a_file_of_another_dialect_is_read_as_itself_or_asked_about(run, remembering, tmp_path):
+    (tmp_path / "new.csv").write_text("x,t,g\n2500.5,2024-02-03,NA\n")
+    assert "\n2500.5,2024-02-03,NA," in run("predict", remembering, tmp_path / "new.csv")[1]
+    (tmp_path / "new.csv").write_text("x,t,g\n2.500,2024-02-03,NA\n")
+    assert "may be 2.5 or 2500" in run("predict", remembering, tmp_path / "new.csv")[2]
+
+
+def test_a_response_with_units_is_not_taken_for_classes(run, tmp_path):
+    (tmp_path / "data.csv").write_text("x,y\n1,60 kg\n2,61 kg\n3,62 kg\n")
+    code, _, err = run("fit", tmp_path / "data.csv", "y ~ x")
+    assert code == 1
+    assert "Remove 'kg'" in err
+
+
+def test_long_identifiers_with_a_gap_stay_apart(run, tmp_path):
+    ids = [2**60 + each for each in range(3)]
+    frame = pd.DataFrame({"id": pd.array([*ids * 10, None], "Int64"), "y": np.sin(np.arange(31))})
+    write_table([frame], tmp_path / "data.parquet")
+    write_table([frame], tmp_path / "data.csv")
+    run("fit", tmp_path / "data.parquet", "y ~ group(id)", "--seed=1", "--out", tmp_path / "fit.nc")
+    assert gpost.load(tmp_path / "fit.nc").posterior.encoding.levels == {"id": tuple(ids)}
+    for name in "data.parquet", "data.csv":
+        assert f"\n{ids[1]}," in run("predict", tmp_path / "fit.nc", tmp_path / name)[1]
 
 
 @pytest.mark.slow

@@ -4,22 +4,24 @@ import datetime
 import gzip
 import re
 import unicodedata
-from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from support import DATA
 
 from gpost.api.formula import read_formula
-from gpost.cli import files, loading
-from gpost.cli.files import Reading
-from gpost.cli.loading import training_columns, training_data
-from gpost.cli.writing import write_table
 from gpost.data.dataset import Source
-from gpost.errors import GpostError, GpostWarning
+from gpost.errors import GpostError, GpostWarning, ReadingNote
+from gpost.tables import file, streaming, text
+from gpost.tables.needs import training_columns
+from gpost.tables.reading import Reading
+from gpost.tables.streaming import training_data
+from gpost.tables.writing import write_table
 
-PUBLISHED = Path(__file__).parents[2] / "shared/data/as-published"
+pytestmark = pytest.mark.filterwarnings("ignore::gpost.ReadingNote")
+PUBLISHED = DATA / "as-published"
 FORMULA = "y ~ gp(date, x) + site"
 CLEAN = "date,x,site,y\n2024-01-05,0.5,Zürich,1200.25\n2024-01-15,-1.25,Genève,1310.5\n2024-02-03,2,Zürich,990\n"
 VALUES = {
@@ -189,16 +191,19 @@ def test_labels_are_not_taken_for_numbers_or_gaps(saved):
 
 
 def test_another_encoding_is_noted_and_can_be_stated(saved):
-    path, notes = saved("g,y\nМосква,1\n".encode("cp1251")), []
-    read(path, "y ~ g", note=notes.append)
-    assert "--encoding" in notes[0]
+    path = saved("g,y\nМосква,1\n".encode("cp1251"))
+    with pytest.warns(ReadingNote, match="--encoding"):
+        read(path, "y ~ g")
     assert list(read(path, "y ~ g", encoding="cp1251").g) == ["Москва"]
 
 
-@pytest.mark.parametrize(("first", "message"), [(20240101, "--dates %Y%m%d"), (45292, "serial dates")])
-def test_dates_that_look_like_numbers_are_pointed_out(saved, first, message):
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [(np.arange(45292, 45298), "serial dates"), ([2019.1, 2019.2, 2019.3, 2019.4, 2020.1], "quarters or months")],
+)
+def test_dates_that_look_like_numbers_are_pointed_out(saved, x, message):
     with pytest.warns(GpostWarning, match=message):
-        read(saved("date,y\n" + "".join(f"{first + day},1\n" for day in range(6))), "y ~ gp(date)")
+        read(saved("date,y\n" + "".join(f"{each},1\n" for each in x)), "y ~ gp(date)")
 
 
 def test_a_placeholder_for_missing_is_pointed_out(saved):
@@ -210,8 +215,8 @@ def test_a_placeholder_for_missing_is_pointed_out(saved):
 
 @pytest.mark.parametrize("name", ["data.csv", "data.parquet"])
 def test_a_large_file_streams_the_used_columns(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(files, "PART_CELLS", 60)
-    monkeypatch.setattr(loading, "STREAM_ABOVE", 500)
+    monkeypatch.setattr(file, "PART_CELLS", 60)
+    monkeypatch.setattr(streaming, "STREAM_ABOVE", 500)
     write_table([pd.DataFrame({"x": np.arange(100) / 4, "other": "text", "y": np.arange(100) ** 2})], tmp_path / name)
     with training_data(columns_of(tmp_path / name, "y ~ gp(x)"), streams=True) as source:
         assert isinstance(source, Source)
@@ -223,14 +228,14 @@ def test_a_large_file_streams_the_used_columns(tmp_path, monkeypatch, name):
 @pytest.mark.parametrize("late", ["1.234,9", "1;2;3;4"])
 @pytest.mark.parametrize("before", [9, 10])
 def test_a_later_part_keeps_to_the_first(saved, monkeypatch, late, before):
-    monkeypatch.setattr(files, "PART_CELLS", 20)
-    monkeypatch.setattr(files, "HEADER_WITHIN", 5)
+    monkeypatch.setattr(file, "PART_CELLS", 20)
+    monkeypatch.setattr(text, "HEADER_WITHIN", 5)
     with pytest.raises(GpostError, match=r"line \d+"):
         read(saved("x;y\n" + "0.5;1\n" * before + f"{late};1\n"), "y ~ gp(x)")
 
 
 def test_whole_numbers_in_the_first_part_do_not_settle_the_decimal_mark(saved, monkeypatch):
-    monkeypatch.setattr(files, "PART_CELLS", 20)
+    monkeypatch.setattr(file, "PART_CELLS", 20)
     assert read(saved("x;y\n" + "5;1\n" * 30 + "1,5;1\n"), "y ~ gp(x)").x.iloc[-1] == 1.5
     with pytest.raises(GpostError, match="--decimal"):
         read(saved("x;y\n" + "5;1\n" * 30 + "1,500;1\n"), "y ~ gp(x)")

@@ -13,7 +13,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `gpost --help` loads no numerical library."""
     if name in ("plots", "sklearn"):
         return import_module(f"gpost.{name}")
-    if (name == "__all__" or not name.startswith("_")) and name not in ("cli", "errors"):
+    if (name == "__all__" or not name.startswith("_")) and name not in ("cli", "errors", "tables"):
         public = import_module("gpost.api.public")
         if name == "__all__" or name in public.__all__:
             return getattr(public, name)

@@ -32,6 +32,10 @@ class MissingValuesWarning(GpostWarning):
     """Rows with a missing value were left out."""
 
 
+class ReadingNote(UserWarning):
+    """What was assumed in reading a file. It is not a `GpostWarning`, as nothing seems to be wrong."""
+
+
 def unknown(what: str, name: object, choices: Iterable[object], error: type[GpostError] = GpostError) -> GpostError:
     """The error for a name that is not among the choices, with the nearest one if any is near."""
     names = [str(choice) for choice in choices]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpost.api.distributed import as_source
+from gpost.api.files import remembering
 from gpost.api.fit import Fit, generator
 from gpost.covariance.resources import numerics
 from gpost.errors import GpostError
@@ -53,7 +54,7 @@ def _fit(model: Model, data: Any, y: Any, options: dict[str, Any]) -> Fit:
         posterior, info, raised = fitting.fit(model, as_source(data), y, settings)
     for warning in raised:
         warnings.warn(warning, stacklevel=3)
-    return Fit(posterior, info)
+    return remembering(Fit(posterior, info), data)
 
 
 def fit(formula: str, data: Any, likelihood: Any = None, **options: Any) -> Fit:

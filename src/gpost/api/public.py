@@ -1,5 +1,6 @@
 """Every public name. The package loads them from here when one is first used."""
 
+from gpost.api.files import read
 from gpost.api.fit import Fit, compare
 from gpost.api.model import Model, fit, load
 from gpost.errors import (
@@ -8,6 +9,7 @@ from gpost.errors import (
     GpostError,
     GpostWarning,
     MissingValuesWarning,
+    ReadingNote,
     TooLargeError,
 )
 from gpost.posterior.checks import Loo
@@ -73,6 +75,7 @@ __all__ = [
     "Poisson",
     "Prediction",
     "RationalQuadratic",
+    "ReadingNote",
     "Shifted",
     "SquaredExponential",
     "Stationary",
@@ -83,4 +86,5 @@ __all__ = [
     "compare",
     "fit",
     "load",
+    "read",
 ]

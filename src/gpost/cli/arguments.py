@@ -1,10 +1,12 @@
 """The commands' options and help."""
 
 import argparse
-import codecs
-import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
+
+from gpost.errors import GpostError
+from gpost.tables.reading import SEPARATORS, Reading, as_flag, line_spans
 
 OVERVIEW = """\
 examples:
@@ -24,7 +26,6 @@ formulas (use single quotes around one that holds back-quotes):
   log(y) ~ gp(x) + z + group(site)           a linear term, and an effect for each site
   `body mass` ~ gp(`length (mm)`)            names with spaces or signs
 """
-SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 class Parser(argparse.ArgumentParser):
@@ -35,46 +36,40 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"gpost: error: {message}. See `{self.prog} --help`.\n")
 
 
-def separator(text: str) -> str:
-    sign = SEPARATORS.get(text, text)
-    if len(sign) != 1 or not sign.isascii() or sign in '"\r\n':
-        raise argparse.ArgumentTypeError("give one character, `tab` or `space`")
-    return sign
+def _checked(name: str, convert: Callable[[str], Any] = str) -> Callable[[str], Any]:
+    """The type of a reading option, which reports a wrong value as wrong usage."""
+
+    def value(text: str) -> Any:
+        try:
+            return getattr(Reading(**{name: convert(text)}), name)
+        except GpostError as error:
+            raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
+
+    return value
 
 
-def encoding(text: str) -> str:
-    try:
-        "".encode(text)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not an encoding, such as utf-8 or cp1252") from None
-    return "utf-8-sig" if codecs.lookup(text).name == "utf-8" else text
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
-def date_format(text: str) -> str:
-    if text not in ("day-first", "month-first", "year-first") and "%" not in text:
-        raise argparse.ArgumentTypeError("give day-first, month-first, year-first or a pattern such as %Y%m%d")
-    return text
+def _add_reading(parser: Parser, title: str) -> None:
+    group = parser.add_argument_group(title)
 
+    def add(name: str, metavar: str, purpose: str, convert: Callable[[str], Any] = str, **settings: Any) -> None:
+        group.add_argument(as_flag(name), type=_checked(name, convert), metavar=metavar, help=purpose, **settings)
 
-def lines(text: str) -> list[range]:
-    spans = [re.fullmatch(r"(\d{1,15})(?:-(\d{1,15}))?", each.strip()) for each in text.split(",")]
-    if not all(spans):
-        raise argparse.ArgumentTypeError("give line numbers, as in 2 or 2,40-45")
-    return [range(int(span[1]), int(span[2] or span[1]) + 1) for span in spans if span]
-
-
-def _add_reading(parser: Parser) -> None:
-    add = parser.add_argument_group("reading the file (needed only where a message asks)").add_argument
-    add(
-        "--na", action="append", default=[], metavar="MARK", help="a further mark for missing, such as -200; repeatable"
-    )
-    add("--not-na", action="append", default=[], metavar="LABEL", help="a label that is not missing, such as NA")
-    add("--sep", type=separator, help="the separator: one character, tab or space")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
-    add("--dates", type=date_format, metavar="ORDER", help="day-first, month-first, year-first or a strptime pattern")
-    add("--encoding", type=encoding, metavar="NAME", help="such as cp1251 or shift_jis")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook")
-    add("--skip", type=lines, action="extend", default=[], metavar="LINES", help="lines to leave out, as in 2,40-45")
+    add("na", "MARK", "a further mark for missing, such as -200; repeatable", action="append", default=[])
+    add("not_na", "LABEL", "a label that is not missing, such as NA", action="append", default=[])
+    add("sep", "SIGN", "the separator: one character, tab or space", lambda text: SEPARATORS.get(text, text))
+    add("decimal", "MARK", "the decimal mark: . or ,")
+    add("dates", "ORDER", "day-first, month-first, year-first, a strptime pattern, or none to keep 201901 a number")
+    add("first_year", "YEAR", "the earliest year that two digits mean (default: 1950)", int)
+    add("join", "DATE,TIME", "add a column of times of day to a column of dates", _names, default=[])
+    add("encoding", "NAME", "such as cp1251 or shift_jis")
+    add("names", "A,B,C", "the names of all the columns, for a file that has no header", _names, default=[])
+    group.add_argument("--fill", action="store_true", help="short rows lack only their last cells")
+    add("sheet", "NAME", "the sheet of a workbook")
+    add("skip", "LINES", "lines to leave out, as in 2,40-45", line_spans, action="extend", default=[])
 
 
 def build_parser() -> Parser:
@@ -86,7 +81,7 @@ def build_parser() -> Parser:
 
     fit = command("fit", "fit a formula to a file, and print the result", FORMULAS)
     add = fit.add_argument
-    add("data", type=Path, metavar="DATA", help="a CSV, TSV, Parquet or xlsx file")
+    add("data", type=Path, metavar="DATA", help="a CSV, TSV, Parquet or xlsx file, or a folder of Parquet parts")
     add("formula", metavar="FORMULA", help="such as 'y ~ gp(x1, x2)'")
     add(
         "--likelihood",
@@ -104,7 +99,7 @@ def build_parser() -> Parser:
     add("--report", type=Path, metavar="PAGE", help="write pictures and checks, as in report.html")
     add("--scheduler", metavar="ADDRESS", help="gather a Gaussian model's statistics on this Dask cluster")
     add("--quiet", action="store_true", help="no progress or notes; warnings and errors stay")
-    _add_reading(fit)
+    _add_reading(fit, "reading the file (needed only where a message asks)")
 
     predict = command("predict", "predict at new rows, or forecast, from a saved fit")
     add = predict.add_argument
@@ -123,7 +118,7 @@ def build_parser() -> Parser:
     add("--term", action="append", dest="terms", metavar="NAME", help="only this term of the formula; repeatable")
     add("--derivative", metavar="COLUMN", help="the slope of f along this input (per day, for dates)")
     add("--quiet", action="store_true", help="no progress or notes; warnings and errors stay")
-    _add_reading(predict)
+    _add_reading(predict, "reading the file (by default, as the fit's own file was read)")
 
     summary = command("summary", "print a saved fit")
     summary.add_argument("fit", type=Path, metavar="FIT", help="a file from `gpost fit --out`")

@@ -46,6 +46,7 @@ class Info:
     divergences: int = 0
     khat: float | None = None
     elbo: Array = field(default_factory=lambda: np.empty(0), repr=False)
+    reading: dict[str, Any] = field(default_factory=dict)  # how the data's file was read, as options of `gpost.read`
 
     def keys(self) -> list[str]:
         return [each.name for each in fields(self)]

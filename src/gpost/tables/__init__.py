@@ -1,0 +1,1 @@
+"""Reading and writing tables: CSV, TSV, Parquet and xlsx."""

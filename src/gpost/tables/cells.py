@@ -1,0 +1,289 @@
+"""A column of cells as numbers, dates or labels. Where two readings differ, the user is asked."""
+
+import datetime
+import unicodedata
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpost.errors import GpostError
+from gpost.tables import spellings
+from gpost.tables.file import TEXT
+from gpost.tables.header import PADDING, unprotect
+from gpost.tables.reading import ORDERS, Reading, note
+from gpost.tables.roles import DATE, OUTCOME, Role
+from gpost.tables.spellings import MISSING, Spelling, matches
+
+# Missing among numbers and dates. Among labels, these may be labels.
+MISSING_VALUE = r"[-–—.?*]+|(?i:na|n/a|n\.a\.|nan|none|null)|#(?:DIV/0!|VALUE!|REF!|NUM!|NULL!|NAME\?)"
+WHOLE = r"-?(?:[0-9]{1,18}|[1-8][0-9]{18})"  # fits 64 bits
+CODE = r"-?(?:0|[1-9][0-9]{0,14})(?:\.0)?|(?i:true|false)"  # a label that loses nothing as a number
+IDENTIFIER = r"0[0-9]{2,}|[0-9]{16,}"  # as a number, it would lose digits
+AMOUNT = r"[-+(]?[$€£¥]? ?-?[0-9][0-9., ]*[$€£%)]?"  # taken for labels, each would get its own coefficient
+QUANTITY = r"^[-+]?[0-9][0-9.,]*\s?([^0-9\s.,-]{1,6}[23]?)$"  # a number and its unit
+PROBE = 200  # cells that a spelling is tried on before all of them
+FIRST_YEAR = 1950  # the earliest that two digits mean, unless the user says otherwise
+FEWEST_DATES_IN_DIGITS = 5  # distinct values; a number has such a form at most one time in eight
+
+
+class Uncalculated(str):
+    """A workbook's formula that has no stored result."""
+
+
+class Candidate(NamedTuple):
+    spelling: Spelling
+    values: pd.Series
+
+
+def as_text(cells: pd.Series, decimal: str | None = None) -> pd.Series:
+    """Cells of any type as trimmed text. A workbook's column may mix numbers, times and words."""
+
+    def spell(cell: object) -> str:
+        if isinstance(cell, float):
+            return repr(cell).removesuffix(".0").replace(".", decimal or ".")
+        if isinstance(cell, datetime.timedelta):
+            return str(pd.Timedelta(cell))
+        return "" if cell is None else str(cell)
+
+    text = cells.map(spell) if cells.dtype == object else cells
+    return text.astype(TEXT).fillna("").str.strip(PADDING)
+
+
+class ColumnReader:
+    """Reads one column. Each part narrows the spellings that fit, and later parts must keep to one of them."""
+
+    def __init__(self, name: str, role: Role, reading: Reading, sep: str | None, likely_mark: str | None) -> None:
+        """`likely_mark` is the decimal mark to assume for a number such as 1,234."""
+        self.name = name
+        self.role = role
+        self.reading = reading
+        self.sep = sep
+        self.likely_mark = likely_mark
+        self.spellings: list[Spelling] = []
+        self.labelled = not role.kinds
+        self.short_years: set[int] = set()
+
+    def __call__(self, cells: pd.Series) -> pd.Series:
+        values = self._typed(cells)
+        if values is None:
+            values = self._read(as_text(cells, self.reading.decimal))
+        if self.reading.na and values.dtype.kind in "iuf":  # -200 also marks -200.0
+            marks = pd.to_numeric(pd.Series(self.reading.na).str.replace(",", "."), errors="coerce")
+            values = values.mask(values.isin(marks.dropna()))
+        return values
+
+    def _typed(self, cells: pd.Series) -> pd.Series | None:
+        """The column, if the file itself says what it holds."""
+        if isinstance(cells.dtype, pd.ArrowDtype):
+            values = _from_arrow(cells)
+            held = pd.api.types.infer_dtype(values)
+            if held == "time" or (held in ("string", "categorical") and not self.role.labels):
+                return None
+            if held in ("string", "categorical"):
+                return values.mask(values.isin(self.reading.na))
+        elif cells.dtype == object:
+            self._refuse_uncalculated(cells)
+            values = cells.convert_dtypes()
+            if self.labelled or values.dtype.kind not in "iufM" or self.role.codes:
+                if any(isinstance(cell, float) for cell in cells):
+                    self.likely_mark = self.reading.decimal or "."  # as `as_text` spells them
+                return None
+        else:
+            return None
+        if values.dtype.kind in "iu" and "date" in self.role.kinds and self._is_dates_in_digits(values):
+            return None
+        return values
+
+    def _is_dates_in_digits(self, integers: pd.Series) -> bool:
+        if self.spellings:
+            return True
+        probe = _probe(integers.dropna()).astype(TEXT)
+        fitting = (each for each in self._spellings(probe) if each.read(probe).notna().all())
+        return len(probe) > 0 and next(fitting, spellings.FLAGS).kind == "date"
+
+    def _refuse_uncalculated(self, cells: pd.Series) -> None:
+        for line, cell in cells.items():
+            if isinstance(cell, Uncalculated):
+                raise GpostError(
+                    f"{self.name!r} has the formula {cell} on line {line}, and the workbook does not hold its result. "
+                    "Open it in a spreadsheet program and save it again."
+                )
+
+    def _read(self, text: pd.Series) -> pd.Series:
+        missing = [mark for mark in (*MISSING, *self.reading.na) if mark not in self.reading.not_na]
+        text = text.mask(text.isin(missing))
+        present = text[:0] if self.labelled else text[text.notna() & ~matches(text, MISSING_VALUE)]
+        if len(present) == 0 and not self.labelled:
+            if self.spellings:
+                return self.spellings[0].read(present).reindex(text.index)
+            if text.isna().all() or not self.role.labels:
+                return pd.Series(np.nan, text.index)
+        candidates = self._candidates(present) if len(present) else []
+        if not candidates:
+            self.labelled = True
+            return _labels(text)
+        spelling, values = self._choose(present, candidates)
+        if spelling.kind == "date" and spelling.short_year:
+            values = self._set_century(values, matches(present, spelling.short_year), present)
+        if spelling.kind == "number" and self.role.labels and matches(present, WHOLE).all():
+            values = present.astype("Int64")  # as floats, long codes would merge
+        return values.reindex(text.index)
+
+    def _spellings(self, probe: pd.Series) -> list[Spelling]:
+        """Those that the role and the options allow, with the ones to prefer first."""
+        dates = self.reading.dates
+        found = [spellings.NUMBERS[mark] for mark in self.reading.decimal or ".,"]
+        found += [spellings.DATES, *(spellings.ORDERED[order] for order in ([dates] if dates in ORDERS else ORDERS))]
+        found += [spellings.TIMES, spellings.FLAGS]
+        telling = probe.nunique() >= FEWEST_DATES_IN_DIGITS or len(probe) >= PROBE / 2
+        if self.role == DATE or (self.role.dates_in_digits and telling and dates != "none"):
+            found = spellings.IN_DIGITS + found
+        pattern = dates or (self.reading.habit("dates") if self.role == DATE else None)
+        if pattern and "%" in pattern and self.role.dates_in_digits:
+            found = [spellings.patterned(pattern), *found]
+        return [each for each in found if each.kind in self.role.kinds]
+
+    def _candidates(self, text: pd.Series) -> list[Candidate]:
+        """The rival readings that fit every cell. There are none if the cells are labels."""
+        if not self.spellings and self._holds_codes(text):
+            return []
+        probe = _probe(text)
+        tried = self.spellings or self._spellings(probe)
+        candidates: list[Candidate] = []
+        for spelling in tried:
+            if candidates and not _are_rivals(candidates[0].spelling, spelling):
+                break
+            if spelling.read(probe).notna().all() and (values := spelling.read(text)).notna().all():
+                candidates.append(Candidate(spelling, values))
+        if candidates:
+            return candidates
+        nearest = max(tried, key=lambda spelling: spelling.read(probe).count())
+        mostly = nearest.read(probe).count() >= len(probe) / 2
+        if self.spellings or not self.role.labels or mostly or matches(probe, AMOUNT).all():
+            raise self._misfit(text, nearest)
+        self._refuse_quantities(text)
+        return []
+
+    def _holds_codes(self, text: pd.Series) -> bool:
+        """Whether the cells are labels, even if they look like numbers."""
+        if self.role.identifiers and "%" not in (self.reading.dates or ""):
+            return bool(matches(text, IDENTIFIER).any())
+        return self.role.codes and not matches(text, CODE).all()
+
+    def _choose(self, text: pd.Series, candidates: list[Candidate]) -> Candidate:
+        first = candidates[0]
+        rival = next((each for each in candidates[1:] if not each.values.equals(first.values)), None)
+        if rival is None:  # whole numbers show no mark, so a later part may still show either
+            if first.spelling in spellings.IN_DIGITS and not self.spellings and self.role != DATE:
+                self._note(text, first, f" If it holds numbers, give `{self.reading.option('dates', 'none')}`.")
+            self.spellings = [each.spelling for each in candidates]
+            return first
+
+        line = (first.values != rival.values).idxmax()
+        usual = self.sep in (",", None) and self.reading.habit("decimal") != "," and not text.str.contains(",").any()
+        likely = ("." if usual else self.likely_mark, self.reading.habit("dates"))
+        for candidate in candidates:
+            if candidate.spelling.value in likely:
+                if not (usual and candidate.spelling.kind == "number"):
+                    self._note(text.loc[[line]], candidate)
+                self.spellings = [candidate.spelling]
+                return candidate
+        options = [self.reading.option(each.spelling.option, each.spelling.value) for each in (first, rival)]
+        raise GpostError(
+            f"{self.name!r} has {text[line]!r} on line {line}, which may be {_show(first.values[line])} or "
+            f"{_show(rival.values[line])}. Say which, with `{options[0]}` or `{options[1]}`."
+        )
+
+    def _note(self, text: pd.Series, chosen: Candidate, remedy: str = "") -> None:
+        note(f"Read {text.iloc[0]!r} in {self.name!r} as {_show(chosen.values[text.index[0]])}.{remedy}")
+
+    def _set_century(self, dates: pd.Series, short: pd.Series, text: pd.Series) -> pd.Series:
+        """Move the dates that have `short` years into the hundred years from the first."""
+        if not short.any():
+            return dates
+        first = self.reading.first_year or FIRST_YEAR
+        shifts = (first + (dates.dt.year - first) % 100 - dates.dt.year).where(short, 0)
+        for years in set(shifts.unique()) - {0}:
+            dates = dates.mask(shifts == years, dates + pd.DateOffset(years=int(years)))
+        noted = bool(self.short_years)
+        self.short_years |= set(dates[short].dt.year.unique().tolist())
+        if self.reading.first_year:
+            return dates
+
+        years = sorted(self.short_years)
+        gaps = np.diff(years)
+        if gaps.max(initial=0) > years[0] + 100 - years[-1]:  # other centuries would bring the years closer together
+            line = dates[short].idxmax()
+            raise GpostError(
+                f"{self.name!r} has two-digit years, such as {text[line]!r} on line {line}, whose century is in doubt. "
+                f"Give the earliest year, as in `{self.reading.option('first_year', years[gaps.argmax() + 1] - 100)}`."
+            )
+        if not noted:
+            option = self.reading.option("first_year")
+            note(f"Read the years in {self.name!r} as {years[0]} to {years[-1]}. If that is wrong, give `{option}`.")
+        return dates
+
+    def _refuse_quantities(self, text: pd.Series) -> None:
+        labels = pd.Series(text.unique()[:PROBE], dtype=object)
+        units = labels.str.extract(QUANTITY)[0]
+        if len(labels) > self.role.most_quantities and units.notna().all() and units.nunique() == 1:
+            raise GpostError(
+                f"{self.name!r} holds numbers with a unit, such as {text.iloc[0]!r} on line {text.index[0]}. "
+                f"Remove {units[0]!r} from the cells. {self._for_labels()}"
+            )
+
+    def _misfit(self, text: pd.Series, spelling: Spelling) -> GpostError:
+        option = self.reading.option
+        failed = spelling.read(text).isna()
+        line = int(failed.idxmax())
+        cell = text[line]
+        kind = f"{spelling.kind} like the others"
+        if failed.all():
+            kind = " or a ".join(each for each in self.role.kinds if each != "flag")
+        message = (
+            f"{self.name!r} has {cell!r} on line {line}, which is not a {kind}. Correct it, mark it missing with "
+            f"`{option('na', cell)}`, or leave the line out with `{option('skip', line)}`."
+        )
+        if "date" in kind:
+            message += f" Give the order or pattern of dates as in `{option('dates', '%b-%y')}`."
+        if "number" in kind and ("," in cell or "." in cell):
+            message += f" The decimal mark is set with `{option('decimal')}`."
+        if "number" in kind and (self.role.labels or failed.all()):
+            message += f" {self._for_labels()}"
+        return GpostError(message)
+
+    def _for_labels(self) -> str:
+        if self.role == OUTCOME:
+            return "If these are classes, give `--likelihood categorical`."
+        return f"If these are labels, use `{self.reading.option('labels', self.name)}`."
+
+
+def _probe(cells: pd.Series) -> pd.Series:
+    return cells.iloc[:: len(cells) // PROBE + 1]
+
+
+def _are_rivals(first: Spelling, other: Spelling) -> bool:
+    """Two decimal marks are, and so are two orders of a date. Otherwise the first spelling that fits is taken."""
+    return first.option == other.option != "" and "%" not in first.value
+
+
+def _from_arrow(cells: pd.Series) -> pd.Series:
+    import pyarrow as pa
+
+    array = pa.array(cells)
+    if cells.dtype.kind in "iu" and array.null_count:  # Arrow would make floats of these
+        nullable = pd.Int64Dtype() if cells.dtype.kind == "i" else pd.UInt64Dtype()
+        return array.to_pandas(types_mapper=lambda _: nullable).set_axis(cells.index)
+    return array.to_pandas(date_as_object=False).set_axis(cells.index)
+
+
+def _labels(text: pd.Series) -> pd.Series:
+    odd = text[matches(text, r"(?s:'.*|.*[^ -~].*)")].unique()
+    mended = {label: unprotect(unicodedata.normalize("NFC", label)) for label in odd}
+    changed = text.isin([label for label, new in mended.items() if label != new])
+    return text.mask(changed, text[changed].map(mended)) if changed.any() else text
+
+
+def _show(value: object) -> str:
+    return f"{value:.15g}" if isinstance(value, float) else str(value).removesuffix(" 00:00:00")

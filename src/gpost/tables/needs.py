@@ -1,0 +1,78 @@
+"""What a model needs of each column of a file."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gpost.data.encoding import Encoding
+from gpost.spec.discrete import Categorical
+from gpost.spec.model import ModelSpec
+from gpost.spec.terms import GP, Group, Linear
+from gpost.tables.columns import Columns, open_file
+from gpost.tables.header import find_column
+from gpost.tables.reading import Reading
+from gpost.tables.roles import ANY, DATE, LABEL, LEVEL, NUMBER, OUTCOME, SEEN_LEVEL, TIME, UNKNOWN, VALUE, Role
+
+
+def training_columns(path: Path, reading: Reading, model: ModelSpec, response: str, stated: bool) -> Columns:
+    """`stated` says that the user chose the likelihood. If not, the response may hold labels."""
+    needs = [(response, _response_role(model, stated)), *_known_needs(model), *_term_needs(model)]
+    file = open_file(path, reading, dict(needs))
+    if any(isinstance(term, GP | Linear) and term.on is None for term in model.all_terms):  # it takes every other
+        taken = [file.locate(name).places[0] for name in (*dict(needs), *reading.join[1:])]
+        needs += [(name, ANY) for place, name in enumerate(file.header) if name and place not in taken]
+        needs.sort(key=lambda need: file.locate(need[0]).places)
+    return Columns(file, needs)
+
+
+def new_columns(path: Path, reading: Reading, model: ModelSpec, encoding: Encoding) -> Columns:
+    """The inputs of a fit, in a file of new rows."""
+    needs = list(_fitted_needs(encoding))
+    file = open_file(path, reading, dict(needs))
+    # The fit says so itself if a prediction needs one of these and it is absent.
+    needs += [need for need in _known_needs(model) if find_column(need[0], file.header).places]
+    return Columns(file, needs)
+
+
+def chosen_columns(
+    path: Path, reading: Reading, names: Sequence[str] | None, labels: Sequence[str], encoding: Encoding | None
+) -> Columns:
+    """The named columns, or all. Each is read as whatever it holds, or as the fit with this `encoding` had it."""
+    file = open_file(path, reading, (*(names or ()), *labels))
+    roles: dict[int, Role] = {}
+    for name, role in _fitted_needs(encoding) if encoding else ():
+        roles |= dict.fromkeys(find_column(name, file.header).places, role)
+    roles |= {file.locate(name).places[0]: LABEL for name in labels}
+    names = names or [_without_mark(name) if place == 0 else name for place, name in enumerate(file.header) if name]
+    return Columns(file, [(name, roles.get(file.locate(name).places[0], UNKNOWN)) for name in names])
+
+
+def _without_mark(name: str) -> str:
+    """The first name of a header that was written as a comment."""
+    return name.lstrip("#").strip() or name
+
+
+def _fitted_needs(encoding: Encoding) -> Iterator[tuple[str, Role]]:
+    for name, levels in encoding.levels.items():
+        yield name, LABEL if all(isinstance(level, str) for level in levels) else SEEN_LEVEL
+    for name, column in encoding.columns.items():
+        yield name, {"number": NUMBER, "duration": TIME}.get(column.kind, DATE)
+
+
+def _response_role(model: ModelSpec, stated: bool) -> Role:
+    if isinstance(model.likelihood, Categorical):
+        return LEVEL
+    return NUMBER if stated and not model.likelihood.labelled else OUTCOME
+
+
+def _known_needs(model: ModelSpec) -> Iterator[tuple[str, Role]]:
+    return ((name, NUMBER) for name in model.likelihood.known.values() if isinstance(name, str))
+
+
+def _term_needs(model: ModelSpec) -> Iterator[tuple[str, Role]]:
+    for term in model.all_terms:
+        if isinstance(term, Group):
+            yield term.on, LEVEL
+        if isinstance(term, GP | Linear):
+            yield from ((name, VALUE if isinstance(term, GP) else ANY) for name in term.on or ())
+        if by := getattr(term, "by", None):
+            yield by, ANY
