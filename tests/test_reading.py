@@ -132,7 +132,7 @@ def test_months_in_digits_in_typed_files_and_as_numbers(read, tmp_path):
     for name in ("data.parquet", "data.xlsx"):
         write_table([pd.DataFrame({"x": numbers})], tmp_path / name)
         assert list(gpost.read(tmp_path / name).x) == list(MONTHS)
-    assert list(read(column(numbers), dates="none").x) == list(numbers)
+    assert list(read(column(numbers), numbers="x").x) == list(numbers)
     assert list(read(column([*numbers, 201913])).x) == [*numbers, 201913]
 
 
@@ -153,6 +153,16 @@ def test_a_century_in_doubt_is_asked_for(read, monkeypatch, cells):
     with pytest.raises(GpostError, match="first_year=1945"):
         read(content)
     assert list(read(content, first_year=1945).x.dt.year) == [1945, 1949, 1955]
+
+
+def test_serial_dates(read):
+    frame = read("x,y\n45292,1\n45292.75,2\n", dates="serial")
+    assert frame.to_dict("list") == {"x": list(pd.to_datetime(["2024-01-01 00:00", "2024-01-01 18:00"])), "y": [1, 2]}
+
+
+def test_decimal_commas_in_one_column_settle_the_others(read, tmp_path):
+    assert list(read('x,y\n1.596,"9,7"\n').x) == [1596]
+    assert list(gpost.read(workbook(tmp_path / "data.xlsx", ["x", "y"], ["1.596", "9,7"])).x) == [1596]
 
 
 def test_a_date_and_a_time_are_joined(read):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from gpost.api.fit import Fit
 from gpost.errors import GpostError
 from gpost.tables.reading import ATTRIBUTE, SEPARATORS, Reading, as_keyword, line_spans
+from gpost.tables.roles import LABEL, NUMBER
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +22,7 @@ def read(
     columns: str | Sequence[str] | None = None,
     *,
     labels: str | Sequence[str] = (),
+    numbers: str | Sequence[str] = (),
     like: Fit | None = None,
     na: Several = (),
     not_na: Several = (),
@@ -45,8 +47,8 @@ def read(
     path : str or path
     columns : list of str, optional
         The columns to read. The others are not looked at. By default, all that have a name.
-    labels : list of str, optional
-        Columns to keep as text. Codes such as 007 are kept so unasked.
+    labels, numbers : list of str, optional
+        Columns to keep as text, and to read as numbers. Unasked, a code such as 007 is text, and 201901 a month.
     like : Fit, optional
         Read as this fit's file was read, except where an option says otherwise.
     na, not_na : str, number or list
@@ -55,7 +57,7 @@ def read(
         One character, "tab" or "space".
     decimal : {".", ","}, optional
     dates : str, optional
-        "day-first", "month-first", "year-first", a `strptime` pattern, or "none" to keep 201901 a number.
+        "day-first", "month-first", "year-first", "serial" for a spreadsheet's count of days, or a `strptime` pattern.
     first_year : int, optional
         The earliest year that two digits mean. By default 1950.
     join : (str, str), optional
@@ -112,7 +114,7 @@ def read(
         Path(path).expanduser(),
         reading.following(like.info.reading) if like else reading,
         None if columns is None else _texts(columns),
-        _texts(labels),
+        dict.fromkeys(_texts(labels), LABEL) | dict.fromkeys(_texts(numbers), NUMBER),
         like.posterior.encoding if like else None,
     )
     frame = pd.concat(chosen.parts(), ignore_index=True)

@@ -62,7 +62,7 @@ def _add_reading(parser: Parser, title: str) -> None:
     add("not_na", "LABEL", "a label that is not missing, such as NA", action="append", default=[])
     add("sep", "SIGN", "the separator: one character, tab or space", lambda text: SEPARATORS.get(text, text))
     add("decimal", "MARK", "the decimal mark: . or ,")
-    add("dates", "ORDER", "day-first, month-first, year-first, a strptime pattern, or none to keep 201901 a number")
+    add("dates", "ORDER", "day-first, month-first, year-first, serial (a spreadsheet's count of days) or a pattern")
     add("first_year", "YEAR", "the earliest year that two digits mean (default: 1950)", int)
     add("join", "DATE,TIME", "add a column of times of day to a column of dates", _names, default=[])
     add("encoding", "NAME", "such as cp1251 or shift_jis")

@@ -62,6 +62,7 @@ class ColumnReader:
         self.likely_mark = likely_mark
         self.spellings: list[Spelling] = []
         self.labelled = not role.kinds
+        self.in_digits: bool | None = None  # whether a column that is stored as numbers holds dates
         self.short_years: set[int] = set()
 
     def __call__(self, cells: pd.Series) -> pd.Series:
@@ -91,16 +92,17 @@ class ColumnReader:
                 return None
         else:
             return None
-        if values.dtype.kind in "iu" and "date" in self.role.kinds and self._is_dates_in_digits(values):
-            return None
+        if values.dtype.kind in "iuf" and self.role.dates_in_digits and self._is_dates_in_digits(values):
+            return self._read(as_text(values.astype(object).where(values.notna(), None)))
         return values
 
-    def _is_dates_in_digits(self, integers: pd.Series) -> bool:
-        if self.spellings:
-            return True
-        probe = _probe(integers.dropna()).astype(TEXT)
-        fitting = (each for each in self._spellings(probe) if each.read(probe).notna().all())
-        return len(probe) > 0 and next(fitting, spellings.FLAGS).kind == "date"
+    def _is_dates_in_digits(self, numbers: pd.Series) -> bool:
+        """Decided by the first part that has any number."""
+        if self.in_digits is None and numbers.notna().any():
+            probe = as_text(_probe(numbers.dropna()).astype(object))
+            fitting = (each for each in self._spellings(probe) if each.read(probe).notna().all())
+            self.in_digits = next(fitting, spellings.FLAGS).kind == "date"
+        return bool(self.in_digits)
 
     def _refuse_uncalculated(self, cells: pd.Series) -> None:
         for line, cell in cells.items():
@@ -137,11 +139,11 @@ class ColumnReader:
         found += [spellings.DATES, *(spellings.ORDERED[order] for order in ([dates] if dates in ORDERS else ORDERS))]
         found += [spellings.TIMES, spellings.FLAGS]
         telling = probe.nunique() >= FEWEST_DATES_IN_DIGITS or len(probe) >= PROBE / 2
-        if self.role == DATE or (self.role.dates_in_digits and telling and dates != "none"):
+        if self.role == DATE or (self.role.dates_in_digits and telling):
             found = spellings.IN_DIGITS + found
         pattern = dates or (self.reading.habit("dates") if self.role == DATE else None)
-        if pattern and "%" in pattern and self.role.dates_in_digits:
-            found = [spellings.patterned(pattern), *found]
+        if pattern and self.role.dates_in_digits:
+            found = spellings.stated(pattern) + found
         return [each for each in found if each.kind in self.role.kinds]
 
     def _candidates(self, text: pd.Series) -> list[Candidate]:
@@ -175,13 +177,16 @@ class ColumnReader:
         first = candidates[0]
         rival = next((each for each in candidates[1:] if not each.values.equals(first.values)), None)
         if rival is None:  # whole numbers show no mark, so a later part may still show either
-            if first.spelling in spellings.IN_DIGITS and not self.spellings and self.role != DATE:
-                self._note(text, first, f" If it holds numbers, give `{self.reading.option('dates', 'none')}`.")
+            unsettled = not self.spellings and first.spelling.kind == "date" and self.role != DATE
+            if unsettled and spellings.NUMBERS["."].read(text.head(1)).notna().all():
+                self._note(text, first, f" If it holds numbers, use `{self.reading.option('numbers', self.name)}`.")
             self.spellings = [each.spelling for each in candidates]
             return first
 
         line = (first.values != rival.values).idxmax()
-        usual = self.sep in (",", None) and self.reading.habit("decimal") != "," and not text.str.contains(",").any()
+        # Where commas separate the cells and nothing speaks for decimal commas, 1.234 needs no thought.
+        commas = "," in (self.likely_mark, self.reading.habit("decimal")) or text.str.contains(",").any()
+        usual = self.sep in (",", None) and not commas
         likely = ("." if usual else self.likely_mark, self.reading.habit("dates"))
         for candidate in candidates:
             if candidate.spelling.value in likely:
@@ -265,7 +270,7 @@ def _probe(cells: pd.Series) -> pd.Series:
 
 def _are_rivals(first: Spelling, other: Spelling) -> bool:
     """Two decimal marks are, and so are two orders of a date. Otherwise the first spelling that fits is taken."""
-    return first.option == other.option != "" and "%" not in first.value
+    return first.option == other.option != ""
 
 
 def _from_arrow(cells: pd.Series) -> pd.Series:

@@ -21,6 +21,14 @@ def require_arrow(purpose: str) -> None:
         raise GpostError(f"{purpose} needs pyarrow, which is not installed. Install it, or use CSV or xlsx.")
 
 
+def text_array(cells: list[str]) -> pd.api.extensions.ExtensionArray:
+    if not HAS_ARROW:
+        return pd.array(cells, TEXT)
+    import pyarrow as pa
+
+    return pd.arrays.ArrowStringArray(pa.array(cells, pa.large_string()))  # pandas would check each cell first
+
+
 def rows_per_part(columns: int) -> int:
     return max(PART_CELLS // max(columns, 1), 1)
 
@@ -85,3 +93,7 @@ class File(ABC):
         if above := sum(any(names_in(row)) for row in rows[: found.row]):
             note(f"Left out {above:,} line(s) above the header of {self.path}.")
         return found.row + 1
+
+    def _count_comments(self, lines: Sequence[int]) -> None:
+        if lines:
+            note(f"Left out {len(lines):,} comment line(s) of {self.path}, the first on line {lines[0]}.")

@@ -24,13 +24,17 @@ def plain(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().lstrip("#").split())
 
 
+def _name(cell: object) -> str:
+    return "" if cell is None else unprotect(str(cell).strip(PADDING))
+
+
 def names_in(row: Sequence[object]) -> list[str]:
-    return ["" if cell is None else unprotect(str(cell).strip(PADDING)) for cell in row]
+    return list(map(_name, row))
 
 
 def filled_width(row: Sequence[object]) -> int:
     """The number of cells up to the last that holds something."""
-    return max((place + 1 for place, text in enumerate(names_in(row)) if text), default=0)
+    return next((width for width in range(len(row), 0, -1) if _name(row[width - 1])), 0)
 
 
 class Match(NamedTuple):

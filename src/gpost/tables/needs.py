@@ -1,6 +1,6 @@
 """What a model needs of each column of a file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpost.data.encoding import Encoding
@@ -34,14 +34,14 @@ def new_columns(path: Path, reading: Reading, model: ModelSpec, encoding: Encodi
 
 
 def chosen_columns(
-    path: Path, reading: Reading, names: Sequence[str] | None, labels: Sequence[str], encoding: Encoding | None
+    path: Path, reading: Reading, names: Sequence[str] | None, stated: Mapping[str, Role], encoding: Encoding | None
 ) -> Columns:
-    """The named columns, or all. Each is read as whatever it holds, or as the fit with this `encoding` had it."""
-    file = open_file(path, reading, (*(names or ()), *labels))
+    """The named columns, or all. Each is read as `stated`, or as in a fit's `encoding`, or as whatever it holds."""
+    file = open_file(path, reading, (*(names or ()), *stated))
     roles: dict[int, Role] = {}
     for name, role in _fitted_needs(encoding) if encoding else ():
         roles |= dict.fromkeys(find_column(name, file.header).places, role)
-    roles |= {file.locate(name).places[0]: LABEL for name in labels}
+    roles |= {file.locate(name).places[0]: role for name, role in stated.items()}
     names = names or [_without_mark(name) if place == 0 else name for place, name in enumerate(file.header) if name]
     return Columns(file, [(name, roles.get(file.locate(name).places[0], UNKNOWN)) for name in names])
 

@@ -11,6 +11,7 @@ from gpost.errors import GpostError, ReadingNote
 
 ORDERS = {"day-first": "dmy", "month-first": "mdy", "year-first": "ymd"}
 SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+WRAPPERS = {"labels": "factor", "numbers": "numeric"}  # a formula's way to say what these options of `read` say
 ATTRIBUTE = "gpost.reading"  # the key, in a frame's `attrs`, of how it was read
 
 # What a fit remembers. New rows are read by the same rules, whereas habits only settle what a file leaves open.
@@ -20,8 +21,8 @@ HABITS = ("sep", "decimal", "dates", "names")
 
 def as_flag(name: str, value: object = None) -> str:
     """An option as it is typed on the command line."""
-    if name == "labels":
-        return f"factor({value})"
+    if name in WRAPPERS:
+        return f"{WRAPPERS[name]}({value})"
     flag = "--" + name.replace("_", "-")
     if value is None or value is True:
         return flag
@@ -32,8 +33,6 @@ def as_flag(name: str, value: object = None) -> str:
 
 def as_keyword(name: str, value: object = None) -> str:
     """An option as it is passed to `gpost.read`."""
-    if name == "labels":
-        return f"labels=[{value!r}]"
     return f"{name}=" if value is None else f"{name}={value!r}"
 
 
@@ -67,8 +66,8 @@ class Reading:
         self._require("encoding", self.encoding is None or _is_encoding(self.encoding), "a name such as cp1251")
         self._require("join", len(self.join) in (0, 2), "a date column and a time column, as in Date,Time")
         self._require("first_year", self.first_year in (None, *range(1700, 2100)), "a year such as 1930")
-        known = self.dates in (None, "none", *ORDERS) or "%" in str(self.dates)
-        self._require("dates", known, f"{', '.join(ORDERS)}, none, or a pattern such as %Y%m%d")
+        known = self.dates in (None, "serial", *ORDERS) or "%" in str(self.dates)
+        self._require("dates", known, f"{', '.join(ORDERS)}, serial, or a pattern such as %Y%m%d")
 
     def _require(self, name: str, sound: bool, expected: str) -> None:
         if not sound:

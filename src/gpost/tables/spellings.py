@@ -15,7 +15,7 @@ from gpost.tables.reading import ORDERS
 MISSING = ("", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "NULL", "null", "<NA>", "#N/A", r"\N")
 SPACES = " \u00a0\u202f\u2009'’"  # between thousands
 CLOCK = r"(?:[T ,]+[0-9]{1,2}:[0-9]{2}.*)?"
-ZONED = r".*:[0-9.]+ ?(?:[AP]M )?(?:Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?)"
+ZONED = r":[0-9.]+ ?(?:[AP]M )?(?:Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?)$"
 YEAR = r"(?:1[6-9]|2[01])[0-9]{2}"
 MONTH = r"(?:0?[1-9]|1[0-2])"
 MONTH_NAME = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
@@ -47,10 +47,11 @@ def _rewrite(text: pd.Series, forms: dict[str, str]) -> pd.Series:
     """Each cell as the first form that it has rewrites it, and NA where it has none."""
     rewritten = pd.Series(pd.NA, text.index, text.dtype)
     for form, template in forms.items():
-        cells = text[rewritten.isna() & matches(text, form)]
-        if len(cells):
+        fitting = rewritten.isna() & matches(text, form)
+        if fitting.any():
+            cells = text if fitting.all() else text[fitting]
             cells = cells.str.replace(f"^{form}$", template, regex=True) if template else cells
-            rewritten = cells if len(cells) == len(text) else rewritten.fillna(cells)
+            rewritten = cells if fitting.all() else rewritten.fillna(cells)
         if rewritten.notna().all():
             break
     return rewritten
@@ -90,7 +91,7 @@ def _read_times(text: pd.Series) -> pd.Series:
 
 
 def _to_dates(pattern: str, text: pd.Series) -> pd.Series:
-    zoned = matches(text, ZONED)
+    zoned = text.str.contains(ZONED, na=False).astype(bool)
     if zoned.any():
         text = text.where(zoned)  # a time with no zone among times with one could be in any
     try:
@@ -111,6 +112,12 @@ def _read_ordered_dates(order: str, text: pd.Series) -> pd.Series:
         rf"{TWO_NUMBERS}([0-9]{{2}})({CLOCK})": rf"20{year}-{month}-{day}\4",
     }
     return _read_dates({YEAR_FIRST: ""}, _rewrite(text, forms))
+
+
+def _read_serial_dates(text: pd.Series) -> pd.Series:
+    """A spreadsheet's count of days. Only those of 1927 to 2091 are taken, so that other columns stay numbers."""
+    days = _read_numbers(".", text.where(matches(text, r"[1-6][0-9]{4}(?:[.,][0-9]+)?")).str.replace(",", "."))
+    return pd.to_datetime(days, unit="D", origin="1899-12-30").dt.round("s").dt.as_unit("us")
 
 
 QUARTERS = {1: "01", 2: "04", 3: "07", 4: "10"}
@@ -144,6 +151,9 @@ TIMES = Spelling("time", _read_times)
 FLAGS = Spelling("flag", _read_flags)
 
 
-def patterned(pattern: str) -> Spelling:
-    """Dates in a pattern of `strptime`."""
-    return Spelling("date", partial(_to_dates, pattern), "dates", pattern, ".*" if "%y" in pattern else "")
+def stated(dates: str) -> list[Spelling]:
+    """The spelling that is tried only when the user names it: serial numbers, or a pattern of `strptime`."""
+    if dates == "serial":
+        return [Spelling("date", _read_serial_dates)]
+    short_year = ".*" if "%y" in dates else ""
+    return [Spelling("date", partial(_to_dates, dates), short_year=short_year)] if "%" in dates else []

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from gpost.errors import GpostError
-from gpost.tables.file import TEXT, File, rows_per_part
+from gpost.tables.file import File, rows_per_part, text_array
 from gpost.tables.header import FIGURE, HEADER_WITHIN, PADDING, REMARK, filled_width, find_header, names_in
 from gpost.tables.reading import Reading, note
 from gpost.tables.spellings import MISSING
@@ -127,46 +127,45 @@ class TextFile(File):
             f"or leave the line out with `{option('skip', line)}`."
         )
 
-    def _records(self) -> Iterator[tuple[list[list[str]], list[int]]]:
-        """Batches of the table's rows, with the line on which each starts."""
-        size = rows_per_part(self.width)
-        usual = self.width if self.width == len(self.header) else None  # most rows need no closer look
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """The table's rows, with a cell for each name, and the line on which each starts."""
+        named = len(self.header)
+        usual = named if self.width == named else None  # most rows need no closer look
         comments: list[int] = []
-        rows: list[list[str]] = []
-        starts: list[int] = []
         with self._lines() as lines:
             records = _split(islice(lines, self.lines_above, None), self.sep, strict=True)
             line = first = self.lines_above + 1
             try:
                 for row in records:
                     if len(row) == usual and row[0][:1] not in UNUSUAL_START:
-                        rows.append(row)
-                        starts.append(line)
+                        yield line, row
                     elif not "".join(row).strip(PADDING):
                         pass
                     elif self._is_comment(row):
                         comments.append(line)
                     elif self._has_shape(row):
-                        rows.append(row + [""] * (len(self.header) - len(row)))
-                        starts.append(line)
+                        yield line, row[:named] + [""] * (named - len(row))
                     else:
                         raise self._ragged(row, line)
                     line = first + records.line_num
-                    if len(rows) == size:
-                        yield rows, starts
-                        rows = []
-                        starts = []
             except csv.Error:
                 raise GpostError(
                     f"{self.path}, line {line}, has an unclosed quote, or text after a closing one. Correct it, "
                     f"or leave the line out with `{self.reading.option('skip', line)}`."
                 ) from None
-        if comments:
-            note(f"Left out {len(comments):,} comment line(s) of {self.path}, the first on line {comments[0]}.")
-        yield rows, starts
+        self._count_comments(comments)
 
     def _parts(self, places: Sequence[int]) -> Iterator[pd.DataFrame]:
-        for rows, lines in self._records():
-            self.last_row = rows[-1] if rows else self.last_row
-            cells = {place: pd.array([row[place] for row in rows], TEXT) for place in places}
-            yield pd.DataFrame(cells, np.array(lines, int))
+        rows = self._rows()
+        named = len(self.header)
+        while True:
+            lines = []
+            cells = []  # row after row: a list for each would keep the garbage collector busy
+            for line, row in islice(rows, rows_per_part(named)):
+                lines.append(line)
+                cells += row
+            if not lines:
+                return
+            self.last_row = cells[-named:]
+            columns = {place: text_array(cells[place::named]) for place in places}
+            yield pd.DataFrame(columns, np.array(lines))

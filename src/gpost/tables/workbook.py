@@ -16,7 +16,7 @@ from gpost.errors import GpostError, unknown
 from gpost.tables.cells import Uncalculated
 from gpost.tables.file import File
 from gpost.tables.header import HEADER_WITHIN, Header, filled_width, find_header, names_in
-from gpost.tables.reading import Reading, note
+from gpost.tables.reading import Reading
 
 
 class Workbook(File):
@@ -53,7 +53,7 @@ class Workbook(File):
             if self.reading.sheet not in headers:
                 raise unknown("sheet", self.reading.sheet, headers)
             return self.reading.sheet
-        complete = [name for name, header in headers.items() if header.found == wanted and header.named]
+        complete = [name for name, header in headers.items() if header.found == wanted and (wanted or header.named > 1)]
         if len(complete) > 1:
             raise GpostError(
                 f"The sheets {', '.join(map(repr, complete))} of {self.path} could each be the table. "
@@ -82,8 +82,7 @@ class Workbook(File):
             elif any(names_in(row[:width])):
                 self.last_row = row[:width]
                 table[line] = [row[place] if place < len(row) else None for place in places]
-        if comments:
-            note(f"Left out {len(comments):,} comment line(s) of {self.path}, the first on line {comments[0]}.")
+        self._count_comments(comments)
         yield pd.DataFrame(list(table.values()), list(table), list(places), dtype=object)
 
 
