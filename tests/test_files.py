@@ -148,6 +148,13 @@ def test_values(saved, content, x):
     np.testing.assert_array_equal(read(saved(content), "y ~ gp(x)").x, x)
 
 
+def test_a_cycle_needs_the_zone_of_offsets_that_change(saved):
+    formula = "y ~ gp(x) + gp(x, period=1)"
+    assert len(read(saved("x,y\n2024-03-30T08:00+01,1\n2024-03-30T09:30+01,2\n"), formula)) == 2
+    with pytest.raises(GpostError, match="--zone"):
+        read(saved("x,y\n2024-03-30T08:00+01:00,1\n2024-03-31T08:00+02:00,2\n"), formula)
+
+
 def test_offsets_become_utc(saved):
     frame = read(saved("x,y\n2024-03-31T01:00+01:00,1\n2024-03-31T03:00+02:00,2\n"), "y ~ gp(x)")
     assert list(frame.x) == [pd.Timestamp("2024-03-31T00:00Z"), pd.Timestamp("2024-03-31T01:00Z")]

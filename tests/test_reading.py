@@ -60,8 +60,8 @@ def test_columns_that_are_not_asked_for_are_not_looked_at(read):
 GAUGE = "# Gauge\n#        decimal  monthly\n#        date     average  days read\n 2001 1 2001.04  52.0  28\n"
 
 
-def test_a_comment_with_too_few_names_is_not_the_header(read):
-    with pytest.raises(GpostError, match=r"line 4, has more cells.*names="):
+def test_the_words_of_a_comment_are_not_the_header(read):
+    with pytest.raises(GpostError, match="words of a comment.*names="):
         read(GAUGE, ["date", "average"], sep="space")
     frame = read(GAUGE, ["date", "average"], sep="space", names="year,month,date,average,days")
     assert frame.to_dict("list") == {"date": [2001.04], "average": [52]}
@@ -71,8 +71,8 @@ def test_a_comment_with_too_few_names_is_not_the_header(read):
 @pytest.mark.parametrize(
     ("content", "sep"),
     [
-        ("# x y\n1 2\n3\t4 \n", "space"),
-        ("#   x   y\n1 2\n# gap here\n3 4\n", "space"),
+        ("x y\n1 2\n3\t4 \n", "space"),
+        ("# x y\n x   y\n1 2\n# gap here\n3 4\n", "space"),
         ("#x y\n1 2\n3 4\n", "space"),
         ("# x,y\n1,2\n3,4\n", None),
         ("# y, x\nx,y\n1,2\n3,4\n", None),
@@ -173,6 +173,16 @@ def test_a_date_and_a_time_are_joined(read):
     np.testing.assert_array_equal(joined, np.array(["2004-03-13T18:00", "2004-03-13T19:30", "NaT"], "M8[us]"))
 
 
+CHANGE_OF_CLOCKS = ["2024-03-30T08:00+01:00", "2024-03-31T08:00+02:00"]
+
+
+def test_offsets_that_change_can_be_given_their_zone(read):
+    with pytest.warns(ReadingNote, match="zone='Europe/Berlin'") as notes:
+        assert list(read(column(CHANGE_OF_CLOCKS)).x.dt.hour) == [7, 6]
+    assert notes[0].filename == __file__
+    assert list(read(column(CHANGE_OF_CLOCKS), zone="Europe/Berlin").x.dt.hour) == [8, 8]
+
+
 def test_units_and_near_twins_are_not_silently_labels(read):
     with pytest.raises(GpostError, match="unit, such as '60 kg' on line 2"):
         read(column(f"{weight} kg" for weight in range(60, 70)))
@@ -219,6 +229,12 @@ def test_parquet_keeps_what_its_types_say(tmp_path):
 def test_a_named_index_is_a_column(tmp_path, index):
     pd.DataFrame({"y": [1, 2, 3]}, index.rename("t")).to_parquet(tmp_path / "data.parquet", row_group_size=2)
     assert list(gpost.read(tmp_path / "data.parquet").t) == list(index)
+
+
+@pytest.mark.parametrize(("ordered", "levels"), [(True, ["low", "high"]), (False, ["high", "low"])])
+def test_only_an_ordered_category_keeps_its_order(tmp_path, ordered, levels):
+    pd.DataFrame({"g": pd.Categorical(["low", "high"], ["low", "high"], ordered)}).to_parquet(tmp_path / "data.parquet")
+    assert list(gpost.read(tmp_path / "data.parquet").g.cat.categories) == levels
 
 
 def test_a_folder_of_parts_is_read_in_order(tmp_path):

@@ -30,6 +30,7 @@ def read(
     decimal: str | None = None,
     dates: str | None = None,
     first_year: int | None = None,
+    zone: str | None = None,
     join: str | Sequence[str] = (),
     encoding: str | None = None,
     names: str | Sequence[str] = (),
@@ -60,6 +61,8 @@ def read(
         "day-first", "month-first", "year-first", "serial" for a spreadsheet's count of days, or a `strptime` pattern.
     first_year : int, optional
         The earliest year that two digits mean. By default 1950.
+    zone : str, optional
+        The time zone of dates that have offsets from UTC, such as "Europe/Berlin". By default UTC.
     join : (str, str), optional
         A date column, and a column of times of day to add to it.
     encoding : str, optional
@@ -102,6 +105,7 @@ def read(
         decimal=decimal,
         dates=dates,
         first_year=first_year,
+        zone=zone,
         join=_texts(join.split(",") if isinstance(join, str) else join),
         encoding=encoding,
         names=_texts(names.split(",") if isinstance(names, str) else names),
@@ -117,7 +121,7 @@ def read(
         dict.fromkeys(_texts(labels), LABEL) | dict.fromkeys(_texts(numbers), NUMBER),
         like.posterior.encoding if like else None,
     )
-    frame = pd.concat(chosen.parts(), ignore_index=True)
+    frame = pd.concat(list(chosen.parts()), ignore_index=True)
     for name, column in frame.items():
         if isinstance(column.dtype, pd.Int64Dtype | pd.BooleanDtype) and not column.hasnans:
             frame[name] = column.to_numpy(column.dtype.numpy_dtype)

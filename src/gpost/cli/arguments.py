@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gpost.errors import GpostError
 from gpost.tables.reading import SEPARATORS, Reading, as_flag, line_spans
 
 OVERVIEW = """\
@@ -42,7 +41,7 @@ def _checked(name: str, convert: Callable[[str], Any] = str) -> Callable[[str], 
     def value(text: str) -> Any:
         try:
             return getattr(Reading(**{name: convert(text)}), name)
-        except GpostError as error:
+        except ValueError as error:
             raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
 
     return value
@@ -64,6 +63,7 @@ def _add_reading(parser: Parser, title: str) -> None:
     add("decimal", "MARK", "the decimal mark: . or ,")
     add("dates", "ORDER", "day-first, month-first, year-first, serial (a spreadsheet's count of days) or a pattern")
     add("first_year", "YEAR", "the earliest year that two digits mean (default: 1950)", int)
+    add("zone", "NAME", "the time zone of dates with offsets from UTC, such as Europe/Berlin")
     add("join", "DATE,TIME", "add a column of times of day to a column of dates", _names, default=[])
     add("encoding", "NAME", "such as cp1251 or shift_jis")
     add("names", "A,B,C", "the names of all the columns, for a file that has no header", _names, default=[])

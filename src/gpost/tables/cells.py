@@ -9,6 +9,7 @@ import pandas as pd
 
 from gpost.errors import GpostError
 from gpost.tables import spellings
+from gpost.tables.calendar import Calendar
 from gpost.tables.file import TEXT
 from gpost.tables.header import PADDING, unprotect
 from gpost.tables.reading import ORDERS, Reading, note
@@ -23,7 +24,6 @@ IDENTIFIER = r"0[0-9]{2,}|[0-9]{16,}"  # as a number, it would lose digits
 AMOUNT = r"[-+(]?[$€£¥]? ?-?[0-9][0-9., ]*[$€£%)]?"  # taken for labels, each would get its own coefficient
 QUANTITY = r"^[-+]?[0-9][0-9.,]*\s?([^0-9\s.,-]{1,6}[23]?)$"  # a number and its unit
 PROBE = 200  # cells that a spelling is tried on before all of them
-FIRST_YEAR = 1950  # the earliest that two digits mean, unless the user says otherwise
 FEWEST_DATES_IN_DIGITS = 5  # distinct values; a number has such a form at most one time in eight
 
 
@@ -63,7 +63,7 @@ class ColumnReader:
         self.spellings: list[Spelling] = []
         self.labelled = not role.kinds
         self.in_digits: bool | None = None  # whether a column that is stored as numbers holds dates
-        self.short_years: set[int] = set()
+        self.calendar = Calendar(name, role, reading)
 
     def __call__(self, cells: pd.Series) -> pd.Series:
         values = self._typed(cells)
@@ -126,8 +126,8 @@ class ColumnReader:
             self.labelled = True
             return _labels(text)
         spelling, values = self._choose(present, candidates)
-        if spelling.kind == "date" and spelling.short_year:
-            values = self._set_century(values, matches(present, spelling.short_year), present)
+        if spelling.kind == "date":
+            values = self.calendar.complete(values, present, spelling)
         if spelling.kind == "number" and self.role.labels and matches(present, WHOLE).all():
             values = present.astype("Int64")  # as floats, long codes would merge
         return values.reindex(text.index)
@@ -203,32 +203,6 @@ class ColumnReader:
     def _note(self, text: pd.Series, chosen: Candidate, remedy: str = "") -> None:
         note(f"Read {text.iloc[0]!r} in {self.name!r} as {_show(chosen.values[text.index[0]])}.{remedy}")
 
-    def _set_century(self, dates: pd.Series, short: pd.Series, text: pd.Series) -> pd.Series:
-        """Move the dates that have `short` years into the hundred years from the first."""
-        if not short.any():
-            return dates
-        first = self.reading.first_year or FIRST_YEAR
-        shifts = (first + (dates.dt.year - first) % 100 - dates.dt.year).where(short, 0)
-        for years in set(shifts.unique()) - {0}:
-            dates = dates.mask(shifts == years, dates + pd.DateOffset(years=int(years)))
-        noted = bool(self.short_years)
-        self.short_years |= set(dates[short].dt.year.unique().tolist())
-        if self.reading.first_year:
-            return dates
-
-        years = sorted(self.short_years)
-        gaps = np.diff(years)
-        if gaps.max(initial=0) > years[0] + 100 - years[-1]:  # other centuries would bring the years closer together
-            line = dates[short].idxmax()
-            raise GpostError(
-                f"{self.name!r} has two-digit years, such as {text[line]!r} on line {line}, whose century is in doubt. "
-                f"Give the earliest year, as in `{self.reading.option('first_year', years[gaps.argmax() + 1] - 100)}`."
-            )
-        if not noted:
-            option = self.reading.option("first_year")
-            note(f"Read the years in {self.name!r} as {years[0]} to {years[-1]}. If that is wrong, give `{option}`.")
-        return dates
-
     def _refuse_quantities(self, text: pd.Series) -> None:
         labels = pd.Series(text.unique()[:PROBE], dtype=object)
         units = labels.str.extract(QUANTITY)[0]
@@ -280,7 +254,10 @@ def _from_arrow(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind in "iu" and array.null_count:  # Arrow would make floats of these
         nullable = pd.Int64Dtype() if cells.dtype.kind == "i" else pd.UInt64Dtype()
         return array.to_pandas(types_mapper=lambda _: nullable).set_axis(cells.index)
-    return array.to_pandas(date_as_object=False).set_axis(cells.index)
+    values = array.to_pandas(date_as_object=False).set_axis(cells.index)
+    if isinstance(values.dtype, pd.CategoricalDtype) and not values.cat.ordered:  # they are as they first came
+        return values.cat.reorder_categories(values.cat.categories.sort_values())
+    return values
 
 
 def _labels(text: pd.Series) -> pd.Series:

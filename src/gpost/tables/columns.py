@@ -68,6 +68,9 @@ class Columns:
         for name, place in self.places.items():
             if place in dates:
                 self.roles[name] = roles.DATE
+                if reading.habits and not find_column(reading.join[1], self.file.header).places:
+                    note(f"{self.file.path} has no column {reading.join[1]!r}, so {name!r} is taken as it is.")
+                    break
                 return name, self.file.locate(reading.join[1]).places[0]
         return None, None
 

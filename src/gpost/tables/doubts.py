@@ -1,7 +1,6 @@
 """Values that were read without a hitch, and may yet not mean what they say."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +11,7 @@ import pandas as pd
 from gpost.errors import GpostWarning
 from gpost.spec.base import Array
 from gpost.tables.header import plain
-from gpost.tables.reading import Reading
+from gpost.tables.reading import Reading, note
 from gpost.tables.roles import ANY, Role
 
 KEPT_NUMBERS = 200  # of a column's distinct values: enough for their quartiles
@@ -54,7 +53,7 @@ class Census:
         for name, role in roles.items():
             doubts = [*self._of_labels(name, role, reading), *([] if role.codes else self._of_numbers(name, reading))]
             for doubt in doubts:
-                warnings.warn(f"{name!r} {doubt}", GpostWarning, stacklevel=2)
+                note(f"{name!r} {doubt}", GpostWarning)
 
     def _of_numbers(self, name: str, reading: Reading) -> Iterator[str]:
         """A placeholder for no reading, or dates in disguise."""

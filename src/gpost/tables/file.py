@@ -88,8 +88,6 @@ class File(ABC):
                 f"`{self.reading.option('names', 'a,b,c')}`, or if its names are figures, ask for some of them by name."
             )
         self.header = names_in(rows[found.row])
-        if not found.uncommented:
-            note(f"Took the names of the columns from a comment: {', '.join(self.header)}.")
         if above := sum(any(names_in(row)) for row in rows[: found.row]):
             note(f"Left out {above:,} line(s) above the header of {self.path}.")
         return found.row + 1

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from gpost.data.encoding import Encoding
 from gpost.spec.discrete import Categorical
+from gpost.spec.kernels import Periodic
 from gpost.spec.model import ModelSpec
 from gpost.spec.terms import GP, Group, Linear
 from gpost.tables.columns import Columns, open_file
 from gpost.tables.header import find_column
 from gpost.tables.reading import Reading
-from gpost.tables.roles import ANY, DATE, LABEL, LEVEL, NUMBER, OUTCOME, SEEN_LEVEL, TIME, UNKNOWN, VALUE, Role
+from gpost.tables.roles import ANY, CYCLE, DATE, LABEL, LEVEL, NUMBER, OUTCOME, SEEN_LEVEL, TIME, UNKNOWN, VALUE, Role
 
 
 def training_columns(path: Path, reading: Reading, model: ModelSpec, response: str, stated: bool) -> Columns:
@@ -72,7 +73,10 @@ def _term_needs(model: ModelSpec) -> Iterator[tuple[str, Role]]:
     for term in model.all_terms:
         if isinstance(term, Group):
             yield term.on, LEVEL
-        if isinstance(term, GP | Linear):
-            yield from ((name, VALUE if isinstance(term, GP) else ANY) for name in term.on or ())
+        if isinstance(term, Linear):
+            yield from ((name, ANY) for name in term.on or ())
+        if isinstance(term, GP):
+            cyclic = any(isinstance(part, Periodic) for part in term.kernel.parts)
+            yield from ((name, CYCLE if cyclic else VALUE) for name in term.on or ())
         if by := getattr(term, "by", None):
             yield by, ANY

@@ -1,11 +1,15 @@
 """How a file is to be read. Nothing numerical is imported, so that the command line can check its options at once."""
 
+import inspect
 import re
 import shlex
+import traceback
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from gpost.errors import GpostError, ReadingNote
 
@@ -15,7 +19,7 @@ WRAPPERS = {"labels": "factor", "numbers": "numeric"}  # a formula's way to say 
 ATTRIBUTE = "gpost.reading"  # the key, in a frame's `attrs`, of how it was read
 
 # What a fit remembers. New rows are read by the same rules, whereas habits only settle what a file leaves open.
-RULES = ("na", "not_na", "encoding", "first_year", "join", "fill")
+RULES = ("na", "not_na", "encoding", "first_year", "zone", "join", "fill")
 HABITS = ("sep", "decimal", "dates", "names")
 
 
@@ -36,9 +40,11 @@ def as_keyword(name: str, value: object = None) -> str:
     return f"{name}=" if value is None else f"{name}={value!r}"
 
 
-def note(message: str) -> None:
-    """Say what was assumed about a file."""
-    warnings.warn(message, ReadingNote, stacklevel=2)
+def note(message: str, category: type[Warning] = ReadingNote) -> None:
+    """Say what was assumed about a file, as a warning that points to the caller's own line."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    inside = sum(1 for _ in takewhile(lambda module: module.startswith("gpost."), modules))
+    warnings.warn(message, category, stacklevel=inside + 1)
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,7 @@ class Reading:
     decimal: str | None = None
     dates: str | None = None
     first_year: int | None = None
+    zone: str | None = None
     join: Sequence[str] = ()
     encoding: str | None = None
     names: Sequence[str] = ()
@@ -66,6 +73,7 @@ class Reading:
         self._require("encoding", self.encoding is None or _is_encoding(self.encoding), "a name such as cp1251")
         self._require("join", len(self.join) in (0, 2), "a date column and a time column, as in Date,Time")
         self._require("first_year", self.first_year in (None, *range(1700, 2100)), "a year such as 1930")
+        self._require("zone", self.zone is None or _is_zone(self.zone), "a name such as Europe/Berlin")
         known = self.dates in (None, "serial", *ORDERS) or "%" in str(self.dates)
         self._require("dates", known, f"{', '.join(ORDERS)}, serial, or a pattern such as %Y%m%d")
 
@@ -99,6 +107,14 @@ def _is_encoding(name: str) -> bool:
     try:
         "".encode(name)
     except (LookupError, TypeError):
+        return False
+    return True
+
+
+def _is_zone(name: str) -> bool:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, TypeError, OSError):
         return False
     return True
 

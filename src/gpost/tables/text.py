@@ -60,6 +60,12 @@ class TextFile(File):
         headers = {sep: find_header(each, wanted) for sep, each in rows.items()}
         self.sep = max(headers, key=lambda sep: (headers[sep].found, headers[sep].named))
         above = self._take_header(rows[self.sep], headers[self.sep])
+        if self.sep == " " and REMARK.match(self.header[0]):  # a name of two words would shift the rest
+            words = ",".join(self.header).lstrip("#").strip()
+            raise GpostError(
+                f"{path} has no header, and the words of a comment need not line up with its columns. Name every "
+                f"column in order, as in `{reading.option('names', words)}`."
+            )
 
         records = _split(top, self.sep)
         list(islice(records, above))
