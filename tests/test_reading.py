@@ -61,7 +61,7 @@ GAUGE = "# Gauge\n#        decimal  monthly\n#        date     average  days rea
 
 
 def test_the_words_of_a_comment_are_not_the_header(read):
-    with pytest.raises(GpostError, match="words of a comment.*names="):
+    with pytest.raises(GpostError, match=r"words of a comment.*names="):
         read(GAUGE, ["date", "average"], sep="space")
     frame = read(GAUGE, ["date", "average"], sep="space", names="year,month,date,average,days")
     assert frame.to_dict("list") == {"date": [2001.04], "average": [52]}
