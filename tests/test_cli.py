@@ -119,7 +119,7 @@ def test_forecast_rows(seen, ahead, step, future):
 
 
 def test_a_large_file_gives_the_fit_in_memory(run, tmp_path, monkeypatch):
-    rng, formula = np.random.default_rng(0), "y ~ gp(x, m=16, bounds=(-5, 5))"
+    rng, formula = np.random.default_rng(0), "y ~ gp(x, m=40, bounds=(-15, 15))"
     frame = pd.DataFrame({"x": rng.uniform(-3, 3, 2000)}).assign(y=lambda f: np.sin(f.x) + rng.normal(0, 0.2, 2000))
     frame.to_csv(tmp_path / "large.csv")
     monkeypatch.setattr(file, "PART_CELLS", 1500)
@@ -231,6 +231,15 @@ def test_a_file_of_another_dialect_is_read_as_itself_or_asked_about(run, remembe
     assert "\n2500.5,2024-02-03,NA," in run("predict", remembering, tmp_path / "new.csv")[1]
     (tmp_path / "new.csv").write_text("x,t,g\n2.500,2024-02-03,NA\n")
     assert "may be 2.5 or 2500" in run("predict", remembering, tmp_path / "new.csv")[2]
+
+
+def test_factor_and_numeric_say_how_a_column_is_read(run, tmp_path):
+    rows = [f"{('01', '1', '1.10')[i % 3]},{201901 + i % 12},{np.sin(i)}\n" for i in range(36)]
+    (tmp_path / "data.csv").write_text("arm,code,y\n" + "".join(rows))
+    formula = "y ~ factor(arm, base='1') + numeric(code)"
+    assert run("fit", tmp_path / "data.csv", formula, "--seed=1", "--out", tmp_path / "fit.nc")[0] == 0
+    assert list(gpost.load(tmp_path / "fit.nc").posterior.encoding.levels.values()) == [("1", "01", "1.10")]
+    assert "\n01,201901" in run("predict", tmp_path / "fit.nc", tmp_path / "data.csv")[1]
 
 
 def test_a_response_with_units_is_not_taken_for_classes(run, tmp_path):

@@ -221,6 +221,7 @@ def test_parquet_keeps_what_its_types_say(tmp_path):
     pq.write_table(pa.table(table), tmp_path / "data.parquet")
     frame = gpost.read(tmp_path / "data.parquet")
     assert list(frame.id.dropna()) == [2**60 + 1, 2**60 + 2]
+    assert list(gpost.read(tmp_path / "data.parquet", labels="id").id.dropna()) == [str(2**60 + 1), str(2**60 + 2)]
     assert list(frame.town.dropna()) == ["a", "b"]
     assert frame["at"][0] == pd.Timedelta(minutes=390)
 

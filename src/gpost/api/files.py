@@ -137,5 +137,6 @@ def _texts(values: object) -> tuple[str, ...]:
 
 def remembering(fit: Fit, data: object) -> Fit:
     """The fit, with the way in which its frame was read."""
-    reading = getattr(data, "attrs", {}).get(ATTRIBUTE)
+    attributes = getattr(data, "attrs", None)
+    reading = attributes.get(ATTRIBUTE) if isinstance(attributes, dict) else None
     return Fit(fit.posterior, replace(fit.info, reading=dict(reading))) if reading else fit

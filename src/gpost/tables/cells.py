@@ -66,32 +66,39 @@ class ColumnReader:
         self.calendar = Calendar(name, role, reading)
 
     def __call__(self, cells: pd.Series) -> pd.Series:
-        values = self._typed(cells)
-        if values is None:
-            values = self._read(as_text(cells, self.reading.decimal))
+        if isinstance(cells.dtype, pd.ArrowDtype):
+            values = self._read_typed(cells)
+        elif cells.dtype == object:
+            values = self._read_mixed(cells)
+        else:
+            values = self._read(as_text(cells))
         if self.reading.na and values.dtype.kind in "iuf":  # -200 also marks -200.0
             marks = pd.to_numeric(pd.Series(self.reading.na).str.replace(",", "."), errors="coerce")
+            values = values if values.dtype.kind == "f" else values.convert_dtypes()  # integers stay exact
             values = values.mask(values.isin(marks.dropna()))
         return values
 
-    def _typed(self, cells: pd.Series) -> pd.Series | None:
-        """The column, if the file itself says what it holds."""
-        if isinstance(cells.dtype, pd.ArrowDtype):
-            values = _from_arrow(cells)
-            held = pd.api.types.infer_dtype(values)
-            if held == "time" or (held in ("string", "categorical") and not self.role.labels):
-                return None
-            if held in ("string", "categorical"):
-                return values.mask(values.isin(self.reading.na))
-        elif cells.dtype == object:
-            self._refuse_uncalculated(cells)
-            values = cells.convert_dtypes()
-            if self.labelled or values.dtype.kind not in "iufM" or self.role.codes:
-                if any(isinstance(cell, float) for cell in cells):
-                    self.likely_mark = self.reading.decimal or "."  # as `as_text` spells them
-                return None
-        else:
-            return None
+    def _read_typed(self, cells: pd.Series) -> pd.Series:
+        """A column of Parquet."""
+        values = _from_arrow(cells)
+        held = pd.api.types.infer_dtype(values)
+        if held in ("string", "categorical") and self.role.labels:
+            return values.mask(values.isin(self.reading.na))
+        if held in ("string", "categorical", "time") or (held == "integer" and self.labelled):
+            return self._read(as_text(cells))
+        return self._as_stored(values)
+
+    def _read_mixed(self, cells: pd.Series) -> pd.Series:
+        """A column of a workbook, in which each cell has its own type."""
+        self._refuse_uncalculated(cells)
+        values = cells.convert_dtypes()
+        if values.dtype.kind in "iufM" and not (self.labelled or self.role.codes):
+            return self._as_stored(values)
+        if any(isinstance(cell, float) for cell in cells):
+            self.likely_mark = self.reading.decimal or "."  # as `as_text` spells them
+        return self._read(as_text(cells, self.reading.decimal))
+
+    def _as_stored(self, values: pd.Series) -> pd.Series:
         if values.dtype.kind in "iuf" and self.role.dates_in_digits and self._is_dates_in_digits(values):
             return self._read(as_text(values.astype(object).where(values.notna(), None)))
         return values

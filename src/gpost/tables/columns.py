@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
@@ -149,7 +150,7 @@ class Columns:
             values = {spelling.value for spelling in settled if spelling.value in choices}
             if len(values) == 1:
                 found[option] = values.pop()
-        return found | self.file.reading.remembered()
+        return found | replace(self.file.reading, join=self.file.reading.join if self.joined else ()).remembered()
 
     def for_output(self, cells: pd.DataFrame, values: pd.DataFrame) -> pd.DataFrame:
         """Every column as it came, but with the numbers and dates that the model uses in one spelling."""

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gpost.data.table import TRANSFORMED
+from gpost.data.expressions import TRANSFORMED
 
 HEADER_WITHIN = 1000  # lines
 PADDING = " \t\r\n\0\x1a\u00a0\u200b\u3000\ufeff"
@@ -50,8 +50,8 @@ def find_column(name: str, header: Sequence[str]) -> Match:
     wrapped = TRANSFORMED.fullmatch(name)
     if places or not wrapped:
         return Match(name, places)
-    inner = find_column(wrapped[2], header)
-    return inner._replace(wrapper=inner.wrapper or wrapped[1])
+    inner = find_column(wrapped["inner"], header)
+    return inner._replace(wrapper=inner.wrapper or wrapped["function"])
 
 
 class Header(NamedTuple):
@@ -67,7 +67,7 @@ def find_header(rows: Sequence[Sequence[object]], wanted: Sequence[str]) -> Head
     """The row that names most of the wanted columns, or failing that the table's top row. Titles name none."""
     best = _top_row(rows)
     for at, row in enumerate(rows if wanted else ()):
-        names = [name for name in names_in(row) if (name and not FIGURE.fullmatch(name)) or name in wanted]
+        names = [name for name in names_in(row) if name]
         found = sum(bool(find_column(name, names).places) for name in wanted)
         if found:
             header = Header(found, not REMARK.match(names[0]), len(names), at)

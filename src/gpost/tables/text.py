@@ -28,6 +28,7 @@ OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".
 BYTE_ORDER_MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16", codecs.BOM_UTF8[:2]: "utf-8-sig"}
 COMMENT_MARKS = ("#", "```")
 UNUSUAL_START = frozenset(["", "#", "`", *PADDING])  # of a row that may be blank or a comment
+NULLS_IN_TEXT = 0.125  # a greater share of the characters shows a binary file, or UTF-16 with no mark
 LONGEST_CELL = 1 << 24  # characters; the `csv` module's own limit is only 131,072
 
 
@@ -53,7 +54,8 @@ class TextFile(File):
         super().__init__(path, reading)
         with self._lines() as lines:
             top = list(islice(lines, HEADER_WITHIN))
-        if "".join(top[:5]).count("\0") > len("".join(top[:5])) / 8 and not reading.encoding:
+        start = "".join(top[:5])
+        if start.count("\0") > NULLS_IN_TEXT * len(start) and not reading.encoding:
             raise GpostError(f"{path} is not UTF-8 text. Give `{reading.option('encoding')}`, or its true extension.")
         separators = reading.sep or (reading.habit("sep") or "") + ",;\t|"
         rows = {sep: list(_split(top, sep)) for sep in separators}
