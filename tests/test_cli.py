@@ -148,7 +148,7 @@ def test_a_fit_that_did_not_converge_has_its_own_code_and_is_saved(run, tmp_path
         (["fit", "sales.csv", "sold ~ gp(dat)"], 1, "Did you mean 'date'?"),
         (["fit", "sales.csv", FORMULA, "--method=nut"], 1, "Did you mean 'nuts'?"),
         (["fit", "sales.csv", FORMULA, "--likelihood=poisson"], 1, "Line 2 has response"),
-        (["fit", "sales.csv", FORMULA, "--report=absent/report.html"], 1, "no folder absent"),
+        (["fit", "sales.csv", FORMULA, "--report=absent/report.html"], 1, "folder does not exist"),
         (["fit", "sales.csv", FORMULA, "--report=sales.csv"], 1, "would replace"),
         (["predict", "fit.nc"], 2, "--ahead"),
         (["predict", "fit.nc", "--ahead=0"], 1, "between 1 and"),

@@ -30,7 +30,7 @@ def _temporary_beside(path: str | os.PathLike[str]) -> Iterator[Path]:
     """An empty file in the target's own folder: one from `tempfile` would keep rights that only its owner has."""
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
-        raise GpostError(f"Cannot write {path}: there is no folder {Path(path).parent}. Create it, or choose another.")
+        raise GpostError(f"Cannot write {path}: its folder does not exist. Create it, or choose another path.")
     if target.exists() and not target.is_file():
         raise GpostError(f"Cannot write {path}: it is not a plain file. Give a file's name.")
     if target.exists() and not (os.access(target, os.W_OK) and target.stat().st_mode & stat.S_IWUSR):

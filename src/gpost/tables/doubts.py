@@ -98,14 +98,18 @@ class Census:
 
 
 def _count_numbers(values: Array) -> Counter[float]:
-    """The counts of the least and the greatest value, and of some between."""
-    ordered = np.sort(values[np.isfinite(values)])
-    if len(ordered) == 0:
+    """The counts of the least and the greatest value, with their neighbours and a sample of the rest."""
+    if not np.isfinite(values).all():
+        values = values[np.isfinite(values)]
+    if len(values) == 0:
         return Counter()
-    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
-    kept = _thinned(distinct)
-    counts = np.searchsorted(ordered, kept, "right") - np.searchsorted(ordered, kept, "left")
-    return Counter(dict(zip(kept, counts.tolist(), strict=True)))
+    low = values.min()
+    high = values.max()
+    counts = Counter(values[:: len(values) // KEPT_NUMBERS + 1].tolist())
+    counts.update([values.min(where=values > low, initial=high), values.max(where=values < high, initial=low)])
+    for end in low, high:
+        counts[end] = int(np.count_nonzero(values == end))
+    return counts
 
 
 def _thinned(values: Sequence[float] | Array) -> list[float]:
