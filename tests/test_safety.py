@@ -80,9 +80,12 @@ def test_a_stream_may_be_absent(monkeypatch, name):
     assert main(["predict", "fit.nc", "data.csv", "--out=p.csv"]) == 0
 
 
-def test_a_fit_prints_in_a_windows_code_page():
-    fit = gpost.fit("y ~ gp(x)", gpost.read("data.csv"), seed=1, cores=1)
-    print(fit, fit.loo(), file=io.TextIOWrapper(io.BytesIO(), "cp1252"))
+def test_standard_output_may_be_in_a_windows_code_page(monkeypatch):
+    Path("data.csv").write_text(Path("data.csv").read_text().replace("x", "δ"), encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), "cp1252"))
+    assert main(["fit", "data.csv", "y ~ δ", "--seed=1", "--out=fit.nc"]) == 0
+    assert main(["predict", "fit.nc", "data.csv"]) == 0
+    assert "δ,y,mean".encode() in written.getvalue()
 
 
 @pytest.mark.slow
