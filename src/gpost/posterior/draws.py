@@ -22,12 +22,13 @@ from gpost.spec.base import Array
 from gpost.spec.terms import GP
 
 
-def _run_starts(values: Array) -> Array:
+def run_starts(values: Array) -> Array:
     return np.flatnonzero(np.r_[True, (values[1:] != values[:-1]).any(1)])
 
 
-def _runs(values: Array) -> Iterator[tuple[Array, slice]]:
-    return ((values[start], slice(start, stop)) for start, stop in pairwise([*_run_starts(values), len(values)]))
+def runs(values: Array) -> Iterator[tuple[Array, slice]]:
+    """Runs of draws with equal parameter values, as rejections leave them, each with those values."""
+    return ((values[start], slice(start, stop)) for start, stop in pairwise([*run_starts(values), len(values)]))
 
 
 def stretches(posterior: Posterior, floats: int) -> Iterator[tuple[Array, slice]]:
@@ -38,7 +39,7 @@ def stretches(posterior: Posterior, floats: int) -> Iterator[tuple[Array, slice]
     values = posterior.values
     if floats <= SMALL_FLOATS:
         return ((values[span], span) for span in spans(len(values), STACK_FLOATS // max(floats, 1)))
-    return _runs(values)
+    return runs(values)
 
 
 def whole_weights(posterior: Posterior, values: Array, stored: Array, rng: Generator) -> Array:
@@ -51,7 +52,7 @@ def whole_weights(posterior: Posterior, values: Array, stored: Array, rng: Gener
 
 def _fixed_normals(posterior: Posterior) -> Array:
     """(2, draw, row), from the fit's seed. They are dealt out run by run, and a saved fit relies on that order."""
-    draws, starts = len(posterior.values), _run_starts(posterior.values)
+    draws, starts = len(posterior.values), run_starts(posterior.values)
     lengths = np.diff(starts, append=draws)
     first = np.arange(draws) + starts.repeat(lengths)
     normals = np.random.default_rng([posterior.seed, 1]).standard_normal((2 * draws, posterior.data.size))
@@ -130,7 +131,7 @@ def _whiten(posterior: Posterior, term: str) -> Array:
     for predictor, part in zip(assembly.predictors, assembly.parts, strict=True):
         own = [(index, block, at) for index, (block, at) in enumerate(predictor.placed) if block.term == term]
         eta = rng.standard_normal((len(posterior.values), len(rows))) * np.sqrt(JITTER)
-        for values, span in _runs(posterior.values) if own else ():
+        for values, span in runs(posterior.values) if own else ():
             roots, u = State(predictor, values).roots, posterior.flat.weights[span, part]
             f = sum(u[:, at] @ block.loading(values, roots[index], rows) for index, block, at in own)
             jittered = f + eta[span] * values[process.amplitude]

@@ -1,16 +1,22 @@
 """What `predict` returns."""
 
+import reprlib
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpost.covariance.resources import numerics
 from gpost.data.rows import spans
-from gpost.errors import GpostError
-from gpost.posterior.normals import Normals
-from gpost.posterior.predictive import POINTS, Distribution, distribution
+from gpost.errors import GpostError, GpostWarning
+from gpost.posterior.mixtures import Distribution
+from gpost.posterior.normals import MOST_PIECE_ROWS, normals_at
+from gpost.posterior.predictive import Empirical, distribution, noise_of
 from gpost.posterior.query import Query
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
@@ -19,46 +25,50 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def normals_of(posterior: Posterior, draws: int | None) -> Normals:
-    if ("normals", draws) not in posterior.cache:
-        posterior.cache["normals", draws] = Normals(posterior, draws)
-    return posterior.cache["normals", draws]
-
-
-def pieces(posterior: Posterior, query: Query, draws: int | None) -> Iterator[tuple[slice, Any]]:
-    """Stretches of rows small enough for the cache, each with the arguments of `distribution` that follow `kind`."""
-    normals = normals_of(posterior, draws)
-    for block, mean, variance in normals.blocks(query):
-        per_row = len(mean) if posterior.model.conjugate else POINTS // 4 * mean.shape[1]
-        for at in spans(mean.shape[2], max(2**16 // per_row, 16)):
-            span = slice(block.start + at.start, block.start + at.stop)
-            observations = posterior.assembly.observations(query.rows[span])
-            yield span, (observations, normals.values, mean[..., at], variance[..., at])
-
-
 @dataclass(frozen=True)
 class Request:
+    """All that is needed to compute a prediction's distributions, which are too large to keep."""
+
     posterior: Posterior
     query: Query
     complete: Array
     kind: str
     draws: int | None
 
-    def blank(self) -> Array:
+    def blank(self, *leading: int) -> Array:
+        """NaN for each row, or for each row and class."""
         classes = (len(self.posterior.encoding.labels),) if self.posterior.assembly.categorical else ()
-        return np.full((len(self.complete), *classes), np.nan)
+        return np.full((*leading, len(self.complete), *classes), np.nan)
 
     def distributions(self) -> Iterator[tuple[Array, Distribution]]:
+        """The positions of a few rows at a time, with their distributions."""
         positions = np.flatnonzero(self.complete)
-        for span, arguments in pieces(self.posterior, self.query, self.draws):
-            yield positions[span], distribution(self.kind, *arguments)
+        assembly, rows = self.posterior.assembly, self.query.rows
+        if self.kind == "noise" and not self.posterior.model.noise_model:
+            for span in spans(len(rows), MOST_PIECE_ROWS):
+                noise = noise_of(assembly.observations(rows[span]), self.posterior.values)
+                yield positions[span], Empirical(np.atleast_2d(noise))
+            return
+        for normals in normals_at(self.posterior, self.query, self.draws):
+            yield positions[normals.rows], distribution(self.kind, assembly.observations(rows[normals.rows]), normals)
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The posterior mean, sd and central interval at each row: (row, class) for `Categorical`.
+    """The posterior of a predicted quantity at each row, as `Fit.predict` returns it.
 
-    A row with a missing input is NaN. `labels` are a classifier's, in order; Bernoulli predicts the last one.
+    Attributes
+    ----------
+    mean, sd : ndarray of shape (row,), or (row, class) for `Categorical`
+        A row with a missing input is NaN. So, with a warning, is a mean or an sd that a few draws would decide.
+    lower, upper : ndarray of the same shape
+        The ends of the central interval.
+    kind : str
+        What was predicted.
+    level : float
+        The probability of the interval.
+    labels : tuple
+        A classifier's labels, in order. Bernoulli predicts the last one.
     """
 
     mean: Array
@@ -84,6 +94,41 @@ class Prediction:
             return np.array(self.labels)[codes]
         return np.where(self._request.complete, np.array(self.labels, dtype=object)[codes], np.array(None))
 
+    @cached_property
+    def median(self) -> Array:
+        """The posterior median, in the shape of `mean`. It is computed when first asked for."""
+        return self.quantile(0.5)
+
+    def quantile(self, q: ArrayLike) -> Array:
+        """Posterior quantiles of the predicted quantity.
+
+        Parameters
+        ----------
+        q : float or list of float
+            Probabilities, each above 0 and below 1. A list is quicker than one call for each.
+
+        Returns
+        -------
+        ndarray
+            In the shape of `mean` for one number. A list adds a first axis, as in `numpy.quantile`.
+            For counts and labels it is the least value whose cumulative probability reaches `q`.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> prediction = gpost.fit("y ~ x", data, seed=1, cores=1).predict({"x": [1, 2, 3]})
+        >>> prediction.quantile([0.1, 0.9]).shape
+        (2, 3)
+        """
+        levels = _probabilities(q)
+        result = self._request.blank(levels.size)
+        with numerics():
+            for positions, each in self._request.distributions():
+                for line, level in zip(result, levels.flat, strict=True):
+                    line[positions] = each.quantile(float(level)).T
+        return result if levels.ndim else result[0]
+
     def exceeds(self, threshold: Any) -> Array:
         """The posterior probability that the predicted quantity is above `threshold`: one number, or one per row."""
         if np.shape(threshold) not in ((), (len(self),)) or np.asarray(threshold).dtype.kind not in "biuf":
@@ -105,10 +150,41 @@ class Prediction:
         return pd.DataFrame(columns, index=self._index)
 
 
+def _probabilities(q: ArrayLike) -> Array:
+    levels = np.asarray(q, dtype=object)
+    numbers = levels.ndim <= 1 and all(isinstance(each, Real) for each in levels.flat)
+    if not numbers or not all(0 < each < 1 for each in levels.flat):
+        raise GpostError(
+            f"q must be a probability above 0 and below 1, or a list of them, not {reprlib.repr(q)}. "
+            "For the 90th percentile, pass 0.9."
+        )
+    return levels.astype(float)
+
+
+def warn_of_unstable(moment: str, unstable: Array, remedy: str) -> None:
+    """Say why a moment is NaN at the rows marked `unstable`, if there are any."""
+    if unstable.any():
+        warnings.warn(
+            f"The {moment} is NaN at {unstable.sum():,} of {len(unstable):,} rows (the first is row "
+            f"{unstable.argmax()}), where a few draws would decide it. On a log scale, a large amplitude or slope "
+            f"makes it huge or infinite away from the data. {remedy}, which are not affected, or refit with a "
+            "lighter-tailed prior, such as amplitude=HalfNormal(1).",
+            GpostWarning,
+            stacklevel=4,
+        )
+
+
 def predict(request: Request, level: float, index: Any = None) -> Prediction:
-    mean, sd, lower, upper = (request.blank() for _ in range(4))
+    mean, sd, lower, upper = request.blank(4)
     for positions, each in request.distributions():
         centre, variance = each.moments()
-        mean[positions], sd[positions] = centre.T, np.sqrt(variance).T
-        lower[positions], upper[positions] = each.quantile((1 - level) / 2).T, each.quantile((1 + level) / 2).T
+        mean[positions] = centre.T
+        sd[positions] = np.sqrt(variance).T
+        lower[positions] = each.quantile((1 - level) / 2).T
+        upper[positions] = each.quantile((1 + level) / 2).T
+    if mean.ndim == 1:
+        no_mean = np.isnan(mean) & request.complete
+        no_sd = np.isnan(sd) & request.complete
+        warn_of_unstable("mean, like the sd,", no_mean, "Use the median and the interval")
+        warn_of_unstable("sd", no_sd & ~no_mean, "Use the interval and the quantiles")
     return Prediction(mean, sd, lower, upper, request.kind, level, request.posterior.encoding.labels, request, index)

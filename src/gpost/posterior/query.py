@@ -8,7 +8,7 @@ import numpy as np
 
 from gpost.covariance.blocks import CoefficientBlock
 from gpost.covariance.design import Hilbert
-from gpost.covariance.predictor import State
+from gpost.covariance.predictor import Predictor, State
 from gpost.covariance.processes import Process
 from gpost.data.dataset import check_support
 from gpost.data.encoding import per_row
@@ -54,12 +54,12 @@ class Query:
     def covariance(self, process: Process, values: Array) -> Any:
         return sum(v * w * process.between(values, a, b, True) for a, v in self.stencil for b, w in self.stencil)
 
-    def level(self, state: State) -> float:
-        return state.predictor.level if state.predictor.intercept in self.terms and not self.derivative else 0.0
+    def level(self, predictor: Predictor) -> float:
+        return predictor.level if predictor.intercept in self.terms and not self.derivative else 0.0
 
     def offset(self, state: State) -> Array:
         """The part of the chosen terms that does not depend on u."""
-        offset = np.full(len(self.rows), self.level(state))
+        offset = np.full(len(self.rows), self.level(state.predictor))
         for block, part in state.predictor.placed if state.mean is not None else ():
             if isinstance(block, CoefficientBlock) and block.term in self.terms:
                 offset += state.mean[part] @ self.of(lambda rows: block.features.on(rows).dense())  # type: ignore[index]  # noqa: B023

@@ -1,56 +1,115 @@
 """Scores of a fit on held-out rows."""
 
-from typing import Any
+from collections import defaultdict
 
 import numpy as np
+from numpy.random import Generator
 from scipy.special import logsumexp
 
 from gpost.inference.observations import Observations
-from gpost.posterior.checks import log_predictive
-from gpost.posterior.prediction import pieces
-from gpost.posterior.predictive import distribution, spread_points
+from gpost.inference.propagation import match_rows
+from gpost.posterior.mixtures import spread_points
+from gpost.posterior.normals import Normals, normals_at
+from gpost.posterior.prediction import warn_of_unstable
+from gpost.posterior.predictive import distribution, noise_of
 from gpost.posterior.query import Query
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
+from gpost.spec.likelihoods import normal_log_density
+
+DENSITY_POINTS = 2048  # at least, from each of two proposals
+CRPS_DRAWS = 4096  # at least, for each row
+NARROWEST = 1e-10  # the least variance under which a row is matched
 
 
-def _held_out_densities(fit: Posterior, observations: Observations, values: Array, mean: Array, variance: Array) -> Any:
-    """Log densities (point, row) whose mean is the predictive density."""
-    if fit.model.conjugate or np.any(variance.mean(0) > 0.1 * mean.var(0)):
-        return [log_predictive(observations, *each, fit) for each in zip(values, mean, variance, strict=True)]
-    return np.concatenate(observations.log_density(spread_points(mean, variance), values[:, None]))  # narrow normals
+def _log_mean(logs: Array) -> Array:
+    """Over all but the last axis."""
+    logs = logs.reshape(-1, logs.shape[-1])
+    return logsumexp(logs, axis=0) - np.log(len(logs))
+
+
+def log_density(observations: Observations, normals: Normals) -> Array:
+    """The log of the mean over the draws of ∫ p(y | f) N(f; mean, variance) df, for each row.
+
+    Points of a wide normal would miss a sharp likelihood. So half of the points come from the normal times a
+    Gaussian site that resembles the likelihood, and all are weighted as one mixture (Veach and Guibas 1995).
+    """
+    mean, variance = normals.mean, normals.variance
+    whole = np.maximum(mean.var(0) + variance.mean(0), NARROWEST)
+    target, precision, _ = match_rows(observations, np.median(normals.values, axis=0), mean.mean(0), whole)
+    inflation = 1 + precision * variance
+    log_site_mean = -(np.log(inflation) + precision * (mean - target) ** 2 / inflation).sum(1) / 2
+    proposals = (mean, variance), (target + (mean - target) / inflation, variance / inflation)
+    terms = []
+    for proposal in proposals:
+        f = spread_points(*proposal, DENSITY_POINTS)
+        log_ratio = -(precision * (f - target) ** 2).sum(2) / 2 - log_site_mean[:, None]  # second proposal over first
+        log_weight = np.log(2) - np.maximum(log_ratio, 0) - np.log1p(np.exp(-np.abs(log_ratio)))
+        terms.append(np.fmax(observations.log_density(f, normals.values[:, None]) + log_weight, -np.inf))
+    return _log_mean(np.array(terms))
+
+
+def _gaussian_log_density(observations: Observations, normals: Normals, floor: float) -> Array:
+    variance = normals.variance[:, 0] + noise_of(observations, normals.values) ** 2 + floor**2
+    return _log_mean(normal_log_density(observations.rows.y - normals.mean[:, 0], np.sqrt(variance)))
+
+
+def _crps(observations: Observations, normals: Normals, rng: Generator) -> Array:
+    """E|Y − y| − E|Y − Y′| / 2 without bias, from draws of Y.
+
+    It is written as a sum of quantile losses, in which the furthest draw has no weight, however far out it is.
+    """
+    f = observations.own(spread_points(normals.mean, normals.variance, CRPS_DRAWS))
+    draws = observations.likelihood.sample(rng, f, **observations.arguments(normals.values[:, None]))
+    gaps = np.sort(np.ascontiguousarray((draws - observations.rows.y).reshape(-1, f.shape[-1]).T))
+    weights = (gaps > 0) - np.linspace(0, 1, gaps.shape[1])
+    return 2 * np.where(weights == 0, 0, weights * gaps).mean(1)
+
+
+def _label_scores(observations: Observations, normals: Normals) -> dict[str, Array]:
+    codes = observations.rows.y.astype(int)
+    p = distribution("mean", observations, normals).moments()[0]
+    if p.ndim == 1:
+        p = np.array([1 - p, p])
+    density = log_density(observations, normals)
+    return {"log_density": density, "log_loss": -density, "accuracy": p.argmax(0) == codes}
+
+
+def _number_scores(
+    posterior: Posterior, observations: Observations, normals: Normals, level: float, rng: Generator
+) -> dict[str, Array]:
+    y = observations.rows.y
+    response = distribution("response", observations, normals)
+    if posterior.model.conjugate:
+        density = _gaussian_log_density(observations, normals, posterior.assembly.noise_floor)
+    else:
+        density = log_density(observations, normals)
+    # y is in the interval if neither tail beyond it is too light, which needs no search for the interval's ends.
+    above = response.exceeds(y)
+    at_or_above = response.exceeds(y - 1) if observations.likelihood.discrete else above
+    tail = (1 - level) / 2
+    return {
+        "log_density": density,
+        "rmse": (response.moments()[0] - y) ** 2,
+        "crps": _crps(observations, normals, rng),
+        "coverage": (1 - above >= tail) & (at_or_above > tail),
+    }
 
 
 def score(posterior: Posterior, query: Query, level: float) -> dict[str, float]:
     """Means over the rows. CRPS uses seeded draws of the response, so the result is the same each time."""
-    likelihood, rng = posterior.assembly.likelihood, np.random.default_rng(0)
-    terms: dict[str, list[Array]] = {}
-    for _, piece in pieces(posterior, query, None):
-        observations, values, mean, variance = piece
-        y = observations.rows.y
-        if likelihood.labelled:
-            p = distribution("mean", *piece).moments()[0]
-            p = (
-                p
-                if p.ndim == 2
-                else np.array([distribution("mean", observations, values, -mean, variance).moments()[0], p])
-            )
-            density = np.log(np.maximum(p[y.astype(int), np.arange(len(y))], 1e-300))
-            new = {"log_density": density, "log_loss": -density, "accuracy": p.argmax(0) == y}
+    rng = np.random.default_rng(0)
+    by_row: dict[str, Array] = defaultdict(lambda: np.empty(len(query.rows)))
+    for normals in normals_at(posterior, query):
+        observations = posterior.assembly.observations(query.rows[normals.rows])
+        if observations.likelihood.labelled:
+            scores = _label_scores(observations, normals)
         else:
-            densities = _held_out_densities(posterior, *piece)
-            response = distribution("response", *piece)
-            f = observations.own(spread_points(mean, variance, 1024))
-            draws = np.sort(
-                np.concatenate(likelihood.sample(rng, f, **observations.arguments(values[:, None]))), axis=0
-            )
-            ranks = (2 * np.arange(len(draws)) + 1 - len(draws)) / (len(draws) * (len(draws) - 1))
-            new = {
-                "log_density": logsumexp(densities, axis=0) - np.log(len(densities)),
-                "rmse": (response.moments()[0] - y) ** 2,
-                "crps": np.abs(draws - y).mean(0) - ranks @ draws,
-                "coverage": (response.quantile((1 - level) / 2) <= y) & (y <= response.quantile((1 + level) / 2)),
-            }
-        for name, each in new.items():
-            terms.setdefault(name, []).append(each)
-    return {name: float(np.concatenate(each).mean() ** (0.5 if name == "rmse" else 1)) for name, each in terms.items()}
+            scores = _number_scores(posterior, observations, normals, level, rng)
+        for name, each in scores.items():
+            by_row[name][normals.rows] = each
+    result = {name: float(each.mean()) for name, each in by_row.items()}
+    if "rmse" in result:
+        result["rmse"] = float(np.sqrt(result["rmse"]))
+        warn_of_unstable("mean, and so the RMSE,", np.isnan(by_row["rmse"]), "Use the CRPS and the log density")
+    return result

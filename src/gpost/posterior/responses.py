@@ -1,0 +1,167 @@
+"""The distribution of a new response: the likelihood, averaged over the normals of f."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import ndtri
+
+from gpost.inference.observations import Observations
+from gpost.posterior.averages import moments_by_draw, pooled, pooled_if_stable
+from gpost.posterior.mixtures import Distribution, NormalMixture, normal_scores
+from gpost.posterior.normals import Normals
+from gpost.spec.base import Array
+from gpost.spec.likelihoods import Likelihood
+
+FEWEST_POINTS = 4096
+POINTS_IN_TAIL = 64  # beyond any quantile asked for
+MOST_POINTS = 2**17
+SORTED_POINTS = 4  # times as many where they are only sorted, which costs far less than a cdf
+ROUGH_POINTS = 256
+ROUGH_ERRORS = 5.0  # standard errors by which a rough cdf must miss p, for its side of p to be certain
+
+# The search for a quantile, on the scale of normal scores.
+LAST_GAP = 0.02  # a secant's error after closing this gap is of the order of its square
+FIRST_GAP = 0.003  # before there is a secant
+MOST_STEPS = 200
+LARGEST = 1e15  # whole numbers are exact up to about here
+
+
+def points_for(p: float) -> int:
+    """How many points resolve the tail beyond the quantile at p."""
+    wanted = np.clip(POINTS_IN_TAIL / min(p, 1 - p), FEWEST_POINTS, MOST_POINTS)
+    return 2 ** int(np.ceil(np.log2(wanted)))
+
+
+@dataclass(frozen=True)
+class Points:
+    """Weighted values of f, each with the parameter values that go with it."""
+
+    f: Array  # (point, row), or (point, function, row) for a likelihood that takes that
+    values: Array  # (point, parameter), or (1, parameter) if they all have the same
+    weights: Array  # (point,)
+
+
+@lru_cache(maxsize=8)
+def _shuffled(size: int) -> Array:
+    """A fixed order, whose first entries are a fair sample. Every nth point of a lattice would not be."""
+    return np.random.default_rng(0).permutation(size)
+
+
+class Response(Distribution):
+    """A likelihood whose own parameters are sampled. Each draw's go with that draw's f, so every draw has points."""
+
+    def __init__(self, observations: Observations, normals: Normals) -> None:
+        self.observations = observations
+        self.likelihood = observations.likelihood
+        self.normals = normals
+
+    def moments(self) -> tuple[Array, Array]:
+        def given_f(f: Array, rows: Array) -> tuple[Array, Array]:
+            return self.likelihood.moments(f, **self.observations[rows].arguments(self.normals.values))
+
+        by_draw = moments_by_draw(given_f, self.normals.mean[:, 0], self.normals.variance[:, 0])
+        has_link = type(self.likelihood).mean is not Likelihood.mean
+        return pooled_if_stable(*by_draw) if has_link else pooled(*by_draw)
+
+    def _points(self, count: int, most: int | None = None) -> Points:
+        """At least `count` points, or a fair sample of `most` of them."""
+        mean, variance = self.normals.mean, self.normals.variance
+        scores = normal_scores(*mean.shape[:2], count)
+        size = scores[..., 0].size
+        draw, place = np.divmod(np.arange(size) if most is None else _shuffled(size)[:most], scores.shape[1])
+        f = mean[draw] + np.sqrt(variance[draw]) * scores[draw, place][..., None]
+        return Points(self.observations.own(f), self.normals.values[draw], np.full(len(draw), 1 / len(draw)))
+
+    def _cdfs(self, y: Array, points: Points, rows: Array) -> Array:
+        """(point, row)."""
+        return self.likelihood.cdf(y, points.f[..., rows], **self.observations[rows].arguments(points.values))
+
+    def exceeds(self, threshold: Array) -> Array:
+        y = np.floor(threshold) if self.likelihood.discrete else threshold
+        points = self._points(FEWEST_POINTS)
+        return np.clip(1 - points.weights @ self._cdfs(y, points, np.arange(points.f.shape[-1])), 0, 1)
+
+    def _cdf_near(self, p: float, y: Array, rows: Array, rough: Points, points: Points) -> Array:
+        """The cdf at y. It is precise only where it is near p, and elsewhere on the right side of p."""
+        terms = self._cdfs(y, rough, rows)
+        cdf = terms.mean(0)
+        error = terms.std(0) / np.sqrt(len(terms)) + 1 / len(terms)  # the last is for rare points that were missed
+        near = np.abs(cdf - p) < ROUGH_ERRORS * error
+        if near.any():
+            cdf[near] = points.weights @ self._cdfs(y[near], points, rows[near])
+        return cdf
+
+    def _guess(self, p: float, rough: Points) -> tuple[Array, Array]:
+        """A first value of the quantile, and the change of y for each unit of normal score near it."""
+        moments = self.likelihood.moments(rough.f, **self.observations.arguments(rough.values))
+        means, variances = (np.sort(each, axis=0) for each in np.broadcast_arrays(*moments))
+        low, middle, high = means[np.searchsorted(rough.weights.cumsum(), [0.05, 0.5, 0.95])]
+        spread = (high - middle if p > 0.5 else middle - low) / ndtri(0.95)
+        sd = np.sqrt(variances[len(variances) // 2])
+        sd = np.where(np.isfinite(sd), sd, 1e-3 * np.abs(middle) + high - low)
+        slope = np.minimum(np.hypot(spread, sd), LARGEST) + 1e-300
+        return np.minimum(middle, LARGEST) + ndtri(p) * slope, slope
+
+    def quantile(self, p: float) -> Array:
+        """Secants on the scale of normal scores, kept inside a bracket. Each row stops by itself."""
+        whole = self.likelihood.discrete
+        points = self._points(points_for(p))
+        rough = self._points(points_for(p), ROUGH_POINTS)
+        y, slope = self._guess(p, rough)
+        result = np.empty(len(y))
+        rows = np.arange(len(y))
+        high = np.full(len(y), np.inf)
+        low = -high
+        last_y = last_gap = np.full(len(y), np.nan)
+        for step in range(MOST_STEPS):
+            if whole:
+                y = np.clip(np.floor(y), low + 1, high - 1)
+            cdf = self._cdf_near(p, y, rows, rough, points)
+            gap = ndtri(np.clip(cdf, 1e-15, 1 - 1e-15)) - ndtri(p)
+            low = np.where(cdf >= p, low, y)
+            high = np.where(cdf >= p, y, high)
+            if step:  # where the cdf is flat, the steps lengthen by degrees
+                secant = (y - last_y) / (gap - last_gap)
+                slope = np.where(secant > 0, np.minimum(secant, 4 * slope), 4 * slope)
+            new = y - gap * slope
+            result[rows] = high if whole else np.clip(new, low, high)
+            going = np.isfinite(gap) & (high - low > np.maximum(whole, 1e-14 * np.abs(y)))
+            if not whole:
+                going &= np.abs(gap) > (LAST_GAP if step else FIRST_GAP)
+            if not going.any():
+                break
+            halve = np.isfinite(high - low) & ((new <= low) | (new > high) | (step % 4 == 3))
+            last_y, last_gap = y[going], gap[going]
+            y = np.where(halve, (low + high) / 2, new)[going]
+            rows, low, high, slope = (each[going] for each in (rows, low, high, slope))
+        return result
+
+
+class FixedResponse(Response):
+    """A likelihood with no sampled parameter. Only the margin of f matters, and a few hundred nodes stand for it."""
+
+    def __init__(self, observations: Observations, normals: Normals) -> None:
+        super().__init__(observations, normals)
+        self._mixture = NormalMixture(normals.mean[:, 0], normals.variance[:, 0])
+        self._nodes: dict[int, Points] = {}
+
+    def _points(self, count: int, most: int | None = None) -> Points:
+        if count not in self._nodes:
+            f, weights = self._mixture.nodes(SORTED_POINTS * count)
+            self._nodes[count] = Points(f, self.normals.values[:1], weights)
+        return self._nodes[count]
+
+    def _cdf_near(self, p: float, y: Array, rows: Array, rough: Points, points: Points) -> Array:
+        return points.weights @ self._cdfs(y, points, rows)
+
+
+class VaryingResponse(Response):
+    """y ~ Normal(f₀, exp f₁)."""
+
+    def moments(self) -> tuple[Array, Array]:
+        mean, variance = self.normals.mean, self.normals.variance
+        noise_variance = np.exp(2 * (mean[:, 1] + variance[:, 1]))
+        stable = np.isfinite(pooled_if_stable(np.zeros(noise_variance.shape), noise_variance + variance[:, 0])[1])
+        centre, total = pooled(mean[:, 0], variance[:, 0] + noise_variance)
+        return centre, np.where(stable, total, np.nan)
