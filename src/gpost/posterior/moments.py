@@ -1,5 +1,6 @@
 """The mean and variance of one latent function at new rows, given a draw. Nothing here is approximate."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -15,9 +16,11 @@ from gpost.data.rows import Rows, spans
 from gpost.posterior.draws import runs
 from gpost.posterior.query import Query
 from gpost.spec.base import Array
+from gpost.spec.kernels import Periodic, SquaredExponential
 
 CACHE_FLOATS = 2**16  # a matrix of weights by rows stays in the processor's cache up to about this size
 FEWEST_ROWS = 512  # below this, Python's overhead and a slower BLAS cost more than the cache saves
+GRID_SLACK = 4  # a grid may have this many cells for each row, and must save this factor of kernel values
 
 
 class NewRows:
@@ -104,6 +107,42 @@ class KernelSums:
         return np.hstack([alpha @ self.process.kernel(values, self.points, chunk) for chunk in self.chunks])
 
 
+class GridSums:
+    """The same sums for a kernel that is a product over the inputs, which on a grid needs only the grid's two sides.
+
+    One side is the distinct values of one input, and the other is the distinct values of all the rest.
+    """
+
+    def __init__(self, process: Process, points: Array, inputs: Array) -> None:
+        self.process = process
+        first = np.arange(len(inputs))[:, None] == np.argmax([len(np.unique(each)) for each in inputs])
+        self.points = points * first, points * ~first  # an input that is zero in both adds no distance
+        across, line = np.unique(inputs * first, axis=1, return_inverse=True)
+        along, column = np.unique(inputs * ~first, axis=1, return_inverse=True)
+        self.sides = across, along
+        self.cells = line.ravel() * along.shape[1] + column.ravel()
+
+    @property
+    def pays(self) -> bool:
+        """Whether the rows fill enough of a large enough grid."""
+        across, along = (each.shape[1] for each in self.sides)
+        return GRID_SLACK * (across + along) <= len(self.cells) and across * along <= GRID_SLACK * len(self.cells)
+
+    def __call__(self, values: Array, alpha: Array) -> Array:
+        across, along = (self.process.kernel(values, *pair) for pair in zip(self.points, self.sides, strict=True))
+        scaled = alpha / values[self.process.amplitude] ** 2  # each side has brought the amplitude
+        return np.array([((across.T * each) @ along).take(self.cells) for each in scaled])
+
+
+def kernel_sums(process: Process, points: Array, inputs: Array) -> Callable[[Array, Array], Array]:
+    # A subclass of these kernels may have another correlation, and so does not count.
+    if all(type(factor.kernel) in (SquaredExponential, Periodic) for factor in process.factors):
+        grid = GridSums(process, points, inputs)
+        if grid.pays:
+            return grid
+    return KernelSums(process, points, inputs)
+
+
 class SampledFunction:
     """One latent function whose weights u were drawn by the sampler.
 
@@ -137,7 +176,7 @@ class SampledFunction:
                 if isinstance(block, AnchorBlock) and block.term in query.terms:
                     process = block.process
                     scale = weight * (process.by.of(rows) if process.by else 1.0)
-                    sums = KernelSums(process, block.features.points, process.inputs(rows))
+                    sums = kernel_sums(process, block.features.points, process.inputs(rows))
                     for values, run in runs(self.values):
                         means[run] += scale * sums(values, self.coefficients[run, part])
             for process in new.exact if len(predictor.rows) else ():
@@ -150,7 +189,7 @@ class SampledFunction:
             for values, run in runs(self.values):
                 means[run] += alpha[run] @ process.between(values, training, rows)
         elif process.factors:  # a nugget at new rows has nothing in common with the training rows
-            sums = KernelSums(process, process.inputs(training), process.inputs(rows))
+            sums = kernel_sums(process, process.inputs(training), process.inputs(rows))
             for values, run in runs(self.values):
                 means[run] += sums(values, alpha[run])
 

@@ -5,16 +5,16 @@ in θ, so by default they are computed at some draws and interpolated to the res
 until its own error estimate is small, or else is computed at every draw: no row's result depends on another's.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from gpost.covariance.predictor import State
+from gpost.covariance.predictor import Predictor, State
 from gpost.data.rows import spans
-from gpost.posterior.draws import representative, run_starts, runs
-from gpost.posterior.interpolation import NewtonBasis, node_counts
+from gpost.posterior.draws import representative, runs
+from gpost.posterior.interpolation import TAIL_SCORE, Interpolant, Interpolator
 from gpost.posterior.moments import NewRows, SampledFunction
 from gpost.posterior.query import Query
 from gpost.posterior.record import Posterior
@@ -24,15 +24,14 @@ BLOCK_FLOATS = 2**24  # the means held at once. Each block of rows pays again fo
 PIECE_FLOATS = 2**17  # the means summarised at once, which should stay in the processor's cache
 MOST_PIECE_ROWS = 256  # each row may become thousands of points
 
-# Errors are in posterior sds of f at the row, and are root mean squares over the draws.
-MEAN_TOLERANCE = 0.02
-SD_TOLERANCE = 0.01  # an interval's end moves by up to three times as much
-VARIANCE_FLOOR = 0.01  # of the row's whole variance. It is added before the log, which so ignores rounding near zero.
+# Limits on the errors of interpolation at held-out draws, in posterior sds. Half of those draws are the hardest of
+# all, so the mixture's own error is smaller: benchmarks/prediction.py measures it.
+INTEGRATED_TOLERANCE = 0.004  # on their root mean square, times the root of the number of nodes
+SAMPLED_TOLERANCE = 0.03  # on the largest
 
 # Where the draws' normals all but coincide, a balanced subset has the same quantiles as all of them.
 ALIKE_DRAWS = 128
 ALIKE_SDS = 0.75  # how far the end of any draw's own 99.9% interval may lie from the usual one
-TAIL_SCORE = 3.3  # of that end
 
 
 @dataclass(frozen=True)
@@ -67,32 +66,6 @@ def _without_negatives(mean: Array, variance: Array) -> tuple[Array, Array]:
     return mean, np.maximum(variance, 0)
 
 
-class Interpolant:
-    """The means and variances at some rows as functions of θ. Rows that are not `settled` have none."""
-
-    def __init__(self, rows: int, nodes: int) -> None:
-        self.settled = np.zeros(rows, bool)
-        self.alike = np.zeros(rows, bool)
-        self.nodes = np.zeros(rows, int)
-        self.centre = np.zeros(rows)
-        self.scale = np.zeros(rows)  # about the row's whole variance
-        self.mean_terms = np.zeros((nodes, rows))
-        self.log_terms = np.zeros((nodes, rows))  # of log(variance / scale + floor)
-
-    def means(self, functions: Array, rows: Array) -> Array:
-        nodes = self.nodes[rows].max()
-        means = functions[:, :nodes] @ self.mean_terms[:nodes, rows]
-        means += self.centre[rows]
-        return means
-
-    def variances(self, functions: Array, rows: Array) -> Array:
-        nodes = self.nodes[rows].max()
-        variances = np.exp(functions[:, :nodes] @ self.log_terms[:nodes, rows])
-        variances -= VARIANCE_FLOOR
-        variances *= self.scale[rows]
-        return variances
-
-
 class Mixture:
     """What prediction keeps of a fit. Threads may share it: nothing is changed once it has been computed."""
 
@@ -102,9 +75,7 @@ class Mixture:
         self.predictors = posterior.assembly.predictors
         self.index = representative(posterior, draws) if draws else np.arange(len(posterior.values))
         self.values = posterior.values[self.index]
-        self.distinct = run_starts(self.values)
-        self.node_counts = [] if draws else list(node_counts(len(self.distinct)))
-        self._bases: dict[int, NewtonBasis] = {}
+        self.interpolates = not draws
 
     def pieces(self, query: Query) -> Iterator[Normals]:
         """Every row once, in no set order."""
@@ -116,59 +87,18 @@ class Mixture:
     def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
         raise NotImplementedError
 
-    @property
-    def _theta(self) -> Array:
-        """The parameters on which the normals depend."""
-        return self.posterior.flat.theta
-
-    def _basis(self, count: int) -> NewtonBasis:
-        if count not in self._bases:
-            self._bases[count] = NewtonBasis(self._theta, self.distinct, count)
-        return self._bases[count]
-
-    def _interpolate(
-        self, compute: Callable[[Array, Array], tuple[Array, Array]], other_variance: Array
-    ) -> tuple[Interpolant, Array]:
-        """The interpolant at each row, and the basis functions (draw, function) that it needs.
-
-        `compute(values, rows)` gives the means and variances (θ, row) to interpolate. `other_variance` is the part
-        of each row's variance that they do not account for.
-        """
-        result = Interpolant(len(other_variance), max(self.node_counts, default=0))
-        functions = np.empty((len(self.values), 0))
-        rows = np.arange(len(other_variance))
-        mean = variance = np.empty((0, len(rows)))
-        for count in self.node_counts:
-            basis = self._basis(count)
-            functions = basis.functions
-            new_mean, new_variance = compute(self.values[basis.nodes[len(mean) :]], rows)
-            mean = np.concatenate([mean, new_mean])
-            variance = np.concatenate([variance, new_variance])
-            centre = mean[::2].mean(0)  # every other node is an ordinary draw
-            scale = np.maximum(other_variance[rows] + mean[::2].var(0) + variance[::2].mean(0), 1e-300)
-            share = np.maximum(variance / scale + VARIANCE_FLOOR, 0)  # a variance far below zero never settles
-            mean_terms = basis.coefficients(mean - centre)
-            log_terms = basis.coefficients(np.log(share))
-            settled = basis.error(mean_terms) <= MEAN_TOLERANCE * np.sqrt(scale)
-            settled &= basis.error(log_terms) / 2 * np.sqrt(share.mean(0)) <= SD_TOLERANCE
-            sd = np.sqrt(share)
-            distance = np.abs(mean - centre) / np.sqrt(scale) + TAIL_SCORE * np.abs(sd - sd[::2].mean(0))
-            done = rows[settled]
-            result.settled[done] = True
-            result.alike[done] = distance.max(0)[settled] <= ALIKE_SDS
-            result.nodes[done] = count
-            result.centre[done] = centre[settled]
-            result.scale[done] = scale[settled]
-            result.mean_terms[:count, done] = mean_terms[:, settled]
-            result.log_terms[:count, done] = log_terms[:, settled]
-            rows, mean, variance = rows[~settled], mean[:, ~settled], variance[:, ~settled]
-            if not len(rows):
-                break
-        return result, functions
-
 
 class IntegratedMixture(Mixture):
     """For a Gaussian likelihood, under which f integrates out: a draw's normal depends on its θ alone."""
+
+    @staticmethod
+    def _accepts(misses: Array, nodes: int) -> Array:
+        """The normals overlap, so their errors average out, and the more so as the extreme draws become nodes."""
+        return np.sqrt(np.mean(misses**2, axis=0)) <= INTEGRATED_TOLERANCE * np.sqrt(nodes)
+
+    @cached_property
+    def _interpolator(self) -> Interpolator:
+        return Interpolator(self.posterior.flat.theta, np.ones((len(self.values), 1)), self._accepts)
 
     def _compute(self, query: Query, values: Array) -> tuple[Array, Array]:
         chunks = NewRows(self.predictors[0], query).chunks()
@@ -189,26 +119,33 @@ class IntegratedMixture(Mixture):
         return bool(TAIL_SCORE * np.abs(noise - noise.mean()).max() <= ALIKE_SDS * noise.mean())
 
     def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
-        fitted, functions = self._interpolate(
-            lambda values, rows: self._compute(query[rows], values), np.zeros(len(positions))
-        )
+        rest = np.arange(len(positions))
+        if self.interpolates:
+            fitted = self._interpolator.fit(
+                lambda draws, rows: self._compute(query[rows], self.values[draws]), np.zeros(len(positions))
+            )
+            yield from self._interpolated(fitted, positions)
+            rest = rest[~fitted.settled]
+        if len(rest):
+            mean, variance = self._compute(query[rest], self.values)
+            yield Normals(positions[rest], self.values, mean[:, None], variance[:, None])
 
-        def interpolated(chosen: Array, values: Array, functions: Array) -> Iterator[Normals]:
+    def _interpolated(self, fitted: Interpolant, positions: Array) -> Iterator[Normals]:
+        def pieces(chosen: Array, values: Array, functions: Array) -> Iterator[Normals]:
             rows = np.flatnonzero(chosen)
+            rows = rows[np.argsort(fitted.nodes[rows], kind="stable")]  # a piece costs as much as its hardest row
             for span in spans(len(rows), max(PIECE_FLOATS // len(values), 8)):
                 mean = fitted.means(functions, rows[span])
                 variance = fitted.variances(functions, rows[span])
                 yield Normals(positions[rows[span]], values, mean[:, None], variance[:, None])
 
-        alike = fitted.alike & self._noise_is_alike
+        functions = fitted.functions
+        alike = (fitted.spread <= ALIKE_SDS) & self._noise_is_alike
         if alike.any():
             few = representative(self.posterior, ALIKE_DRAWS)
             recentred = functions[few] + (functions.mean(0) - functions[few].mean(0))  # to the mean of all the draws
-            yield from interpolated(alike, self.values[few], recentred)
-        yield from interpolated(fitted.settled & ~alike, self.values, functions)
-        if len(rest := np.flatnonzero(~fitted.settled)):
-            mean, variance = self._compute(query[rest], self.values)
-            yield Normals(positions[rest], self.values, mean[:, None], variance[:, None])
+            yield from pieces(alike, self.values[few], recentred)
+        yield from pieces(fitted.settled & ~alike, self.values, functions)
 
 
 class SampledMixture(Mixture):
@@ -220,42 +157,62 @@ class SampledMixture(Mixture):
         pairs = zip(self.predictors, self.posterior.assembly.parts, strict=True)
         return [SampledFunction(predictor, self.values, weights[:, part]) for predictor, part in pairs]
 
-    @property
-    def _theta(self) -> Array:
-        """Given the weights, the likelihood's own parameters say nothing of f."""
-        assembly = self.posterior.assembly
-        slots = np.arange(self.values.shape[1])[assembly.parameters.free]
-        return self.posterior.flat.theta[:, ~np.isin(slots, list(assembly.layout.arguments.values()))]
+    @staticmethod
+    def _accepts(misses: Array, nodes: int) -> Array:
+        """The normals may be narrow, and then a single draw sets a far quantile."""
+        return misses.max(0) <= SAMPLED_TOLERANCE
+
+    @cached_property
+    def _interpolators(self) -> dict[Predictor, Interpolator]:
+        return {each: self._interpolator(each) for each in set(self.predictors)}
+
+    def _interpolator(self, predictor: Predictor) -> Interpolator:
+        """Given the weights, only the kernels' parameters set the variance, and a common amplitude just scales it."""
+        processes = [*predictor.exact, *(block.process for block in predictor.blocks if block.process)]
+        amplitudes = self.values[:, sorted({process.amplitude for process in processes})]
+        units = np.square(amplitudes).sum(1, keepdims=True)
+        slots = [slot for process in processes for each in process.factors for slot in (*each.lengths, *each.shape)]
+        slots += [each.period for process in processes for each in process.factors if each.period is not None]
+        free = np.arange(self.values.shape[1])[self.posterior.assembly.parameters.free]
+        shapes = self.posterior.flat.theta[:, np.isin(free, slots)]
+        ratios = np.log(amplitudes[:, 1:] / amplitudes[:, :1])
+        return Interpolator(np.c_[shapes, ratios[:, np.ptp(ratios, axis=0) > 0]], units / units.mean(), self._accepts)
 
     def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
         mean = np.zeros((len(self.values), len(self.predictors), len(positions)))
         variance = np.zeros(mean.shape)
         for place, function in enumerate(self._functions):
-            new = NewRows(function.predictor, query)
+            predictor = function.predictor
+            new = NewRows(predictor, query)
             function.fill_means(new, mean[:, place])
-            if function.predictor.diagonal and not function.predictor.exact:
+            if (first := self.predictors.index(predictor)) < place:  # classes share one kernel
+                variance[:, place] = variance[:, first]
+            elif predictor.diagonal and not predictor.exact:
                 function.fill_variances(new, variance[:, place])
             else:
                 self._fill_variances(new, mean[:, place], variance[:, place])
         yield Normals(positions, self.values, mean, variance)
 
     def _fill_variances(self, new: NewRows, mean: Array, out: Array) -> None:
-        def compute(values: Array, rows: Array) -> tuple[Array, Array]:
+        def compute(draws: Array, rows: Array) -> tuple[Array, Array]:
             chunks = NewRows(new.predictor, new.query[rows]).chunks()
-            variance = np.empty((len(values), len(rows)))
-            for own, run in runs(values):
-                state = State(new.predictor, own)
+            variance = np.empty((len(draws), len(rows)))
+            for values, run in runs(self.values[draws]):
+                state = State(new.predictor, values)
                 for span, chunk in chunks:
                     variance[run, span] = chunk.variance_given_weights(state)
             return np.broadcast_to(0.0, variance.shape), variance
 
-        some = slice(None, None, max(len(mean) // ALIKE_DRAWS, 1))  # enough to set the scale of the tolerance
-        fitted, functions = self._interpolate(compute, mean[some].var(0))
-        everywhere = np.arange(len(new))
-        for span in spans(len(mean), max(PIECE_FLOATS // len(new), 64)) if fitted.settled.any() else ():
-            out[span] = fitted.variances(functions[span], everywhere)
-        if len(rest := np.flatnonzero(~fitted.settled)):
-            out[:, rest] = compute(self.values, rest)[1]
+        rest = np.arange(len(new))
+        if self.interpolates:
+            interpolator = self._interpolators[new.predictor]
+            some = slice(None, None, max(len(mean) // ALIKE_DRAWS, 1))  # enough to set the scale of the tolerance
+            fitted = interpolator.fit(compute, mean[some].var(0))
+            for span in spans(len(rest), MOST_PIECE_ROWS):
+                np.multiply(fitted.variances(fitted.functions, rest[span]), interpolator.units, out=out[:, span])
+            rest = rest[~fitted.settled]
+        if len(rest):
+            out[:, rest] = compute(np.arange(len(self.values)), rest)[1]
 
 
 def normals_at(posterior: Posterior, query: Query, draws: int | None = None) -> Iterator[Normals]:
