@@ -20,7 +20,6 @@ from threadpoolctl import threadpool_limits
 
 import gpost
 from gpost import GP, Model
-from gpost.posterior.normals import draws_to_average
 
 from .report import markdown, number
 
@@ -127,7 +126,7 @@ class Yardsticks:
 
     def __init__(self, fit):
         self.predictors, self.gaussian = fit.posterior.assembly.predictors, fit.posterior.model.conjugate
-        self.rows, self.averaged = fit.info.rows, draws_to_average(fit.posterior)
+        self.rows, self.averaged = fit.info.rows, len(fit.posterior.values)
         self.unit = multiplication_seconds()
 
     def _sum(self, seconds):

@@ -124,7 +124,8 @@ def test_a_row_does_not_depend_on_the_others_asked_for(form):
 def test_count_forecasts_do_not_depend_on_the_horizon_or_the_order(form):
     t = np.arange(1.0, 96)
     y = np.random.default_rng(0).poisson(np.exp(2 + np.sin(t[:75] / 8)))
-    result = fit(gpost.Model(gpost.GP(approx=FORMS[form][0]), likelihood=gpost.Poisson()), t[:75], y)
+    term = isotropic(gpost.HalfNormal(0.5), None, FORMS[form][0])  # so that every forecast has an sd
+    result = fit(gpost.Model(term, likelihood=gpost.Poisson()), t[:75], y)
     rounding = 1e-7  # a noise-free kernel matrix is ill conditioned, and BLAS rounds by the shape of a block
     for kind in "mean", "response":
         whole = result.predict(t, kind=kind)
@@ -220,6 +221,15 @@ def test_by_gives_a_curve_per_level_or_a_multiplied_one(form, by):
 @pytest.fixture(scope="module")
 def moons():
     return fit(moons_model(), *reference_rows("moons50"))
+
+
+def test_the_map_is_one_half_far_from_the_data(moons):
+    """There f is the intercept plus a normal with the amplitude as its sd."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(200)
+    f = moons.draws["intercept"].reshape(-1, 1) + moons.draws["amplitude"].reshape(-1, 1) * nodes
+    expected = np.mean(special.expit(f) @ weights / weights.sum())
+    assert moons.predict([[500, 500]]).mean == pytest.approx(expected, abs=0.003)
+    assert expected == pytest.approx(0.5, abs=0.02)
 
 
 def test_the_probability_interval_widens_far_from_the_data(moons):
@@ -328,7 +338,7 @@ def test_responses_match_simulation(name):
     given, prediction = oracle(f, new["size"].to_numpy()), result.predict(new, kind="response", draws=MANY)
 
     def cdf(y):
-        """With the error of the draws of f, and that of the 512 points that stand for them."""
+        """With the error of the draws of f, and that of the 512 nodes that stand for them."""
         return given.cdf(y).mean(0), given.cdf(y).std(0) * (5 * sampling + 1 / np.sqrt(512)) + 1e-6
 
     for p, quantile in (0.05, prediction.lower), (0.95, prediction.upper):
@@ -364,10 +374,10 @@ def test_simulated_parameters_belong_to_their_draws():
         assert stats.kstest(z[:, 0], "norm").pvalue > 1e-6
 
 
-def test_a_map_is_one_call_that_factorises_less_than_the_fit_and_changes_nothing(moons, monkeypatch):
+def test_a_map_factorises_less_than_once_a_draw_and_changes_nothing(moons, monkeypatch):
     sizes, factorise, before = [], linalg.lapack.dpotrf, pickle.dumps(moons)
     monkeypatch.setattr(linalg.lapack, "dpotrf", lambda matrix, *rest: sizes.append(1) or factorise(matrix, *rest))
     grid = np.stack(np.meshgrid(*[np.linspace(-2, 3, 50)] * 2), -1).reshape(-1, 2)
     assert np.isfinite(moons.predict(grid).to_frame()).all(axis=None)
-    assert 0 < len(sizes) < moons.info.chains * moons.info.draws / 4
+    assert 0 < len(sizes) < moons.info.chains * moons.info.draws
     assert pickle.dumps(moons) == before

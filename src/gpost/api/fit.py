@@ -96,15 +96,42 @@ class Fit:
         draws: int | None = None,
         **known: Any,
     ) -> prediction.Prediction:
-        """The posterior mean, sd and interval at each row of `X`. A Dask frame gives a lazy Dask frame.
+        """The posterior mean, sd and interval at each row of `X`.
 
-        Args:
-            kind: "mean" (a probability, a rate per unit or an expected value), "latent" (f), "response" (a new
-                observation) or "noise".
-            terms: the names of the terms to add up, "intercept" among them. All by default.
-            derivative: an input's name, for the slope of f along it (per day, for dates).
-            draws: the most draws to average over. By default a balanced subset of 32 to 1,024.
-            known: `trials`, `exposure` or `noise` for each new response, if not a column of `X`.
+        Parameters
+        ----------
+        X : frame, dict or array
+            The new rows. A Dask frame gives a lazy Dask frame.
+        kind : {"mean", "latent", "response", "noise"}
+            A probability, a rate per unit or an expected value; f; a new observation; or the noise.
+        level : float
+            The probability of the central interval.
+        terms : str or list of str, optional
+            The terms to add up, "intercept" among them. All by default.
+        derivative : str, optional
+            An input's name, for the slope of f along it (per day, for dates).
+        draws : int, optional
+            Use a balanced subset of at most this many draws, each computed in full. By default all of them count,
+            and what is smooth in the hyperparameters is interpolated between them, to within 0.03 posterior sds.
+        **known
+            `trials`, `exposure` or `noise` for each new response, if not a column of `X`.
+
+        Returns
+        -------
+        Prediction
+            With `mean`, `sd`, `lower`, `upper` and `median` of shape (row,), or (row, class) for `Categorical`.
+
+        Warns
+        -----
+        GpostWarning
+            If a few draws would decide a mean or an sd, as they can for counts far from the data. It is then NaN.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> gpost.fit("y ~ x", data, seed=1, cores=1).predict({"x": [1, 3]}).mean.round()
+        array([1., 3.])
         """
         options = {"terms": terms, "derivative": derivative, "draws": draws and count(draws, "draws")}
         if is_dask(X):
@@ -153,9 +180,32 @@ class Fit:
         return self.posterior.cache["loo"]
 
     def score(self, X: Any, y: Any = None, level: float = 0.9, **known: Any) -> dict[str, float]:
-        """On held-out rows: the mean log density, with RMSE, CRPS and coverage, or with accuracy and log loss.
+        """Scores on held-out rows. Incomplete rows are left out.
 
-        `y` is an array or a column's name, and by default the column that was fitted. Incomplete rows are left out.
+        Parameters
+        ----------
+        X : frame, dict or array
+            The rows.
+        y : str or array of shape (row,), optional
+            The responses as they were observed, or their column's name. By default, the column that was fitted.
+            A fit of `sqrt(y)` takes their roots itself, and its scores are on that scale.
+        level : float
+            The probability of the interval whose coverage is counted.
+        **known
+            `trials`, `exposure` or `noise` for each row, if not a column of `X`.
+
+        Returns
+        -------
+        dict
+            Means over the rows: `log_density`, with `rmse`, `crps` and `coverage` for numbers, or with `log_loss`
+            and `accuracy` for labels.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> gpost.fit("y ~ x", data, seed=1, cores=1).score({"x": [2.5]}, [2.5])["coverage"]
+        1.0
         """
         with numerics():
             response = self.posterior.encoding.response if y is None else y

@@ -13,24 +13,27 @@ from scipy.linalg import solve_triangular
 from gpost.posterior.draws import run_starts
 from gpost.spec.base import Array
 
-FEWEST_NODES = 18
 GROWTH = 1.5
 MOST_NODES = 700
 MOST_NODES_PER_DRAW = 1 / 3  # beyond this, computing every draw costs little more
-KERNEL_LENGTH = 1.25  # in posterior sds of θ, times the root of the number of parameters
+KERNEL_LENGTH = 0.55  # in posterior sds of θ, times the number of parameters
 WIDE_SD = 0.25  # a parameter with a smaller sd gets a longer length,
 LEAST_RELEVANCE = 0.15  # up to this many times as long (as a reciprocal)
 NUGGET = 1e-9  # keeps the basis well conditioned
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 ORDINARY = slice(None, None, 2)  # the nodes that were not chosen for being extreme
-MOST_MISFIT = 0.02  # in posterior sds, at any node. The nugget can keep an extreme node from being fitted.
+# On the errors in the ends of the held-out draws' own 99.9% intervals, in posterior sds. Their root mean square may be
+# this times the root of the number of nodes: half of the nodes are the hardest draws of all, which matter less to the
+# mixture as more of them are known. benchmarks/prediction.py measures the error that results.
+TOLERANCE = 0.0035
+MOST_MISFIT = 0.15  # in posterior sds, at any node. The nugget can keep an extreme node from being fitted.
 TAIL_SCORE = 3.3  # the normal score of the end of a 99.9% interval
-VARIANCE_FLOOR = 0.01  # of a row's whole variance. It is added before the log, which so ignores rounding near zero.
+VARIANCE_FLOOR = 0.002  # of a row's whole variance. It is added before the log, which so ignores rounding near zero.
 
 
-def node_counts(distinct: int) -> Iterator[int]:
+def node_counts(fewest: int, distinct: int) -> Iterator[int]:
     """The numbers of nodes to try, given the number of distinct θ."""
-    count = FEWEST_NODES
+    count = fewest
     while count <= min(MOST_NODES, MOST_NODES_PER_DRAW * distinct):
         yield count
         count = int(count * GROWTH)
@@ -89,6 +92,7 @@ class Interpolant:
         self.functions = np.empty((draws, 0))
         self.settled = np.zeros(rows, bool)
         self.spread = np.full(rows, np.inf)  # how far any node's 99.9% interval ends from the usual one, in sds
+        self.worst = np.zeros(rows)  # the largest error seen in any draw, in sds
         self.nodes = np.zeros(rows, int)
         self.centre = np.zeros(rows)
         self.scale = np.zeros(rows)  # about the row's whole variance
@@ -116,19 +120,17 @@ class Interpolator:
     """Interpolates normals over the draws of one fit.
 
     `theta` (draw, parameter) holds all on which they depend, except for a factor on the variance, `units` (draw, 1),
-    whose mean is 1. `accepts(misses, nodes)` judges each row from its errors (newest node, row) in the ends of the
-    held-out draws' own 99.9% intervals, in posterior sds.
+    whose mean is 1.
     """
 
-    def __init__(self, theta: Array, units: Array, accepts: Callable[[Array, int], Array]) -> None:
+    def __init__(self, theta: Array, units: Array, fewest_nodes: int) -> None:
         sds = np.maximum(theta.std(0), 1e-300)
         # θ is mostly logs, and a parameter that is known to a few percent has an effect that is nearly linear.
         relevance = np.clip(sds / WIDE_SD, LEAST_RELEVANCE, 1)
-        self.z = (theta - theta.mean(0)) / sds * relevance / (KERNEL_LENGTH * np.sqrt(max(len(sds), 1)))
+        self.z = (theta - theta.mean(0)) / sds * relevance / (KERNEL_LENGTH * max(len(sds), 1))
         self.units = units
-        self.accepts = accepts
         self.distinct = run_starts(np.c_[theta, units])
-        self.counts = list(node_counts(len(self.distinct)))
+        self.counts = list(node_counts(fewest_nodes, len(self.distinct)))
         self._bases: dict[int, NewtonBasis] = {}
 
     def _basis(self, count: int, smaller: NewtonBasis | None) -> NewtonBasis:
@@ -137,7 +139,7 @@ class Interpolator:
         return self._bases[count]
 
     def fit(self, compute: Callable[[Array, Array], tuple[Array, Array]], other_variance: Array) -> Interpolant:
-        """Add nodes to each row until its errors are accepted.
+        """Add nodes to each row until its errors are within the tolerance.
 
         `compute(draws, rows)` gives the means and variances (draw, row) at those positions. `other_variance` is the
         part of each row's variance that they do not account for.
@@ -164,12 +166,14 @@ class Interpolator:
             sd_miss = sd[basis.newest] * basis.misses(log_terms) / 2
             miss = basis.misses(mean_terms) / np.sqrt(scale) + TAIL_SCORE * sd_miss
             misfit = TAIL_SCORE * sd * np.abs(basis.functions[basis.nodes] @ log_terms - np.log(share)) / 2
-            settled = self.accepts(miss, count) & (misfit.max(0) <= MOST_MISFIT)
+            settled = np.sqrt(np.mean(miss**2, axis=0)) <= TOLERANCE * np.sqrt(count)
+            settled &= misfit.max(0) <= MOST_MISFIT
             distance = np.abs(mean - centre) / np.sqrt(scale) + TAIL_SCORE * np.abs(sd - sd[ORDINARY].mean(0))
 
             done = rows[settled]
             result.settled[done] = True
             result.spread[done] = distance.max(0)[settled]
+            result.worst[done] = np.maximum(miss.max(0), misfit.max(0))[settled]
             result.nodes[done] = count
             result.centre[done] = centre[settled]
             result.scale[done] = scale[settled]

@@ -12,6 +12,10 @@ from gpost.spec.base import Array
 NARROWEST = 0.002  # no normal counts as narrower than this, so that the cdf has a slope
 LAST_STEP = 0.02  # Newton's error after a step this short is of the order of its square
 NARROWEST_BRACKET = 0.002
+LAST_GAP = 0.02  # in normal scores
+SMOOTH_TAIL = 100  # with fewer draws beyond the quantile the cdf may rise in steps, and the gap must be smaller,
+LEAST_GAP = 1e-4  # down to this
+TRUSTED_STEPS = 5  # after these, every other step halves the bracket
 MOST_STEPS = 60
 # Where p is a whole number of draws and their normals are narrow, the cdf equals p all across a gap between two of
 # them, and rounding would choose the quantile. A larger p, by this share of at most two draws, chooses the inner end.
@@ -126,7 +130,8 @@ class NormalMixture(Distribution):
         high = np.full(len(x), 1 / np.sqrt(p))  # Chebyshev's bound
         low = -high
         rows = np.arange(len(x))
-        for _ in range(MOST_STEPS):
+        last_gap = max(LAST_GAP * min(p * len(self.means) / SMOOTH_TAIL, 1) ** 2, LEAST_GAP)
+        for count in range(MOST_STEPS):
             here = x[rows]
             cdf, density = _cdf_and_density(here, means, precisions)
             score = ndtri(cdf)
@@ -135,8 +140,9 @@ class NormalMixture(Distribution):
             high = np.where(gap > 0, high, here)
             step = gap * np.exp(-(score**2) / 2) / (ROOT_TWO_PI * density)
             inside = (low <= here + step) & (here + step <= high)
-            x[rows] = np.where(inside, here + step, (low + high) / 2)
-            arrived = inside & (np.abs(step) <= LAST_STEP) & (np.abs(gap) <= LAST_STEP)
+            arrived = inside & (np.abs(step) <= LAST_STEP) & (np.abs(gap) <= last_gap)
+            trusted = count < TRUSTED_STEPS or count % 2 == 0
+            x[rows] = np.where(arrived | (inside & trusted), here + step, (low + high) / 2)
             going = ~arrived & (high - low > NARROWEST_BRACKET)
             if not going.any():
                 break

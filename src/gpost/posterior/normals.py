@@ -19,15 +19,18 @@ from gpost.posterior.moments import NewRows, SampledFunction
 from gpost.posterior.query import Query
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
+from gpost.spec.discrete import contrasts
 
 BLOCK_FLOATS = 2**24  # the means held at once. Each block of rows pays again for the work on each θ.
 PIECE_FLOATS = 2**17  # the means summarised at once, which should stay in the processor's cache
 MOST_PIECE_ROWS = 256  # each row may become thousands of points
 
-# Limits on the errors of interpolation at held-out draws, in posterior sds. Half of those draws are the hardest of
-# all, so the mixture's own error is smaller: benchmarks/prediction.py measures it.
-INTEGRATED_TOLERANCE = 0.004  # on their root mean square, times the root of the number of nodes
-SAMPLED_TOLERANCE = 0.03  # on the largest
+INTEGRATED_NODES = 18  # to start from
+SAMPLED_NODES = 60  # more, as they cost little beside every draw's mean and may spare the correction below
+
+# Where the weights were sampled the normals may be narrow, and then single draws set a far quantile.
+TAIL_DRAWS = 8  # at each end of each row are computed in full,
+HARMLESS_ERROR = 0.008  # unless no interpolated draw was seen to be out by more than this many sds
 
 # Where the draws' normals all but coincide, a balanced subset has the same quantiles as all of them.
 ALIKE_DRAWS = 128
@@ -91,14 +94,9 @@ class Mixture:
 class IntegratedMixture(Mixture):
     """For a Gaussian likelihood, under which f integrates out: a draw's normal depends on its θ alone."""
 
-    @staticmethod
-    def _accepts(misses: Array, nodes: int) -> Array:
-        """The normals overlap, so their errors average out, and the more so as the extreme draws become nodes."""
-        return np.sqrt(np.mean(misses**2, axis=0)) <= INTEGRATED_TOLERANCE * np.sqrt(nodes)
-
     @cached_property
     def _interpolator(self) -> Interpolator:
-        return Interpolator(self.posterior.flat.theta, np.ones((len(self.values), 1)), self._accepts)
+        return Interpolator(self.posterior.flat.theta, np.ones((len(self.values), 1)), INTEGRATED_NODES)
 
     def _compute(self, query: Query, values: Array) -> tuple[Array, Array]:
         chunks = NewRows(self.predictors[0], query).chunks()
@@ -157,14 +155,14 @@ class SampledMixture(Mixture):
         pairs = zip(self.predictors, self.posterior.assembly.parts, strict=True)
         return [SampledFunction(predictor, self.values, weights[:, part]) for predictor, part in pairs]
 
-    @staticmethod
-    def _accepts(misses: Array, nodes: int) -> Array:
-        """The normals may be narrow, and then a single draw sets a far quantile."""
-        return misses.max(0) <= SAMPLED_TOLERANCE
+    @cached_property
+    def _places(self) -> dict[Predictor, list[int]]:
+        """The latent functions that have each prior. Classes share one, and so they share their variances."""
+        return {key: [place for place, each in enumerate(self.predictors) if each is key] for key in self.predictors}
 
     @cached_property
     def _interpolators(self) -> dict[Predictor, Interpolator]:
-        return {each: self._interpolator(each) for each in set(self.predictors)}
+        return {each: self._interpolator(each) for each in self._places}
 
     def _interpolator(self, predictor: Predictor) -> Interpolator:
         """Given the weights, only the kernels' parameters set the variance, and a common amplitude just scales it."""
@@ -176,24 +174,26 @@ class SampledMixture(Mixture):
         free = np.arange(self.values.shape[1])[self.posterior.assembly.parameters.free]
         shapes = self.posterior.flat.theta[:, np.isin(free, slots)]
         ratios = np.log(amplitudes[:, 1:] / amplitudes[:, :1])
-        return Interpolator(np.c_[shapes, ratios[:, np.ptp(ratios, axis=0) > 0]], units / units.mean(), self._accepts)
+        return Interpolator(np.c_[shapes, ratios[:, np.ptp(ratios, axis=0) > 0]], units / units.mean(), SAMPLED_NODES)
 
     def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
         mean = np.zeros((len(self.values), len(self.predictors), len(positions)))
         variance = np.zeros(mean.shape)
-        for place, function in enumerate(self._functions):
-            predictor = function.predictor
+        for predictor, places in self._places.items():
             new = NewRows(predictor, query)
-            function.fill_means(new, mean[:, place])
-            if (first := self.predictors.index(predictor)) < place:  # classes share one kernel
-                variance[:, place] = variance[:, first]
-            elif predictor.diagonal and not predictor.exact:
-                function.fill_variances(new, variance[:, place])
+            for place in places:
+                self._functions[place].fill_means(new, mean[:, place])
+            shared = variance[:, places[0]]
+            if predictor.diagonal and not predictor.exact:
+                self._functions[places[0]].fill_variances(new, shared)
             else:
-                self._fill_variances(new, mean[:, place], variance[:, place])
+                self._fill_variances(new, mean[:, places[0] : places[-1] + 1], shared)
+            variance[:, places[1:]] = shared[:, None]
         yield Normals(positions, self.values, mean, variance)
 
     def _fill_variances(self, new: NewRows, mean: Array, out: Array) -> None:
+        """Write the variances (draw, row) to `out`, given the means (draw, function, row) that go with them."""
+
         def compute(draws: Array, rows: Array) -> tuple[Array, Array]:
             chunks = NewRows(new.predictor, new.query[rows]).chunks()
             variance = np.empty((len(draws), len(rows)))
@@ -207,12 +207,30 @@ class SampledMixture(Mixture):
         if self.interpolates:
             interpolator = self._interpolators[new.predictor]
             some = slice(None, None, max(len(mean) // ALIKE_DRAWS, 1))  # enough to set the scale of the tolerance
-            fitted = interpolator.fit(compute, mean[some].var(0))
+            fitted = interpolator.fit(compute, mean[some].var(0).min(0))
             for span in spans(len(rest), MOST_PIECE_ROWS):
                 np.multiply(fitted.variances(fitted.functions, rest[span]), interpolator.units, out=out[:, span])
+            self._correct_tails(new, mean, out, np.flatnonzero(fitted.worst > HARMLESS_ERROR))
             rest = rest[~fitted.settled]
         if len(rest):
             out[:, rest] = compute(np.arange(len(self.values)), rest)[1]
+
+    def _correct_tails(self, new: NewRows, mean: Array, variance: Array, rows: Array) -> None:
+        """At each of `rows`, compute the variances of the draws that reach furthest up and down."""
+        extreme = np.zeros((len(new), len(mean)), bool)
+        for span in spans(len(rows), max(PIECE_FLOATS // len(mean), 8)):
+            reach = TAIL_SCORE * np.sqrt(np.abs(variance.T[rows[span]]))
+            centres = mean.T[rows[span]]
+            if mean.shape[1] > 1:  # it is the classes' scores that have intervals
+                centres = contrasts(mean.shape[1] + 1) @ centres
+            for centre in centres.swapaxes(0, 1):
+                for end in reach + centre, reach - centre:
+                    extreme[rows[span]] |= end >= np.partition(end, -TAIL_DRAWS)[:, [-TAIL_DRAWS]]
+        extreme = np.ascontiguousarray(extreme.T)
+        for values, run in runs(self.values) if len(rows) else ():
+            if len(chosen := np.flatnonzero(extreme[run].any(0))):
+                state = State(new.predictor, values)
+                variance[run, chosen] = NewRows(new.predictor, new.query[chosen]).variance_given_weights(state)
 
 
 def normals_at(posterior: Posterior, query: Query, draws: int | None = None) -> Iterator[Normals]:

@@ -1,6 +1,6 @@
 """A checked request about f at new rows: which terms, and whether their values or their slopes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,9 +10,11 @@ from gpost.covariance.blocks import CoefficientBlock
 from gpost.covariance.design import Hilbert
 from gpost.covariance.predictor import Predictor, State
 from gpost.covariance.processes import Process
+from gpost.data.columns import Raw
 from gpost.data.dataset import check_support
-from gpost.data.encoding import per_row
+from gpost.data.encoding import Encoding, per_row
 from gpost.data.rows import Rows
+from gpost.data.table import TRANSFORMED, Table
 from gpost.errors import GpostError, OptionError, unknown
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array, choice
@@ -20,7 +22,7 @@ from gpost.spec.likelihoods import Likelihood
 from gpost.spec.terms import GP
 
 KINDS = ("mean", "latent", "response", "noise")
-SLOPE_STEP = 1e-4  # of the shortest lengthscale
+SLOPE_STEP = 1e-4  # of the shortest lengthscale: the error is of this order for Matern32, and its square otherwise
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def make_query(
             column = f"add the column {stated!r}, or " if isinstance(stated, str) else ""
             raise GpostError(f"A new response needs its {name}: {column}pass {name}= with a value for each row.")
         arguments[name] = per_row(known.get(name, stated), name, table)
-    rows, complete = encoding.encode(table, arguments, None if y is None else per_row(y, "y", table))
+    rows, complete = encoding.encode(table, arguments, None if y is None else _response(encoding, table, y))
     if arguments or y is not None:
         check_support(likelihood, rows if y is not None else replace(rows, y=np.zeros(len(rows))), complete)
     _check_bounds(posterior, rows, complete)
@@ -93,6 +95,30 @@ def make_query(
         derivative = encoding.layout[derivative]
     derivative = encoding.numeric_input(derivative)
     return replace(query, derivative=derivative, step=_slope_step(posterior, query.terms, derivative)), complete
+
+
+def _transforms(name: str, columns: Collection[str]) -> tuple[list[str], str]:
+    """The transforms in a name such as log(sqrt(y)), outermost first, and the column to which they apply."""
+    functions = []
+    while name not in columns and (match := TRANSFORMED.fullmatch(name)):
+        functions.append(match[1])
+        name = match[2]
+    return functions, name
+
+
+def _response(encoding: Encoding, table: Table, y: Any) -> Raw:
+    """Held-out responses on the scale that was fitted. A name that spells that transform out is on it already."""
+    raw = per_row(y, "y", table)
+    fitted, source = _transforms(encoding.response, table.names)
+    name = y if isinstance(y, str) else getattr(y, "name", None)
+    spelt = _transforms(name, ())[0] if isinstance(name, str) else []
+    if not fitted or spelt[: len(fitted)] == fitted:
+        return raw
+    if spelt and name not in table.names:
+        raise GpostError(f"The fit is of {encoding.response}, so it cannot be scored on {name}. Name the plain column.")
+    if raw.kind not in ("number", "flag"):
+        raise GpostError(f"{encoding.response} needs numbers, but y holds {raw.kind} values.")
+    return Table({source: np.where(raw.missing, np.nan, raw.values.astype(float))})[encoding.response]
 
 
 def _chosen_terms(posterior: Posterior, terms: Any) -> frozenset[str]:
