@@ -1,4 +1,4 @@
-"""Equally weighted mixtures of normals, one for each row: their moments and quantiles, and points that stand for them."""
+"""Equally weighted mixtures of normals, one for each row: their moments, quantiles and quadrature rules."""
 
 from functools import cached_property, lru_cache
 
@@ -48,14 +48,17 @@ class Distribution:
 
 @lru_cache(maxsize=16)
 def normal_scores(draws: int, functions: int, points: int) -> Array:
-    """At least `points` standard-normal scores (draw, point, function), even within each draw and over them all."""
-    each = -(-points // draws)
+    """About `points` standard-normal scores (draw, point, function), and at least one for each draw.
+
+    They are spread evenly within each draw, and over them all.
+    """
+    each = max(round(points / draws), 1)
     scores = ndtri(lattice(draws * each, functions))
     return (scores / (scores.std() or 1)).reshape(draws, each, functions)
 
 
 def spread_points(mean: Array, variance: Array, points: int) -> Array:
-    """At least `points` values of f (draw, point, function, row), from the normals (draw, function, row)."""
+    """About `points` values of f (draw, point, function, row), from the normals (draw, function, row)."""
     return mean[:, None] + np.sqrt(variance)[:, None] * normal_scores(*mean.shape[:2], points)[..., None]
 
 
@@ -123,14 +126,16 @@ class NormalMixture(Distribution):
         """Newton's method on the scale of normal scores, kept inside a bracket. Each row stops by itself."""
         sign = 1 if p <= 0.5 else -1  # an upper tail is the lower one of the mirror image, which keeps its digits
         p = min(p, 1 - p)
-        p += TIE_BREAK * min(p, 2 / len(self.means))
+        beyond = p * len(self.means)
+        if np.isclose(beyond, round(beyond)):
+            p += TIE_BREAK * min(p, 2 / len(self.means))
         means = sign * self._standardised[0]
         precisions = self._precisions
         x = self._start(p, means)
         high = np.full(len(x), 1 / np.sqrt(p))  # Chebyshev's bound
         low = -high
         rows = np.arange(len(x))
-        last_gap = max(LAST_GAP * min(p * len(self.means) / SMOOTH_TAIL, 1) ** 2, LEAST_GAP)
+        last_gap = max(LAST_GAP * min(beyond / SMOOTH_TAIL, 1) ** 2, LEAST_GAP)
         for count in range(MOST_STEPS):
             here = x[rows]
             cdf, density = _cdf_and_density(here, means, precisions)
@@ -153,7 +158,7 @@ class NormalMixture(Distribution):
     def nodes(self, points: int) -> tuple[Array, Array]:
         """A quadrature rule for each row: values (node, row), and weights (node,) that the rows share.
 
-        At least `points` points of the mixture are sorted, and each cell of neighbours gives way to its mean.
+        About `points` points of the mixture are sorted, and each cell of neighbours gives way to its mean.
         The cells are finest in the tails.
         """
         means, sds = self._standardised

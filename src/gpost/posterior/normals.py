@@ -29,7 +29,7 @@ INTEGRATED_NODES = 18  # to start from
 SAMPLED_NODES = 60  # more, as they cost little beside every draw's mean and may spare the correction below
 
 # Where the weights were sampled the normals may be narrow, and then single draws set a far quantile.
-TAIL_DRAWS = 8  # at each end of each row are computed in full,
+TAIL_SHARE = 0.005  # of the draws at each end of each row are computed in full,
 HARMLESS_ERROR = 0.008  # unless no interpolated draw was seen to be out by more than this many sds
 
 # Where the draws' normals all but coincide, a balanced subset has the same quantiles as all of them.
@@ -217,6 +217,7 @@ class SampledMixture(Mixture):
 
     def _correct_tails(self, new: NewRows, mean: Array, variance: Array, rows: Array) -> None:
         """At each of `rows`, compute the variances of the draws that reach furthest up and down."""
+        count = int(np.ceil(TAIL_SHARE * len(mean)))
         extreme = np.zeros((len(new), len(mean)), bool)
         for span in spans(len(rows), max(PIECE_FLOATS // len(mean), 8)):
             reach = TAIL_SCORE * np.sqrt(np.abs(variance.T[rows[span]]))
@@ -225,7 +226,7 @@ class SampledMixture(Mixture):
                 centres = contrasts(mean.shape[1] + 1) @ centres
             for centre in centres.swapaxes(0, 1):
                 for end in reach + centre, reach - centre:
-                    extreme[rows[span]] |= end >= np.partition(end, -TAIL_DRAWS)[:, [-TAIL_DRAWS]]
+                    extreme[rows[span]] |= end >= np.partition(end, -count)[:, [-count]]
         extreme = np.ascontiguousarray(extreme.T)
         for values, run in runs(self.values) if len(rows) else ():
             if len(chosen := np.flatnonzero(extreme[run].any(0))):

@@ -68,7 +68,10 @@ class Empirical(Distribution):
         return pooled(self.points, 0.0)
 
     def quantile(self, p: float) -> Array:
-        return self._sorted[..., min(int(p * len(self.points)), len(self.points) - 1)]
+        place = p * (len(self.points) - 1)
+        below = self._sorted[..., int(np.floor(place))]
+        above = self._sorted[..., int(np.ceil(place))]
+        return below + place % 1 * (above - below)
 
     def exceeds(self, threshold: Array) -> Array:
         return (self.points > threshold).mean(0)

@@ -1,7 +1,8 @@
 """The distribution of a new response: the likelihood, averaged over the normals of f."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy.special import ndtri
@@ -21,8 +22,8 @@ ROUGH_POINTS = 256
 ROUGH_ERRORS = 5.0  # standard errors by which a rough cdf must miss p, for its side of p to be certain
 
 # The search for a quantile, on the scale of normal scores.
-LAST_GAP = 0.02  # a secant's error after closing this gap is of the order of its square
-FIRST_GAP = 0.003  # before there is a secant
+LAST_GAP = 0.03  # a secant's error after closing this gap is of the order of its square
+FIRST_GAP = 0.003  # while the slope is a guess
 MOST_STEPS = 200
 LARGEST = 1e15  # whole numbers are exact up to about here
 
@@ -48,6 +49,49 @@ def _shuffled(size: int) -> Array:
     return np.random.default_rng(0).permutation(size)
 
 
+def invert(
+    cdf_at: Callable[[Array, Array], Array],
+    p: float,
+    y: Array,
+    slope: Array,
+    whole: bool = False,
+    first_gap: float = LAST_GAP,
+) -> tuple[Array, Array]:
+    """The least y, a `whole` number or any, at which `cdf_at(y, rows)` reaches p; and the last slope.
+
+    It takes secants on the scale of normal scores, kept inside a bracket, and each row stops by itself.
+    `y` is a first value, and `slope` the change of y for each unit of normal score.
+    """
+    result, last_slope = np.empty((2, len(y)))
+    rows = np.arange(len(y))
+    high = np.full(len(y), np.inf)
+    low = -high
+    last_y = last_gap = np.full(len(y), np.nan)
+    for step in range(MOST_STEPS):
+        if whole:
+            y = np.clip(np.floor(y), low + 1, high - 1)
+        cdf = cdf_at(y, rows)
+        gap = ndtri(np.clip(cdf, 1e-15, 1 - 1e-15)) - ndtri(p)
+        low = np.where(cdf >= p, low, y)
+        high = np.where(cdf >= p, y, high)
+        if step:  # where the cdf is flat, the steps lengthen by degrees
+            secant = (y - last_y) / (gap - last_gap)
+            slope = np.where(secant > 0, np.minimum(secant, 4 * slope), 4 * slope)
+        new = y - gap * slope
+        result[rows] = high if whole else np.clip(new, low, high)
+        last_slope[rows] = slope
+        going = np.isfinite(gap) & (high - low > np.maximum(whole, 1e-14 * np.abs(y)))
+        if not whole:
+            going &= np.abs(gap) > (LAST_GAP if step else first_gap)
+        if not going.any():
+            break
+        halve = np.isfinite(high - low) & ((new <= low) | (new > high) | (step % 4 == 3))
+        last_y, last_gap = y[going], gap[going]
+        y = np.where(halve, (low + high) / 2, new)[going]
+        rows, low, high, slope = (each[going] for each in (rows, low, high, slope))
+    return result, last_slope
+
+
 class Response(Distribution):
     """A likelihood whose own parameters are sampled. Each draw's go with that draw's f, so every draw has points."""
 
@@ -65,7 +109,7 @@ class Response(Distribution):
         return pooled_if_stable(*by_draw) if has_link else pooled(*by_draw)
 
     def _points(self, count: int, most: int | None = None) -> Points:
-        """At least `count` points, or a fair sample of `most` of them."""
+        """About `count` points, or a fair sample of `most` of them."""
         mean, variance = self.normals.mean, self.normals.variance
         scores = normal_scores(*mean.shape[:2], count)
         size = scores[..., 0].size
@@ -77,19 +121,22 @@ class Response(Distribution):
         """(point, row)."""
         return self.likelihood.cdf(y, points.f[..., rows], **self.observations[rows].arguments(points.values))
 
+    def _cdf(self, points: Points, y: Array, rows: Array) -> Array:
+        return points.weights @ self._cdfs(y, points, rows)
+
     def exceeds(self, threshold: Array) -> Array:
         y = np.floor(threshold) if self.likelihood.discrete else threshold
         points = self._points(FEWEST_POINTS)
-        return np.clip(1 - points.weights @ self._cdfs(y, points, np.arange(points.f.shape[-1])), 0, 1)
+        return np.clip(1 - self._cdf(points, y, np.arange(points.f.shape[-1])), 0, 1)
 
-    def _cdf_near(self, p: float, y: Array, rows: Array, rough: Points, points: Points) -> Array:
+    def _cdf_near(self, p: float, rough: Points, points: Points, y: Array, rows: Array) -> Array:
         """The cdf at y. It is precise only where it is near p, and elsewhere on the right side of p."""
         terms = self._cdfs(y, rough, rows)
         cdf = terms.mean(0)
         error = terms.std(0) / np.sqrt(len(terms)) + 1 / len(terms)  # the last is for rare points that were missed
         near = np.abs(cdf - p) < ROUGH_ERRORS * error
         if near.any():
-            cdf[near] = points.weights @ self._cdfs(y[near], points, rows[near])
+            cdf[near] = self._cdf(points, y[near], rows[near])
         return cdf
 
     def _guess(self, p: float, rough: Points) -> tuple[Array, Array]:
@@ -104,38 +151,13 @@ class Response(Distribution):
         return np.minimum(middle, LARGEST) + ndtri(p) * slope, slope
 
     def quantile(self, p: float) -> Array:
-        """Secants on the scale of normal scores, kept inside a bracket. Each row stops by itself."""
-        whole = self.likelihood.discrete
         points = self._points(points_for(p))
         rough = self._points(points_for(p), ROUGH_POINTS)
         y, slope = self._guess(p, rough)
-        result = np.empty(len(y))
-        rows = np.arange(len(y))
-        high = np.full(len(y), np.inf)
-        low = -high
-        last_y = last_gap = np.full(len(y), np.nan)
-        for step in range(MOST_STEPS):
-            if whole:
-                y = np.clip(np.floor(y), low + 1, high - 1)
-            cdf = self._cdf_near(p, y, rows, rough, points)
-            gap = ndtri(np.clip(cdf, 1e-15, 1 - 1e-15)) - ndtri(p)
-            low = np.where(cdf >= p, low, y)
-            high = np.where(cdf >= p, y, high)
-            if step:  # where the cdf is flat, the steps lengthen by degrees
-                secant = (y - last_y) / (gap - last_gap)
-                slope = np.where(secant > 0, np.minimum(secant, 4 * slope), 4 * slope)
-            new = y - gap * slope
-            result[rows] = high if whole else np.clip(new, low, high)
-            going = np.isfinite(gap) & (high - low > np.maximum(whole, 1e-14 * np.abs(y)))
-            if not whole:
-                going &= np.abs(gap) > (LAST_GAP if step else FIRST_GAP)
-            if not going.any():
-                break
-            halve = np.isfinite(high - low) & ((new <= low) | (new > high) | (step % 4 == 3))
-            last_y, last_gap = y[going], gap[going]
-            y = np.where(halve, (low + high) / 2, new)[going]
-            rows, low, high, slope = (each[going] for each in (rows, low, high, slope))
-        return result
+        if self.likelihood.discrete:
+            return invert(partial(self._cdf_near, p, rough, points), p, y, slope, whole=True)[0]
+        y, slope = invert(partial(self._cdf, rough), p, y, slope, first_gap=FIRST_GAP)
+        return y if rough is points else invert(partial(self._cdf, points), p, y, slope)[0]
 
 
 class FixedResponse(Response):
@@ -152,8 +174,8 @@ class FixedResponse(Response):
             self._nodes[count] = Points(f, self.normals.values[:1], weights)
         return self._nodes[count]
 
-    def _cdf_near(self, p: float, y: Array, rows: Array, rough: Points, points: Points) -> Array:
-        return points.weights @ self._cdfs(y, points, rows)
+    def _cdf_near(self, p: float, rough: Points, points: Points, y: Array, rows: Array) -> Array:
+        return self._cdf(points, y, rows)
 
 
 class VaryingResponse(Response):

@@ -17,8 +17,8 @@ from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 from gpost.spec.likelihoods import normal_log_density
 
-DENSITY_POINTS = 2048  # at least, from each of two proposals
-CRPS_DRAWS = 4096  # at least, for each row
+DENSITY_POINTS = 2048  # from each of two proposals
+CRPS_DRAWS = 4096  # for each row
 NARROWEST = 1e-10  # the least variance under which a row is matched
 
 
