@@ -26,7 +26,7 @@ PIECE_FLOATS = 2**17  # the means summarised at once, which should stay in the p
 MOST_PIECE_ROWS = 256  # each row may become thousands of points
 
 INTEGRATED_NODES = 18  # to start from
-SAMPLED_NODES = 60  # more, as they cost little beside every draw's mean and may spare the correction below
+SAMPLED_NODES = 60  # for each parameter. They cost little beside every draw's mean, and may spare the correction below.
 
 # Where the weights were sampled the normals may be narrow, and then single draws set a far quantile.
 TAIL_SHARE = 0.005  # of the draws at each end of each row are computed in full,
@@ -174,7 +174,8 @@ class SampledMixture(Mixture):
         free = np.arange(self.values.shape[1])[self.posterior.assembly.parameters.free]
         shapes = self.posterior.flat.theta[:, np.isin(free, slots)]
         ratios = np.log(amplitudes[:, 1:] / amplitudes[:, :1])
-        return Interpolator(np.c_[shapes, ratios[:, np.ptp(ratios, axis=0) > 0]], units / units.mean(), SAMPLED_NODES)
+        theta = np.c_[shapes, ratios[:, np.ptp(ratios, axis=0) > 0]]
+        return Interpolator(theta, units / units.mean(), SAMPLED_NODES * max(theta.shape[1], 1))
 
     def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
         mean = np.zeros((len(self.values), len(self.predictors), len(positions)))

@@ -20,6 +20,9 @@ from gpost.spec.base import Array
 from gpost.spec.discrete import Categorical
 
 WAVE_TOLERANCE = 1e-3  # of the prior variance: what the sines leave out is only semidefinite to about this
+# A direction of the weights counts as informed if it would be by this many times the data. What little the data say
+# of the other directions is lost, so the error of the draws falls as this rises.
+INFORMED_MARGIN = 30
 
 
 def _require_joint(rows: int) -> None:
@@ -54,7 +57,7 @@ def _block_path(
         rows = posterior.sample
         if ("gram", block) not in posterior.cache:
             posterior.cache["gram", block] = Basis([block.features], rows).statistics(*np.ones((2, len(rows)))).gram
-        strength = 30 * posterior.information[function] / max(len(rows), 1)
+        strength = INFORMED_MARGIN * posterior.information[function] / max(len(rows), 1)
         precision = posterior.cache["gram", block] * np.outer(root.factor, root.factor * strength)
         factor = linalg.cholesky(linalg.add_to_diagonal(precision.T, 1 + 1e-13 * precision.trace()))
         loading = loading - linalg.solve(factor, linalg.solve(factor, loading), transpose=True)

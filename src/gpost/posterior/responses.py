@@ -18,6 +18,7 @@ FEWEST_POINTS = 4096
 POINTS_IN_TAIL = 64  # beyond any quantile asked for
 MOST_POINTS = 2**17
 SORTED_POINTS = 4  # times as many where they are only sorted, which costs far less than a cdf
+CONTINUOUS_POINTS = 2  # times as many for a continuous response, whose quantile shows every error in the cdf
 ROUGH_POINTS = 256
 ROUGH_ERRORS = 5.0  # standard errors by which a rough cdf must miss p, for its side of p to be certain
 
@@ -99,6 +100,7 @@ class Response(Distribution):
         self.observations = observations
         self.likelihood = observations.likelihood
         self.normals = normals
+        self._fineness = 1 if self.likelihood.discrete else CONTINUOUS_POINTS
 
     def moments(self) -> tuple[Array, Array]:
         def given_f(f: Array, rows: Array) -> tuple[Array, Array]:
@@ -126,7 +128,7 @@ class Response(Distribution):
 
     def exceeds(self, threshold: Array) -> Array:
         y = np.floor(threshold) if self.likelihood.discrete else threshold
-        points = self._points(FEWEST_POINTS)
+        points = self._points(FEWEST_POINTS * self._fineness)
         return np.clip(1 - self._cdf(points, y, np.arange(points.f.shape[-1])), 0, 1)
 
     def _cdf_near(self, p: float, rough: Points, points: Points, y: Array, rows: Array) -> Array:
@@ -151,8 +153,9 @@ class Response(Distribution):
         return np.minimum(middle, LARGEST) + ndtri(p) * slope, slope
 
     def quantile(self, p: float) -> Array:
-        points = self._points(points_for(p))
-        rough = self._points(points_for(p), ROUGH_POINTS)
+        count = points_for(p) * self._fineness
+        points = self._points(count)
+        rough = self._points(count, ROUGH_POINTS)
         y, slope = self._guess(p, rough)
         if self.likelihood.discrete:
             return invert(partial(self._cdf_near, p, rough, points), p, y, slope, whole=True)[0]
