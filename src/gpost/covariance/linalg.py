@@ -132,12 +132,17 @@ def unpack(size: int, packed: Array) -> Array:
 
 
 def semidefinite_root(matrix: Array, tolerance: float) -> Array:
-    """A root with as few columns as leave at most `tolerance` on the diagonal, by pivoted Cholesky."""
+    """A root with as few columns as leave at most `tolerance` on the diagonal, by pivoted Cholesky.
+
+    Of a matrix that is slightly indefinite, the root could give a row far more than its variance. It is cut back.
+    """
     root = np.zeros((len(matrix), 0))
     if matrix.diagonal().max(initial=0) > tolerance:
         factor, order, rank, _ = lapack.dpstrf(matrix.T, tolerance, 1)
         root = np.empty((len(matrix), rank))
         root[order - 1] = np.tril(factor[:, :rank])
+        allowed = np.maximum(matrix.diagonal(), 0) / np.maximum(np.vecdot(root, root), 1e-300)
+        root *= np.sqrt(np.minimum(allowed, 1))[:, None]
     return root
 
 

@@ -32,9 +32,11 @@ SAMPLED_NODES = 60  # for each parameter. They cost little beside every draw's m
 TAIL_SHARE = 0.005  # of the draws at each end of each row are computed in full,
 HARMLESS_ERROR = 0.008  # unless no interpolated draw was seen to be out by more than this many sds
 
-# Where the draws' normals all but coincide, a balanced subset has the same quantiles as all of them.
-ALIKE_DRAWS = 128
-ALIKE_SDS = 0.75  # how far the end of any draw's own 99.9% interval may lie from the usual one
+SCALE_DRAWS = 128  # enough to judge a row's sd, for the tolerances
+
+# Where the draws' normals nearly coincide, a balanced subset has the same quantiles as all of them, to 0.02 sd. Each
+# size of subset serves where no draw's own 99.9% interval ends further than the given sds from the usual one.
+SUBSETS = {128: 0.55, 768: 1.25}
 
 
 @dataclass(frozen=True)
@@ -108,13 +110,13 @@ class IntegratedMixture(Mixture):
         return mean, variance
 
     @cached_property
-    def _noise_is_alike(self) -> bool:
+    def _noise_spread(self) -> float:
         """A new response adds each draw's own noise, so a subset serves only where that too varies little."""
         slot = self.posterior.assembly.layout.arguments.get("noise")
         if slot is None:
-            return True
+            return 0.0
         noise = self.values[:, slot]
-        return bool(TAIL_SCORE * np.abs(noise - noise.mean()).max() <= ALIKE_SDS * noise.mean())
+        return float(TAIL_SCORE * np.abs(noise - noise.mean()).max() / max(noise.mean(), 1e-300))
 
     def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
         rest = np.arange(len(positions))
@@ -138,12 +140,15 @@ class IntegratedMixture(Mixture):
                 yield Normals(positions[rows[span]], values, mean[:, None], variance[:, None])
 
         functions = fitted.functions
-        alike = (fitted.spread <= ALIKE_SDS) & self._noise_is_alike
-        if alike.any():
-            few = representative(self.posterior, ALIKE_DRAWS)
-            recentred = functions[few] + (functions.mean(0) - functions[few].mean(0))  # to the mean of all the draws
-            yield from pieces(alike, self.values[few], recentred)
-        yield from pieces(fitted.settled & ~alike, self.values, functions)
+        left = fitted.settled
+        for size, widest in SUBSETS.items():
+            alike = left & (np.maximum(fitted.spread, self._noise_spread) <= widest)
+            if alike.any():
+                few = representative(self.posterior, size)
+                shift = functions.mean(0) - functions[few].mean(0)  # gives the subset the mean of all the draws
+                yield from pieces(alike, self.values[few], functions[few] + shift)
+            left = left & ~alike
+        yield from pieces(left, self.values, functions)
 
 
 class SampledMixture(Mixture):
@@ -207,7 +212,7 @@ class SampledMixture(Mixture):
         rest = np.arange(len(new))
         if self.interpolates:
             interpolator = self._interpolators[new.predictor]
-            some = slice(None, None, max(len(mean) // ALIKE_DRAWS, 1))  # enough to set the scale of the tolerance
+            some = slice(None, None, max(len(mean) // SCALE_DRAWS, 1))
             fitted = interpolator.fit(compute, mean[some].var(0).min(0))
             for span in spans(len(rest), MOST_PIECE_ROWS):
                 np.multiply(fitted.variances(fitted.functions, rest[span]), interpolator.units, out=out[:, span])

@@ -19,10 +19,11 @@ from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 from gpost.spec.discrete import Categorical
 
-WAVE_TOLERANCE = 1e-3  # of the prior variance: what the sines leave out is only semidefinite to about this
+WAVE_TOLERANCE = 1e-3  # of the prior variance. Where the sines leave out less at every row, no more is drawn.
+DRAWN_TOLERANCE = 0.1  # times that: what may stay undrawn once the rows' covariance matrix has been paid for
 # A direction of the weights counts as informed if it would be by this many times the data. What little the data say
 # of the other directions is lost, so the error of the draws falls as this rises.
-INFORMED_MARGIN = 30
+INFORMED_MARGIN = 1000
 
 
 def _require_joint(rows: int) -> None:
@@ -62,7 +63,8 @@ def _block_path(
         factor = linalg.cholesky(linalg.add_to_diagonal(precision.T, 1 + 1e-13 * precision.trace()))
         loading = loading - linalg.solve(factor, linalg.solve(factor, loading), transpose=True)
         path = u @ loading
-    return path + _draw(query.covariance(block.process, values) - loading.T @ loading, tolerance, rng)
+    rest = query.covariance(block.process, values) - loading.T @ loading
+    return path + _draw(rest, tolerance * DRAWN_TOLERANCE, rng)
 
 
 def _exact_paths(state: State, eta: Array, query: Query, rng: Generator) -> Array:
