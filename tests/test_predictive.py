@@ -88,6 +88,16 @@ def test_approximations_agree_with_every_draw_computed_in_full(approx, rows):
         assert np.max(np.abs(default.to_frame() - plain.to_frame()).to_numpy().T / plain.sd) < 0.03
 
 
+def test_draws_on_a_basis_have_the_predicted_sd_when_rows_beyond_the_data_are_asked_for_too():
+    rng = np.random.default_rng(0)
+    x, new = rng.uniform(-3, 3, 3000), np.linspace(-3, 30, 100)
+    term = gpost.GP(gpost.Matern52(amplitude=8, lengthscale=3), approx="hsgp")
+    model = gpost.Model(term, intercept=0, likelihood=gpost.Gaussian(0.03))
+    result = fit_quietly(model, x, np.sin(x) + rng.normal(0, 0.03, 3000), draws=200)
+    sd = result.sample(new, 800, "latent", seed=1).std(0)
+    np.testing.assert_allclose(sd, result.predict(new, "latent").sd, rtol=4.5 / np.sqrt(1600))
+
+
 def test_a_grid_gives_what_its_rows_give_alone(moons):
     grid = np.stack(np.meshgrid(np.linspace(-2, 3, 12), np.linspace(-1, 2, 9)), -1).reshape(-1, 2)
     whole, some = moons.predict(grid, "latent"), moons.predict(grid[::17], "latent")

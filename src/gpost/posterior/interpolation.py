@@ -18,7 +18,7 @@ MOST_NODES = 700
 MOST_NODES_PER_DRAW = 1 / 3  # beyond this, computing every draw costs little more
 KERNEL_LENGTH = 0.55  # in posterior sds of θ, times the number of parameters
 WIDE_SD = 0.25  # a parameter with a smaller sd gets a longer length,
-LEAST_RELEVANCE = 0.15  # up to this many times as long (as a reciprocal)
+LEAST_RELEVANCE = 0.15  # by at most the reciprocal of this
 NUGGET = 1e-9  # keeps the basis well conditioned
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 ORDINARY = slice(None, None, 2)  # the nodes that were not chosen for being extreme
@@ -45,6 +45,8 @@ class NewtonBasis:
     The nodes alternate between the draw that is worst known so far, which covers the tails of the posterior, and
     an ordinary draw, which tests the interpolant where most of the draws lie.
     """
+
+    functions: Array
 
     def __init__(self, z: Array, distinct: Array, count: int, smaller: "NewtonBasis | None") -> None:
         """`z` is θ (draw, parameter) in units of the kernel's length, and `distinct` lists one draw for each θ."""

@@ -41,8 +41,8 @@ def log_density(observations: Observations, normals: Normals) -> Array:
     log_site_mean = -(np.log(inflation) + precision * (mean - target) ** 2 / inflation).sum(1) / 2
     proposals = (mean, variance), (target + (mean - target) / inflation, variance / inflation)
     terms = []
-    for proposal in proposals:
-        f = spread_points(*proposal, DENSITY_POINTS)
+    for centre, spread in proposals:
+        f = spread_points(centre, spread, DENSITY_POINTS)
         log_ratio = -(precision * (f - target) ** 2).sum(2) / 2 - log_site_mean[:, None]  # second proposal over first
         log_weight = np.log(2) - np.maximum(log_ratio, 0) - np.log1p(np.exp(-np.abs(log_ratio)))
         terms.append(np.fmax(observations.log_density(f, normals.values[:, None]) + log_weight, -np.inf))
