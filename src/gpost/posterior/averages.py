@@ -19,7 +19,10 @@ MEAN_ERROR = 0.1
 VARIANCE_ERROR = 0.2
 HOPELESS_ERROR = 0.5  # one draw is about half of the sum
 HEAVY_TAIL = 0.7  # the Pareto shape from which more draws hardly help (Vehtari and others 2024)
-FEWEST_DRAWS = 20  # with fewer, any one draw is a large part of any average
+# In a short run any average has a large error. So the largest term must also be this many times an ordinary one,
+# or for a variance the square of that.
+OUTLYING = 25.0
+FEWEST_DRAWS = 4  # that can be parted into a tail and the rest
 
 
 @cache
@@ -62,12 +65,12 @@ def pooled_if_stable(means: Array, variances: Array) -> tuple[Array, Array]:
     """`pooled`, with NaN for a moment that a few draws decide."""
     mean = means.mean(0)
     squares = (means - mean) ** 2 + variances
-    no_mean = _dominated(np.abs(means), MEAN_ERROR)
-    no_variance = no_mean | _dominated(squares, VARIANCE_ERROR)
+    no_mean = _dominated(np.abs(means), MEAN_ERROR, OUTLYING)
+    no_variance = no_mean | _dominated(squares, VARIANCE_ERROR, OUTLYING**2)
     return np.where(no_mean, np.nan, mean), np.where(no_variance, np.nan, squares.mean(0))
 
 
-def _dominated(terms: Array, limit: float) -> Array:
+def _dominated(terms: Array, limit: float, outlying: float) -> Array:
     """For each row, whether the average of the positive `terms` (draw, row) rests on a few of them."""
     draws = len(terms)
     total = terms.sum(0)
@@ -77,7 +80,8 @@ def _dominated(terms: Array, limit: float) -> Array:
     shares = terms / np.maximum(total, 1e-300)
     error = np.sqrt(np.maximum(np.einsum("ij,ij->j", shares, shares) - 1 / draws, 0))
     doubtful = np.flatnonzero(error > limit)
-    largest = np.sort(shares[:, doubtful], axis=0)[-int(np.sqrt(draws)) - 1 :]
-    shape = np.log(largest[1:] / largest[0]).mean(0)  # Hill's (1975) estimate
-    dominated[doubtful] = (error[doubtful] > HOPELESS_ERROR) | (shape > HEAVY_TAIL)
+    ordinary, tail = np.split(np.sort(shares[:, doubtful], axis=0), [-int(np.sqrt(draws))])
+    shape = np.log(tail / ordinary[-1]).mean(0)  # Hill's (1975) estimate
+    heavy = (error[doubtful] > HOPELESS_ERROR) | (shape > HEAVY_TAIL)
+    dominated[doubtful] = heavy & (tail[-1] > outlying * ordinary.mean(0))
     return dominated
