@@ -1,148 +1,248 @@
-"""f at new rows as a mixture: one normal for each representative draw."""
+"""f at new rows as a mixture, with one normal for each draw.
+
+Given θ the variance of f costs a triangular solve, and under a Gaussian likelihood so does its mean. Both are smooth
+in θ, so by default they are computed at some draws and interpolated to the rest. Each row takes more of those nodes
+until its own error estimate is small, or else is computed at every draw: no row's result depends on another's.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from gpost.covariance import linalg
-from gpost.covariance.basis import Basis
-from gpost.covariance.predictor import State
+from gpost.covariance.predictor import Predictor, State
 from gpost.data.rows import spans
-from gpost.posterior.draws import representative
+from gpost.posterior.draws import representative, runs
+from gpost.posterior.interpolation import TAIL_SCORE, Interpolant, Interpolator
+from gpost.posterior.moments import NewRows, SampledFunction
 from gpost.posterior.query import Query
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
+from gpost.spec.discrete import contrasts
 
-BLOCK_FLOATS = 2**21
+BLOCK_FLOATS = 2**24  # the means held at once. Each block of rows pays again for the work on each θ.
+PIECE_FLOATS = 2**17  # the means summarised at once, which should stay in the processor's cache
+MOST_PIECE_ROWS = 256  # each row may become thousands of points
+
+INTEGRATED_NODES = 18  # to start from
+SAMPLED_NODES = 60  # for each parameter. They cost little beside every draw's mean, and may spare the correction below.
+
+# Where the weights were sampled the normals may be narrow, and then single draws set a far quantile.
+TAIL_SHARE = 0.005  # of the draws at each end of each row are computed in full,
+HARMLESS_ERROR = 0.008  # unless no interpolated draw was seen to be out by more than this many sds
+
+SCALE_DRAWS = 128  # enough to judge a row's sd, for the tolerances
+
+# Where the draws' normals nearly coincide, a balanced subset has the same quantiles as all of them, to 0.02 sd. Each
+# size of subset serves where no draw's own 99.9% interval ends further than the given sds from the usual one.
+SUBSETS = {128: 0.55, 768: 1.25}
 
 
-def draws_to_average(posterior: Posterior) -> int:
-    """A Gaussian likelihood needs fewest, as only θ is averaged over; fixed features make each draw cheap."""
-    predictors = posterior.assembly.predictors
-    if posterior.model.conjugate:
-        return 32 if posterior.data.size > 20_000 else 128 if predictors[0].size < 400 else 64
-    return 1024 if all(each.diagonal and not each.exact for each in predictors) else 256
-
-
+@dataclass(frozen=True)
 class Normals:
-    def __init__(self, posterior: Posterior, draws: int | None = None) -> None:
-        self.posterior, self.assembly = posterior, posterior.assembly
-        self.index = representative(posterior, draws or draws_to_average(posterior))
-        self.values = posterior.values[self.index]
-        self.integrates = posterior.model.conjugate and posterior.data.size > 0
-        self.fixed = {
-            function: FixedFeatures(self, function)
-            for function, each in enumerate(self.assembly.predictors)
-            if each.diagonal and not each.exact
-        }
+    """The equally weighted normals of f at some rows."""
 
-    def belief(self, function: int, draw: int) -> tuple[State, Any]:
-        """The prior at one draw's parameters, with its weights u or, where they integrate out, their conditional."""
-        if self.integrates:
-            conditional = self.posterior.evidence.condition(self.values[draw])
-            return conditional.state, conditional
-        u = self.posterior.flat.weights[self.index[draw], self.assembly.parts[function]]
-        return State(self.assembly.predictors[function], self.values[draw]), u
+    rows: Array  # their positions in the query
+    values: Array  # (draw, parameter)
+    mean: Array  # (draw, function, row)
+    variance: Array  # (draw, function, row)
 
-    def blocks(self, query: Query) -> Iterator[tuple[slice, Array, Array]]:
-        """Means and variances (draw, function, row), for one stretch of rows after another."""
-        draws, functions = len(self.index), len(self.assembly.predictors)
-        for span in spans(len(query.rows), max(BLOCK_FLOATS // (draws * functions), 1)):
-            block = query[span]
-            mean, variance = np.empty((2, draws, functions, len(block.rows)))
-            for function, predictor in enumerate(self.assembly.predictors):
-                chunks = [(at, block[at]) for at in spans(len(block.rows), max(2**16 // max(predictor.size, 1), 512))]
-                if function in self.fixed:
-                    for at, chunk in chunks:
-                        mean[:, function, at], variance[:, function, at] = self.fixed[function].moments(chunk)
-                    continue
-                for draw in range(draws):
-                    state, belief = self.belief(function, draw)
-                    for at, chunk in chunks:
-                        mean[draw, function, at], variance[draw, function, at] = _moments(state, belief, chunk)
-            yield span, *_without_negatives(mean, variance)
-
-
-def _moments(state: State, belief: Any, query: Query) -> tuple[Array, Array]:
-    predictor, values, size = state.predictor, state.values, len(query.rows)
-    mean, variance, loading = query.offset(state), np.zeros(size), np.zeros((predictor.block_size, size))
-    for (block, part), root in zip(predictor.placed, state.roots, strict=True):
-        if block.term in query.terms:
-            loading[part] = query.of(lambda rows: block.loading(values, root, rows))  # noqa: B023
-            if block.process:
-                variance += query.variance(block.process, values) - linalg.squared_norms(loading[part])
-    cross: Any = None  # the covariance of the exact terms here with their sum at the training rows
-    for process in predictor.exact:
-        if process.term in query.terms:
-            variance += query.variance(process, values)
-            own = query.of(lambda rows: process.between(values, rows, predictor.rows)).T  # noqa: B023
-            cross = own if cross is None else cross + own
-    if isinstance(belief, np.ndarray):
-        mean += belief[: len(loading)] @ loading
-        if cross is not None and len(cross):
-            whitened = linalg.solve(state.exact_root.factor, cross)
-            return mean + belief[len(loading) :] @ whitened, variance - linalg.squared_norms(whitened)
-        return mean, variance
-    if not predictor.exact:
-        return mean + belief.mean @ loading, variance + linalg.squared_norms(belief.spread(loading))
-    through_blocks = (loading.T @ belief.columns.T).T
-    whitened = linalg.solve(belief.noisy_factor, through_blocks if cross is None else through_blocks + cross)
-    variance += linalg.squared_norms(loading) - linalg.squared_norms(whitened)
-    return mean + belief.whitened_target @ whitened, variance
-
-
-class FixedFeatures:
-    """Where the features do not depend on θ, all the draws share one matrix product.
-
-    The weights' conditional covariance is pooled over the draws. That keeps the mixture's mean and variance exact.
-    """
-
-    def __init__(self, normals: Normals, function: int) -> None:
-        self.predictor, self.values = normals.assembly.predictors[function], normals.values
-        draws, size = len(self.values), self.predictor.size
-        self.coefficients, self.variances = np.empty((2, draws, size))
-        self.pooled = np.zeros((size, size) if normals.integrates else 0)
-        for draw in range(draws):
-            self.state, belief = normals.belief(function, draw)
-            self.coefficients[draw] = self.state.coefficients(belief.mean if normals.integrates else belief)
-            self.variances[draw] = self.state.scales**2
-            if normals.integrates:
-                belief.add_covariance(self.pooled)
-        self.pooled /= draws
-
-    @cached_property
-    def root(self) -> Array:
-        """A root of the pooled covariance. Its small eigenvalues matter where the data are, so none is cut."""
-        matrix = linalg.add_to_diagonal(self.pooled.T, 1e-12 * self.pooled.diagonal() + 1e-300)
-        return linalg.cholesky(matrix)
-
-    def moments(self, query: Query) -> tuple[Array, Any]:
-        matrix = query.of(Basis(self.predictor.features, query.rows[:0]).matrix)
-        variance: Any = 0.0
-        for block, part in self.predictor.placed:
-            if block.term not in query.terms:
-                matrix[part] = 0
-            elif block.process and query.derivative:
-                prior = np.array([query.variance(block.process, values) for values in self.values])
-                variance = variance + prior - self.variances[:, part] @ matrix[part] ** 2
-            elif block.process:
-                unit = query.variance(block.process, np.ones(self.values.shape[1]))
-                prior = self.values[:, block.process.amplitude, None] ** 2 * unit
-                variance = variance + prior - self.variances[:, part] @ matrix[part] ** 2
-        if len(self.pooled):
-            variance = variance + linalg.squared_norms(linalg.times(self.root, matrix, transpose=True))
-        return self.coefficients @ matrix + query.level(self.state), variance
+    def pieces(self) -> Iterator["Normals"]:
+        length = np.clip(PIECE_FLOATS // self.mean[..., :1].size, 8, MOST_PIECE_ROWS)
+        for span in spans(len(self.rows), int(length)):
+            mean, variance = _without_negatives(self.mean[..., span].copy(), self.variance[..., span].copy())
+            yield Normals(self.rows[span], self.values, mean, variance)
 
 
 def _without_negatives(mean: Array, variance: Array) -> tuple[Array, Array]:
-    """Near a wall the sines' slopes vary more than the kernel's, and the variance left out is negative.
+    """Sines can vary more than the kernel that they stand for, and then the variance left out is negative.
 
-    Taking that excess from the spread of the means keeps the total right.
+    Taking that excess from the spread of the means keeps the mixture's mean and variance exact.
     """
-    if variance.min(initial=0) < 0:
-        excess, centre = np.minimum(variance, 0).mean(0), mean.mean(0)
-        shrink = np.sqrt(np.maximum(1 + excess / np.maximum(mean.var(0), 1e-300), 0))
-        mean = centre + (mean - centre) * shrink
+    if variance.min() >= 0:
+        return mean, variance
+    excess = -np.minimum(variance, 0).mean(0)
+    centre = mean.mean(0)
+    mean -= centre
+    spread = np.einsum("i...,i...->...", mean, mean) / len(mean)
+    mean *= np.sqrt(np.maximum(1 - excess / np.maximum(spread, 1e-300), 0))
+    mean += centre
     return mean, np.maximum(variance, 0)
+
+
+class Mixture:
+    """What prediction keeps of a fit. Threads may share it: nothing is changed once it has been computed."""
+
+    def __init__(self, posterior: Posterior, draws: int | None) -> None:
+        """With `draws`, at most that many are used, and each is computed in full."""
+        self.posterior = posterior
+        self.predictors = posterior.assembly.predictors
+        self.index = representative(posterior, draws) if draws else np.arange(len(posterior.values))
+        self.values = posterior.values[self.index]
+        self.interpolates = not draws
+
+    def pieces(self, query: Query) -> Iterator[Normals]:
+        """Every row once, in no set order."""
+        per_row = max(len(self.values) * len(self.predictors), 2 * sum(each.block_size for each in self.predictors))
+        for span in spans(len(query.rows), max(BLOCK_FLOATS // per_row, 1)):
+            for normals in self._block(query[span], np.arange(span.start, span.stop)):
+                yield from normals.pieces()
+
+    def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
+        raise NotImplementedError
+
+
+class IntegratedMixture(Mixture):
+    """For a Gaussian likelihood, under which f integrates out: a draw's normal depends on its θ alone."""
+
+    @cached_property
+    def _interpolator(self) -> Interpolator:
+        return Interpolator(self.posterior.flat.theta, np.ones((len(self.values), 1)), INTEGRATED_NODES)
+
+    def _compute(self, query: Query, values: Array) -> tuple[Array, Array]:
+        chunks = NewRows(self.predictors[0], query).chunks()
+        mean, variance = np.empty((2, len(values), len(query.rows)))
+        for own, run in runs(values):
+            conditional = self.posterior.evidence.condition(own)
+            for span, chunk in chunks:
+                mean[run, span], variance[run, span] = chunk.given_data(conditional)
+        return mean, variance
+
+    @cached_property
+    def _noise_spread(self) -> float:
+        """A new response adds each draw's own noise, so a subset serves only where that too varies little."""
+        slot = self.posterior.assembly.layout.arguments.get("noise")
+        if slot is None:
+            return 0.0
+        noise = self.values[:, slot]
+        return float(TAIL_SCORE * np.abs(noise - noise.mean()).max() / max(noise.mean(), 1e-300))
+
+    def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
+        rest = np.arange(len(positions))
+        if self.interpolates:
+            fitted = self._interpolator.fit(
+                lambda draws, rows: self._compute(query[rows], self.values[draws]), np.zeros(len(positions))
+            )
+            yield from self._interpolated(fitted, positions)
+            rest = rest[~fitted.settled]
+        if len(rest):
+            mean, variance = self._compute(query[rest], self.values)
+            yield Normals(positions[rest], self.values, mean[:, None], variance[:, None])
+
+    def _interpolated(self, fitted: Interpolant, positions: Array) -> Iterator[Normals]:
+        def pieces(chosen: Array, values: Array, functions: Array) -> Iterator[Normals]:
+            rows = np.flatnonzero(chosen)
+            rows = rows[np.argsort(fitted.nodes[rows], kind="stable")]  # a piece costs as much as its hardest row
+            for span in spans(len(rows), max(PIECE_FLOATS // len(values), 8)):
+                mean = fitted.means(functions, rows[span])
+                variance = fitted.variances(functions, rows[span])
+                yield Normals(positions[rows[span]], values, mean[:, None], variance[:, None])
+
+        functions = fitted.functions
+        left = fitted.settled
+        for size, widest in SUBSETS.items():
+            alike = left & (np.maximum(fitted.spread, self._noise_spread) <= widest)
+            if alike.any():
+                few = representative(self.posterior, size)
+                shift = functions.mean(0) - functions[few].mean(0)  # gives the subset the mean of all the draws
+                yield from pieces(alike, self.values[few], functions[few] + shift)
+            left = left & ~alike
+        yield from pieces(left, self.values, functions)
+
+
+class SampledMixture(Mixture):
+    """For other likelihoods, and for the prior. Every draw's mean is computed from its own weights."""
+
+    @cached_property
+    def _functions(self) -> list[SampledFunction]:
+        weights = self.posterior.flat.weights[self.index]
+        pairs = zip(self.predictors, self.posterior.assembly.parts, strict=True)
+        return [SampledFunction(predictor, self.values, weights[:, part]) for predictor, part in pairs]
+
+    @cached_property
+    def _places(self) -> dict[Predictor, list[int]]:
+        """The latent functions that have each prior. Classes share one, and so they share their variances."""
+        return {key: [place for place, each in enumerate(self.predictors) if each is key] for key in self.predictors}
+
+    @cached_property
+    def _interpolators(self) -> dict[Predictor, Interpolator]:
+        return {each: self._interpolator(each) for each in self._places}
+
+    def _interpolator(self, predictor: Predictor) -> Interpolator:
+        """Given the weights, only the kernels' parameters set the variance, and a common amplitude just scales it."""
+        processes = [*predictor.exact, *(block.process for block in predictor.blocks if block.process)]
+        amplitudes = self.values[:, sorted({process.amplitude for process in processes})]
+        units = np.square(amplitudes).sum(1, keepdims=True)
+        slots = [slot for process in processes for each in process.factors for slot in (*each.lengths, *each.shape)]
+        slots += [each.period for process in processes for each in process.factors if each.period is not None]
+        free = np.arange(self.values.shape[1])[self.posterior.assembly.parameters.free]
+        shapes = self.posterior.flat.theta[:, np.isin(free, slots)]
+        ratios = np.log(amplitudes[:, 1:] / amplitudes[:, :1])
+        theta = np.c_[shapes, ratios[:, np.ptp(ratios, axis=0) > 0]]
+        return Interpolator(theta, units / units.mean(), SAMPLED_NODES * max(theta.shape[1], 1))
+
+    def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
+        mean = np.zeros((len(self.values), len(self.predictors), len(positions)))
+        variance = np.zeros(mean.shape)
+        for predictor, places in self._places.items():
+            new = NewRows(predictor, query)
+            for place in places:
+                self._functions[place].fill_means(new, mean[:, place])
+            shared = variance[:, places[0]]
+            if predictor.diagonal and not predictor.exact:
+                self._functions[places[0]].fill_variances(new, shared)
+            else:
+                self._fill_variances(new, mean[:, places[0] : places[-1] + 1], shared)
+            variance[:, places[1:]] = shared[:, None]
+        yield Normals(positions, self.values, mean, variance)
+
+    def _fill_variances(self, new: NewRows, mean: Array, out: Array) -> None:
+        """Write the variances (draw, row) to `out`, given the means (draw, function, row) that go with them."""
+
+        def compute(draws: Array, rows: Array) -> tuple[Array, Array]:
+            chunks = NewRows(new.predictor, new.query[rows]).chunks()
+            variance = np.empty((len(draws), len(rows)))
+            for values, run in runs(self.values[draws]):
+                state = State(new.predictor, values)
+                for span, chunk in chunks:
+                    variance[run, span] = chunk.variance_given_weights(state)
+            return np.broadcast_to(0.0, variance.shape), variance
+
+        rest = np.arange(len(new))
+        if self.interpolates:
+            interpolator = self._interpolators[new.predictor]
+            some = slice(None, None, max(len(mean) // SCALE_DRAWS, 1))
+            fitted = interpolator.fit(compute, mean[some].var(0).min(0))
+            for span in spans(len(rest), MOST_PIECE_ROWS):
+                np.multiply(fitted.variances(fitted.functions, rest[span]), interpolator.units, out=out[:, span])
+            self._correct_tails(new, mean, out, np.flatnonzero(fitted.worst > HARMLESS_ERROR))
+            rest = rest[~fitted.settled]
+        if len(rest):
+            out[:, rest] = compute(np.arange(len(self.values)), rest)[1]
+
+    def _correct_tails(self, new: NewRows, mean: Array, variance: Array, rows: Array) -> None:
+        """At each of `rows`, compute the variances of the draws that reach furthest up and down."""
+        count = int(np.ceil(TAIL_SHARE * len(mean)))
+        extreme = np.zeros((len(new), len(mean)), bool)
+        for span in spans(len(rows), max(PIECE_FLOATS // len(mean), 8)):
+            reach = TAIL_SCORE * np.sqrt(np.abs(variance.T[rows[span]]))
+            centres = mean.T[rows[span]]
+            if mean.shape[1] > 1:  # it is the classes' scores that have intervals
+                centres = contrasts(mean.shape[1] + 1) @ centres
+            for centre in centres.swapaxes(0, 1):
+                for end in reach + centre, reach - centre:
+                    extreme[rows[span]] |= end >= np.partition(end, -count)[:, [-count]]
+        extreme = np.ascontiguousarray(extreme.T)
+        for values, run in runs(self.values) if len(rows) else ():
+            if len(chosen := np.flatnonzero(extreme[run].any(0))):
+                state = State(new.predictor, values)
+                variance[run, chosen] = NewRows(new.predictor, new.query[chosen]).variance_given_weights(state)
+
+
+def normals_at(posterior: Posterior, query: Query, draws: int | None = None) -> Iterator[Normals]:
+    """The normals of f at the query's rows, a few rows at a time."""
+    if ("mixture", draws) not in posterior.cache:
+        integrates = posterior.model.conjugate and posterior.data.size > 0
+        posterior.cache["mixture", draws] = (IntegratedMixture if integrates else SampledMixture)(posterior, draws)
+    return posterior.cache["mixture", draws].pieces(query)
