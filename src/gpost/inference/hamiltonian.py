@@ -1,113 +1,191 @@
-"""NUTS through nutpie, and Hamiltonian Monte Carlo with a fixed step. Each chain is one job."""
+"""The Hamiltonian samplers: NUTS, and HMC with a fixed step. Each chain is one job."""
 
-import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from gpost.inference.target import Target
+from gpost.inference.adaptation import DualAveraging, estimate_scales
+from gpost.inference.problem import Problem
+from gpost.inference.sampler import Round, Sampler, State
+from gpost.inference.target import Target, non_centred, whitened
 from gpost.inference.trace import Trace
-from gpost.inference.workers import Workers
+from gpost.inference.trajectories import Density, Point, Transition, fixed_steps, no_u_turn
 from gpost.spec.base import Array
 from gpost.spec.methods import HMC, NUTS
 
-RETUNING = 100  # nutpie cannot resume a chain, so each further stretch tunes again from where the last one ended
+Kernel = Callable[[Density, Point, Array, Generator], Transition]
+
+NUTS_WARMUP = 150  # the frame is already whitened, so this need only mend its scales and find a step
+NUTS_LEAST_DRAWS = 1200  # over all the chains, which usually give 400 effective ones
+NUTS_TYPICAL_STEPS = 7  # in one trajectory, for judging the cost
+SCALE_SHARE = 0.6  # of warm-up, in which the scales are learnt; the rest finds the step that suits them
+SCALE_WINDOW = 10  # iterations between estimates of the scales
+
+HMC_WARMUP = 500
+HMC_FIRST_ROUND = 500
+
+
+@dataclass(frozen=True)
+class Tuning:
+    target: Target
+    kernel: Kernel
+    cost: float  # the operations for one transition
+    scales: Array  # of each coordinate
+    steps: tuple[float, ...]  # the step size of each chain
 
 
 class Stretch(NamedTuple):
-    points: Array
+    """Some iterations of one chain."""
+
+    point: Point
     gradients: int
-    divergences: int
+    trace: Trace
 
 
-def fixed_steps(target: Target, method: HMC, point: Array, warmup: int, draws: int, rng: Generator) -> Stretch:
-    (value, gradient), points, divergences = target(point), np.empty((draws, len(point))), 0
-    for iteration in range(-warmup, draws):
-        momentum, moved = rng.standard_normal(len(point)), point
-        energy = value - momentum @ momentum / 2
-        momentum += method.step_size / 2 * gradient
-        for left in range(method.steps, 0, -1):
-            moved = moved + method.step_size * momentum
-            new_value, new_gradient = target(moved)
-            momentum += method.step_size * (1 if left > 1 else 0.5) * new_gradient
-        change = new_value - momentum @ momentum / 2 - energy
-        if change + rng.exponential() > 0:
-            point, value, gradient = moved, new_value, new_gradient
-        if iteration >= 0:
-            points[iteration], divergences = point, divergences + (not change > -1000)
-    return Stretch(points, (warmup + draws) * method.steps, int(divergences))
+class Adapted(NamedTuple):
+    """One chain after a stage of warm-up."""
+
+    point: Point
+    gradients: int
+    step: float
+    scales: Array
 
 
-def no_u_turn(target: Target, method: NUTS, point: Array, warmup: int, draws: int, rng: Generator) -> Stretch:
-    import nutpie
-    from nutpie.compiled_pyfunc import from_pyfunc
-
-    stop, errors, calls = threading.Event(), [], [0]
-
-    def density(position: Array) -> tuple[float, Array]:
-        # This runs in nutpie's thread, where an exception would become a Rust panic.
-        calls[0] += 1
-        try:
-            with np.errstate(all="ignore"):
-                if not stop.is_set():
-                    return target(position)
-        except BaseException as error:
-            errors.append(error)
-            stop.set()
-        return -np.inf, np.zeros(len(position))
-
-    model = from_pyfunc(
-        len(point),
-        lambda: density,
-        lambda *seeds: lambda position: {"point": position.copy()},
-        [np.dtype(float)],
-        [point.shape],
-        ["point"],
-        make_initial_point_fn=lambda seed: point.copy(),
-    )
-    settings: dict[str, Any] = {"target_accept": method.target_accept, "maxdepth": method.max_depth}
-    settings |= {"chains": 1, "cores": 1, "progress_bar": False, "save_warmup": False, "return_raw_trace": True}
-    # A blocking call would return chains cut short by Ctrl-C as if they were whole.
-    sampler = nutpie.sample(
-        model, draws=draws, tune=max(warmup, 1), seed=int(rng.integers(2**31)), blocking=False, **settings
-    )
-    try:
-        (table,), (statistics,) = sampler.wait().get_arrow_trace()
-    except BaseException:
-        stop.set()
-        if not errors:
-            raise
-    if errors:
-        raise errors[0]
-    import pyarrow
-
-    points = np.array(pyarrow.record_batch(table)["point"].to_pylist()[-draws:])
-    return Stretch(points, calls[0], sum(pyarrow.record_batch(statistics)["diverging"].to_pylist()[-draws:]))
+def _iterate(tuning: Tuning, n: int, point: Point, step: float, rng: Generator) -> Stretch:
+    stride = step * tuning.scales
+    positions = np.empty((n, len(stride)))
+    records = []
+    for iteration in range(n):
+        point, statistics = tuning.kernel(tuning.target, point, stride, rng)
+        positions[iteration] = point.position
+        records.append(statistics | {"lp": point.log_density})
+    columns = {name: np.array([record[name] for record in records]) for name in records[0]}
+    trace = tuning.target.record(positions, rng)[1].with_statistics(step_size=step, **columns)
+    return Stretch(point, int(columns["n_steps"].sum()), trace.select(None))
 
 
-def run(target: Target, method: Any, point: Array, warmup: int, draws: int, rng: Generator) -> tuple[Stretch, Trace]:
-    stretch = (no_u_turn if isinstance(method, NUTS) else fixed_steps)(target, method, point, warmup, draws, rng)
-    return stretch, target.record(stretch.points, rng)[1].select(None)
+def _burn_in(tuning: Tuning, n: int, point: Point, step: float, rng: Generator) -> Adapted:
+    """Move a chain without tuning or recording anything."""
+    gradients = 0
+    for _ in range(n):
+        point, statistics = tuning.kernel(tuning.target, point, step * tuning.scales, rng)
+        gradients += int(statistics["n_steps"])
+    return Adapted(point, gradients, step, tuning.scales)
 
 
-class HamiltonianChains:
-    def __init__(
-        self, target: Target, method: Any, points: Array, warmup: int, rng: Generator, workers: Workers, cost: float
-    ) -> None:
-        self.target, self.method, self.points, self.warmup = target, method, points, warmup
-        self.rng, self.workers, self.cost = rng, workers, cost
-        self.statistics: dict[str, float] = {"gradients": 0, "divergences": 0}
+def _adapt(
+    target_accept: float, window: int | None, tuning: Tuning, n: int, point: Point, step: float, rng: Generator
+) -> Adapted:
+    """Tune one chain's step and, after each `window` of iterations, its scales."""
+    averaging = DualAveraging(step, target_accept)
+    scales = tuning.scales
+    visited: list[Point] = []
+    gradients = 0
+    for iteration in range(1, n + 1):
+        point, statistics = tuning.kernel(tuning.target, point, averaging.step * scales, rng)
+        averaging.update(statistics["acceptance_rate"])
+        gradients += int(statistics["n_steps"])
+        visited.append(point)
+        if window and iteration % window == 0:
+            recent = visited[iteration // 4 :]  # the first draws are still on their way to the posterior
+            positions = np.array([each.position for each in recent])
+            scales = estimate_scales(positions, np.array([each.gradient for each in recent]), scales)
+    return Adapted(point, gradients, averaging.settled_step, scales)
 
-    def advance(self, draws: int) -> Trace:
-        starts = zip(self.points, self.rng.spawn(len(self.points)), strict=True)
-        jobs = [partial(run, self.target, self.method, point, self.warmup, draws, rng) for point, rng in starts]
-        # Processes must each import nutpie first, so only longer work pays for them.
-        operations = len(jobs) * (self.warmup + draws) * self.cost * getattr(self.method, "steps", 3)
-        stretches, traces = zip(*self.workers.map(jobs, operations, "sampling"), strict=True)
-        self.points = np.array([stretch.points[-1] for stretch in stretches])
-        self.warmup = min(self.warmup, RETUNING) if isinstance(self.method, NUTS) else 0
-        self.statistics["gradients"] += sum(stretch.gradients for stretch in stretches)
-        self.statistics["divergences"] += sum(stretch.divergences for stretch in stretches)
-        return Trace.join(traces)
+
+def _jobs(
+    work: Callable[..., object], problem: Problem, state: State[Tuning, list[Point]], n: int
+) -> Sequence[partial]:
+    """`work` for n iterations of each chain."""
+    chains = zip(state.position, state.tuning.steps, problem.rng.spawn(len(state.position)), strict=True)
+    return [partial(work, state.tuning, n, point, step, rng) for point, step, rng in chains]
+
+
+def _warm(
+    work: Callable[..., Adapted], problem: Problem, state: State[Tuning, list[Point]], n: int
+) -> State[Tuning, list[Point]]:
+    """One stage of warm-up. The chains then share their scales, which several know far better than one."""
+    jobs = _jobs(work, problem, state, n)
+    chains: list[Adapted] = problem.workers.map(jobs, len(jobs) * n * state.tuning.cost, "warming up")
+    scales = np.exp(np.mean([np.log(chain.scales) for chain in chains], axis=0))
+    tuning = replace(state.tuning, scales=scales, steps=tuple(chain.step for chain in chains))
+    moved = state.moved_to([chain.point for chain in chains], sum(chain.gradients for chain in chains))
+    return replace(moved, tuning=tuning)
+
+
+def _starting_thetas(problem: Problem) -> Array:
+    """Chains start within an sd of each mode in turn, so that R-hat shows it if they fail to mix between modes."""
+    thetas = []
+    for chain in range(problem.chains):
+        region = problem.regions[chain % len(problem.modes)]
+        theta = region.centre + region.axes @ problem.rng.uniform(-1, 1, problem.parameters.size)
+        thetas.append(theta if problem.evidence(theta)[0] > -np.inf else region.centre)
+    return np.array(thetas)
+
+
+def _points(target: Target, positions: Array) -> list[Point]:
+    return [Point(position, *target(position)) for position in positions]
+
+
+class _Hamiltonian(Sampler[Tuning, list[Point]]):
+    def applies(self, problem: Problem) -> bool:
+        """There must be something to move."""
+        return problem.is_latent or problem.parameters.size > 0
+
+    def draw(self, problem: Problem, state: State[Tuning, list[Point]], n: int) -> Round:
+        jobs = _jobs(_iterate, problem, state, n)
+        chains: list[Stretch] = problem.workers.map(jobs, len(jobs) * n * state.tuning.cost, "sampling")
+        moved = state.moved_to([chain.point for chain in chains], sum(chain.gradients for chain in chains))
+        return Round(Trace.join([chain.trace for chain in chains]), moved)
+
+
+class NoUTurn(_Hamiltonian):
+    """NUTS, in the frame that the mode's curvature and the sites have whitened."""
+
+    name = "NUTS"
+
+    def __init__(self, method: NUTS) -> None:
+        self.method = method
+
+    def warm_up(self, problem: Problem) -> State[Tuning, list[Point]]:
+        thetas = _starting_thetas(problem)
+        target = whitened(problem)
+        z = problem.rng.uniform(-1, 1, (len(thetas), target.size - target.free))
+        points = _points(target, np.c_[target.coordinates(thetas), z])
+
+        # A gradient costs about three conditionals, or ten if it must also pass back through the sites' map.
+        gradient_cost = 3 * problem.cost
+        if problem.is_latent:
+            gradient_cost = 10 * problem.cost + 2 * problem.solver.pass_operations
+        first_step = target.size**-0.25  # how the best step shrinks with the dimension of a normal (Neal 2011)
+        kernel = partial(no_u_turn, max_depth=self.method.max_depth)
+        cost = NUTS_TYPICAL_STEPS * gradient_cost
+        tuning = Tuning(target, kernel, cost, np.ones(target.size), (first_step,) * len(points))
+        warmup = problem.warmup(NUTS_WARMUP)
+        # Cheap gradients still cost Python's overhead, so NUTS earns a longer first round much later than others.
+        state = State(tuning, points, warmup, problem.first_round(100 * gradient_cost, NUTS_LEAST_DRAWS))
+
+        for_scales = int(SCALE_SHARE * warmup)
+        state = _warm(partial(_adapt, self.method.target_accept, SCALE_WINDOW), problem, state, for_scales)
+        return _warm(partial(_adapt, self.method.target_accept, None), problem, state, warmup - for_scales)
+
+
+class FixedStep(_Hamiltonian):
+    """HMC exactly as the user states it: nothing is tuned."""
+
+    name = "HMC"
+
+    def __init__(self, method: HMC) -> None:
+        self.method = method
+
+    def warm_up(self, problem: Problem) -> State[Tuning, list[Point]]:
+        target, positions = non_centred(problem, _starting_thetas(problem), spread=1)
+        kernel = partial(fixed_steps, steps=self.method.steps)
+        cost = 3 * problem.cost * self.method.steps
+        tuning = Tuning(target, kernel, cost, np.ones(target.size), (self.method.step_size,) * len(positions))
+        warmup = problem.warmup(HMC_WARMUP)
+        return _warm(_burn_in, problem, State(tuning, _points(target, positions), warmup, HMC_FIRST_ROUND), warmup)

@@ -16,7 +16,7 @@ from gpost.inference.trace import Trace, watched_rows
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
-DRAWS_PER_PASS = 256  # over the rows
+DRAWS_PER_PASS = 256  # share one pass over the rows, as a matrix product that still fits in the cache
 
 
 class JointDensity:
@@ -25,53 +25,62 @@ class JointDensity:
     def __init__(
         self, parameters: Parameters, solver: Solver, observations: Observations, sites: FrozenSites | None
     ) -> None:
-        self.parameters, self.solver, self.observations, self.sites = parameters, solver, observations, sites
+        self.parameters = parameters
+        self.solver = solver
+        self.observations = observations
+        self.sites = sites
         self.watched = watched_rows(observations.functions * len(observations.rows))
 
     def condition(self, theta: Array, values: Array, prune: bool = True) -> Conditional:
+        """The map from z at θ. Pruning changes the map and its Jacobian together, so the density stays exact."""
         return self.solver.condition(values, self.sites.at(theta) if self.sites else None, prune=prune)
 
     def __call__(self, point: Array) -> tuple[float, Array]:
         """The log density at (θ, z), and its gradient."""
+        observations = self.observations
         theta, z = point[: self.parameters.size], point[self.parameters.size :]
-        values, log_prior, gradient, stretches = self.parameters.differentiate(theta)
-        out, observations = np.zeros(len(values)), self.observations
+        values, log_prior, in_theta, stretches = self.parameters.differentiate(theta)
         try:
             sites = self.sites.at(theta) if self.sites else None
             conditional = self.solver.condition(values, sites, prune=False)
             u, f = conditional.push(z)
-            value = log_prior + conditional.log_jacobian + observations.total(f, values) - u @ u / 2
+            density = log_prior + conditional.log_jacobian + observations.total(f, values) - u @ u / 2
         except Singular:
             return -inf, np.zeros(len(point))
+
+        # θ acts through the prior of f, through the likelihood's own parameters, and through the sites.
+        in_values = np.zeros(len(values))
         moving = self.sites is not None and self.sites.moving
-        pullback = conditional.pullback(z, u, observations.score(f, values), out, moving)
+        pullback = conditional.pullback(z, u, observations.score(f, values), in_values, moving)
         if observations.sampled:
-            observations.pull(observations.unflatten(f), values, out)
-        gradient += out[self.parameters.free] * stretches
+            observations.pull(observations.unflatten(f), values, in_values)
+        in_theta += in_values[self.parameters.free] * stretches
         if self.sites and sites:
-            gradient += self.sites.pull(theta, sites, pullback)
-        gradient = np.concatenate([gradient, pullback.z])
-        return (value, gradient) if abs(value + gradient.sum()) < inf else (-inf, np.zeros(len(point)))
+            in_theta += self.sites.pull(theta, sites, pullback)
+        gradient = np.concatenate([in_theta, pullback.z])
+        return (density, gradient) if abs(density + gradient.sum()) < inf else (-inf, np.zeros(len(point)))
 
     def push(self, thetas: Array, z: Array, prune: bool = True) -> tuple[Array, Trace]:
         """The log density at each (θ, z), and the draws that they stand for."""
-        all_values, density = self.parameters.evaluate(thetas)
-        u, watched = np.zeros(z.shape), np.zeros((len(z), len(self.watched)))
+        values, density = self.parameters.evaluate(thetas)
+        u = np.zeros(z.shape)
+        watched = np.zeros((len(z), len(self.watched)))
         functions, rows = np.divmod(self.watched, len(self.observations.rows))
+        width = sum(member.width for member in self.solver.members)
         for span in spans(len(thetas), DRAWS_PER_PASS):
-            coefficients = np.zeros((span.stop - span.start, sum(each.width for each in self.solver.members)))
-            for at in self.solver.stacks(len(coefficients)):
+            coefficients = np.zeros((span.stop - span.start, width))
+            for stack in self.solver.stacks(len(coefficients)):
                 try:
-                    conditional = self.condition(thetas[span][at], all_values[span][at], prune)
-                    u[span][at] = conditional.weights(z[span][at])
-                    coefficients[at] = conditional.coefficients(u[span][at])
-                    density[span][at] += conditional.log_jacobian
+                    conditional = self.condition(thetas[span][stack], values[span][stack], prune)
+                    u[span][stack] = conditional.weights(z[span][stack])
+                    coefficients[stack] = conditional.coefficients(u[span][stack])
+                    density[span][stack] += conditional.log_jacobian
                 except Singular:
-                    density[span][at] = -inf
+                    density[span][stack] = -inf
             for part, f in self.solver.latents(coefficients):
                 here = (part.start <= rows) & (rows < part.stop)
                 watched[span, here] = f[:, functions[here], rows[here] - part.start]
-                density[span] += self.observations[part].log_density(f, all_values[span]).sum(-1)
+                density[span] += self.observations[part].log_density(f, values[span]).sum(-1)
         return np.fmax(density - np.vecdot(u, u) / 2, -inf), Trace(thetas, u, watched)
 
     def weigh(self, thetas: Array, rng: Generator) -> tuple[Array, Trace]:
@@ -80,23 +89,29 @@ class JointDensity:
         density, trace = self.push(thetas, z)
         return density + np.vecdot(z, z) / 2, trace
 
-    def approximate(self, thetas: Array, rng: Generator) -> tuple[Array, None]:
-        """EP's log density of each θ at the frozen sites: good enough to fit a proposal to."""
-        assert self.sites is not None
-        all_values, density = self.parameters.evaluate(thetas)
-        observations, fine = self.observations, len(self.observations.rows) <= MANY_ROWS
-        for at in self.solver.stacks(len(thetas)):
+    def approximate(self, thetas: Array, rng: Generator) -> Array:
+        """EP's log density of each θ at these sites, with no further sweep: good enough to fit a proposal to."""
+        values, density = self.parameters.evaluate(thetas)
+        for stack in self.solver.stacks(len(thetas)):
             try:
-                sites, values = self.sites.at(thetas[at]), all_values[at]
-                conditional = self.solver.condition(values, sites)
-                density[at] += conditional.log_evidence
-                if self.sites.moving:
-                    own = np.concatenate([each[:2] for each in sites], axis=-1)
-                    moments = [observations.unflatten(each) for each in (*conditional.marginals(), *own)]
-                    tilted = tilt(observations, values, moments, fine)
-                    density[at] += (tilted.log_mass + tilted.allowance).sum(-1)
-                elif observations.sampled:
-                    density[at] += tilt(observations, values, self.sites.moments, False).log_mass.sum(-1)
+                density[stack] += self._approximate_evidence(thetas[stack], values[stack])
             except Singular:
-                density[at] = -inf
-        return density, None
+                density[stack] = -inf
+        return density
+
+    def _approximate_evidence(self, theta: Array, values: Array) -> Array:
+        """The evidence of the sites, times each row's expected ratio of its likelihood to its site."""
+        assert self.sites is not None
+        observations = self.observations
+        sites = self.sites.at(theta)
+        conditional = self.solver.condition(values, sites)
+        if self.sites.moving:
+            target = np.concatenate([each.target for each in sites], axis=-1)
+            precision = np.concatenate([each.precision for each in sites], axis=-1)
+            moments = [observations.unflatten(each) for each in (*conditional.marginals(), target, precision)]
+            tilted = tilt(observations, values, moments, fine=len(observations.rows) <= MANY_ROWS)
+            return conditional.log_evidence + (tilted.log_mass + tilted.allowance).sum(-1)
+        if observations.sampled:
+            tilted = tilt(observations, values, self.sites.moments, fine=False)
+            return conditional.log_evidence + tilted.log_mass.sum(-1)
+        return conditional.log_evidence  # frozen sites then leave the ratio nearly constant

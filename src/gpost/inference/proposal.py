@@ -1,9 +1,9 @@
-"""The independence proposal for θ: a mixture of Student-t densities, fitted by adaptive importance sampling."""
+"""Proposals for θ: a mixture of Student-t densities, and an autoregressive move about its centre."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.random import Generator
@@ -13,8 +13,22 @@ from gpost.inference.search import Mode
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
-DEGREES_OF_FREEDOM = 6
-WIDE_SHARE, PRIOR_SHARE, AXIS_SHARE = 0.03, 0.01, 0.06  # these parts keep every importance weight bounded
+DEGREES_OF_FREEDOM = 6  # tails heavier than a posterior's in log coordinates, at little cost in the centre
+MASS_TEMPERING = 3  # a mode's mass is only Laplace's estimate, which should not starve it of draws
+
+# The shares of the defensive parts, which keep every importance weight bounded (Hesterberg 1995).
+WIDE_SHARE = 0.03
+PRIOR_SHARE = 0.01
+AXIS_SHARE = 0.06
+
+# Refitting by EM.
+MOST_PARTS = 5
+MOST_SPLITS = 3  # in one refit
+EM_ITERATIONS = 8  # between splits: a proposal need not be the best fit
+SCATTER_SHARE = 0.95  # a t density is wider than its scale, so the scale is a little below the points' scatter
+WEIGHT_POWER = 0.8  # flattens the parts' weights, so that the tails get more than their share
+WEIGHT_FLOOR = 0.01  # of the points, added to each part's count so that none dies
+SPLIT_SHIFT = 0.6  # sds by which the halves of a part move apart
 
 
 class Proposal(Protocol):
@@ -25,173 +39,159 @@ class Proposal(Protocol):
         ...
 
 
+def acceptance_chance(log_ratio: Array) -> Array:
+    """Metropolis's min(1, ratio), and 0 where the ratio is not a number."""
+    return np.exp(np.minimum(np.fmax(log_ratio, -np.inf), 0))
+
+
+class Moments(NamedTuple):
+    centre: Array
+    root: Array  # the lower Cholesky factor of the scale matrix
+
+
 @dataclass(frozen=True)
 class Mixture:
-    weights: Array
-    means: Array
-    scales: Array
+    """Student-t densities, each called a part."""
+
+    weights: Array  # (part,)
+    means: Array  # (part, θ)
+    scales: Array  # (part, θ, θ)
 
     @classmethod
     def around(cls, modes: Sequence[Mode]) -> "Mixture":
-        weights = softmax([mode.log_mass / 3 for mode in modes])  # a rough mass should not starve a mode
+        weights = softmax([mode.log_mass / MASS_TEMPERING for mode in modes])
         return cls(weights, np.array([mode.theta for mode in modes]), np.array([mode.covariance for mode in modes]))
+
+    @classmethod
+    def blend(cls, *shares: tuple[float, "Mixture"]) -> "Mixture":
+        """All the parts of several mixtures, each mixture with its share of the weight."""
+        return cls(
+            np.concatenate([share * mixture.weights for share, mixture in shares]),
+            np.concatenate([mixture.means for _, mixture in shares]),
+            np.concatenate([mixture.scales for _, mixture in shares]),
+        )
+
+    @classmethod
+    def single(cls, mean: Array, scale: Array) -> "Mixture":
+        return cls(np.ones(1), mean[None], scale[None])
 
     @cached_property
     def roots(self) -> Array:
         return np.linalg.cholesky(self.scales)
 
     @cached_property
-    def _whitening(self) -> tuple[Array, Array]:
-        return np.linalg.inv(self.roots).mT, np.log(self.weights) - np.log(self.roots.diagonal(0, 1, 2)).sum(1)
+    def _inverse_roots(self) -> Array:
+        return np.linalg.inv(self.roots).mT
+
+    @cached_property
+    def _log_heights(self) -> Array:
+        return np.log(self.weights) - np.log(self.roots.diagonal(0, 1, 2)).sum(1)
 
     def draw(self, rng: Generator, size: int, heavy: bool = True) -> Array:
+        """Unless `heavy`, the parts are normal."""
         part = self.weights.cumsum()[:-1].searchsorted(rng.random(size))
         stretch = np.sqrt(DEGREES_OF_FREEDOM / rng.chisquare(DEGREES_OF_FREEDOM, (size, 1))) if heavy else 1
-        return self.means[part] + stretch * np.matvec(self.roots[part], rng.normal(size=(size, self.means.shape[1])))
+        normals = rng.normal(size=(size, self.means.shape[1]))
+        return self.means[part] + stretch * np.matvec(self.roots[part], normals)
 
     def log_parts(self, points: Array) -> Array:
-        """(part, point), up to one constant."""
-        inverse_roots, heights = self._whitening
-        gaps = (points - self.means[:, None]) @ inverse_roots
+        """The log of each part's weight times its density, as (part, point), up to one constant."""
+        gaps = (points - self.means[:, None]) @ self._inverse_roots
+        squared_distance = np.einsum("kij,kij->ki", gaps, gaps)
         power = (DEGREES_OF_FREEDOM + points.shape[1]) / 2
-        return heights[:, None] - power * np.log1p(np.einsum("kij,kij->ki", gaps, gaps) / DEGREES_OF_FREEDOM)
+        return self._log_heights[:, None] - power * np.log1p(squared_distance / DEGREES_OF_FREEDOM)
 
     def log_density(self, points: Array) -> Array:
         return np.logaddexp.reduce(self.log_parts(points))
 
-    def moments(self) -> tuple[Array, Array]:
-        """The centre of all the parts together, and a root of their scale."""
+    def moments(self) -> Moments:
+        """Of all the parts together."""
         centre = self.weights @ self.means
         gaps = self.means - centre
-        return centre, np.linalg.cholesky(np.tensordot(self.weights, self.scales, 1) + gaps.T * self.weights @ gaps)
+        within = np.tensordot(self.weights, self.scales, 1)
+        between = gaps.T * self.weights @ gaps
+        return Moments(centre, np.linalg.cholesky(within + between))
 
     def widened(self, factor: float) -> "Mixture":
         return Mixture(self.weights, self.means, self.scales * factor)
 
     def defended(self, parameters: Parameters, axis_share: float = AXIS_SHARE) -> "Mixture":
-        """With a wide copy of each part, a stand-in for the prior, and a part that reaches for it along each axis.
+        """With a wide copy of each part, a stand-in for the prior, and a part that reaches for it along each axis."""
+        centre, spread = parameters.centre_and_spread()
+        wide = self.widened(1 + 9 / max(parameters.size, 3))  # twice the sd, but less where volume grows fast
+        defences = [(WIDE_SHARE, wide), (PRIOR_SHARE, Mixture.single(centre, np.diag(2 * spread**2)))]
+        if parameters.size > 1:
+            defences.append((axis_share, self._along_axes(centre, spread)))
+        return Mixture.blend((1 - sum(share for share, _ in defences), self), *defences)
 
-        Those cover the plateaus on which one lengthscale is long, or one amplitude small.
-        """
-        (centre, spread), size = parameters.centre_and_spread(), parameters.size
-        own, root = self.moments()
-        shifts, axis_share = (centre - own) / 2, axis_share * (size > 1)
-        reaches = root @ root.T + np.eye(size)[:, None] * np.diag(spread**2 + shifts**2)
-        shares = (1 - WIDE_SHARE - PRIOR_SHARE - axis_share) * self.weights, WIDE_SHARE * self.weights, [PRIOR_SHARE]
-        axes = slice(size if axis_share else 0)
-        return Mixture(
-            np.concatenate([*shares, np.full(size, axis_share / max(size, 1))[axes]]),
-            np.r_[self.means, self.means, [centre], (own + np.diag(shifts))[axes]],
-            np.r_[self.scales, (1 + 9 / max(size, 3)) * self.scales, [np.diag(2 * spread**2)], reaches[axes]],
-        )
+    def _along_axes(self, prior_centre: Array, prior_spread: Array) -> "Mixture":
+        """Parts for the plateaus on which one lengthscale is long, or one amplitude small, and the rest is as usual."""
+        centre, root = self.moments()
+        size = len(centre)
+        shifts = (prior_centre - centre) / 2
+        reaches = np.eye(size)[:, None] * np.diag(prior_spread**2 + shifts**2)
+        return Mixture(np.full(size, 1 / size), centre + np.diag(shifts), root @ root.T + reaches)
 
     def refit(self, points: Array, weights: Array, size: float) -> "Mixture":
-        """Weighted EM from this mixture. The points are worth `size` draws, and more parts are added as that allows."""
-        dimensions, mixture = points.shape[1], self
-        affordable = min(size / (12 + 1.5 * dimensions * (dimensions + 3)), 5)
-        for _ in range(3):
-            for _ in range(8):
-                shares = softmax(mixture.log_parts(points), axis=0) * weights * size
-                counts, held = shares.sum(1), dimensions + 2.0  # each part's old shape counts as `held` points
-                means = (shares @ points + mixture.means) / (counts + 1)[:, None]
-                gaps = points - means[:, None]
-                scatter = (gaps * shares[..., None]).mT @ gaps
-                scales = (0.95 * scatter + held * mixture.scales) / (counts + held)[:, None, None]
-                mixture = Mixture(softmax(0.8 * np.log(counts + 0.01 * size)), means, scales)
+        """Weighted EM from this mixture (Cappé et al. 2008).
+
+        The points are worth `size` draws, and parts are added as that allows.
+        """
+        dimensions = points.shape[1]
+        unknowns = dimensions * (dimensions + 3) / 2  # in the mean and scale of a part
+        affordable = min(size / (12 + 3 * unknowns), MOST_PARTS)  # three draws for each, and a dozen to spare
+        mixture = self
+        for _ in range(MOST_SPLITS):
+            for _ in range(EM_ITERATIONS):
+                mixture = mixture._em_step(points, weights, size)
             if len(mixture.weights) + 1 > affordable:
                 break
             mixture = mixture._split()
         return mixture
 
+    def _em_step(self, points: Array, weights: Array, size: float) -> "Mixture":
+        """Each part's old mean counts as one point, and its old scale as enough to keep the new one regular."""
+        shares = softmax(self.log_parts(points), axis=0) * weights * size
+        counts = shares.sum(1)
+        means = (shares @ points + self.means) / (counts + 1)[:, None]
+        gaps = points - means[:, None]
+        scatter = (gaps * shares[..., None]).mT @ gaps
+        held = points.shape[1] + 2.0
+        scales = (SCATTER_SHARE * scatter + held * self.scales) / (counts + held)[:, None, None]
+        return Mixture(softmax(WEIGHT_POWER * np.log(counts + WEIGHT_FLOOR * size)), means, scales)
+
     def _split(self) -> "Mixture":
-        """Halve the heaviest part along its longest axis."""
-        part = int(self.weights.argmax())
-        variances, directions = np.linalg.eigh(self.scales[part])
-        shift, order = 0.6 * np.sqrt(variances[-1]) * directions[:, -1], np.r_[: len(self.weights), part]
-        weights, means, scales = self.weights[order], self.means[order], self.scales[order]
-        weights[[part, -1]] /= 2
-        means[[part, -1]] += [shift, -shift]
-        scales[[part, -1]] -= np.outer(shift, shift)
-        return Mixture(weights, means, scales)
+        """Halve the heaviest part along its longest axis, keeping its mean and scale."""
+        heaviest = int(self.weights.argmax())
+        variances, directions = np.linalg.eigh(self.scales[heaviest])
+        shift = SPLIT_SHIFT * np.sqrt(variances[-1]) * directions[:, -1]
+        order = np.r_[: len(self.weights), heaviest]
+        split = Mixture(self.weights[order], self.means[order], self.scales[order])
+        halves = [heaviest, -1]
+        split.weights[halves] /= 2
+        split.means[halves] += [shift, -shift]
+        split.scales[halves] -= np.outer(shift, shift)
+        return split
 
 
-class Mirror:
-    """A move that leaves one Student-t invariant and tends to cross its centre, so that errors in means cancel.
+class Autoregression:
+    """A move of θ that is reversible for the one Student-t with a mixture's moments.
 
-    A `cautious` one stays near instead, which frees a chain from where the proposal is too thin.
+    It is the preconditioned Crank-Nicolson move, with the t's hidden variance drawn first given the old point.
     """
 
-    def __init__(self, mixture: Mixture, cautious: bool) -> None:
-        self.correlation = 0.85 if cautious else -0.6
+    def __init__(self, mixture: Mixture, correlation: float) -> None:
+        self.correlation = correlation
         self.centre, root = mixture.moments()
-        self.root, self.inverse, self.freedom = root.T, np.linalg.inv(root).T, DEGREES_OF_FREEDOM + len(root)
+        self.colouring = root.T
+        self.whitening = np.linalg.inv(root).T
+        self.freedom = DEGREES_OF_FREEDOM + len(root)
 
     def step(self, thetas: Array, rng: Generator) -> tuple[Array, Array]:
         """New points, and the log ratio of the t density at the old to that at the new."""
-        old = (thetas - self.centre) @ self.inverse
-        radius = DEGREES_OF_FREEDOM + np.vecdot(old, old)
-        variance = (1 - self.correlation**2) * radius / rng.chisquare(self.freedom, len(old))
+        old = (thetas - self.centre) @ self.whitening
+        old_radius = DEGREES_OF_FREEDOM + np.vecdot(old, old)
+        variance = (1 - self.correlation**2) * old_radius / rng.chisquare(self.freedom, len(old))
         new = self.correlation * old + np.sqrt(variance)[:, None] * rng.standard_normal(old.shape)
-        return self.centre + new @ self.root, self.freedom / 2 * np.log(
-            (DEGREES_OF_FREEDOM + np.vecdot(new, new)) / radius
-        )
-
-
-def effective_size(log_weights: Array) -> float:
-    return float(1 / np.square(softmax(log_weights)).sum())
-
-
-def adapt(
-    log_density: Callable[[Array], Array], mixture: Mixture, parameters: Parameters, rng: Generator, batch: int
-) -> tuple[Mixture, Array, Array]:
-    """Refit the mixture to all the points so far, round by round. Also returns the points and their weights."""
-    proposals: list[Mixture] = []
-    points, values, best = np.empty((0, parameters.size)), np.empty(0), 0.0
-    for _ in range(10):
-        proposals.append(mixture.defended(parameters))
-        new = proposals[-1].draw(rng, batch)
-        points, values = np.r_[points, new], np.r_[values, np.fmax(log_density(new), -1e300)]
-        efficiency = effective_size(values[-batch:] - proposals[-1].log_density(new)) / batch
-        ratios = values - np.logaddexp.reduce([each.log_density(points) for each in proposals])
-        ratios = np.minimum(ratios, np.sort(ratios)[-3])
-        size = effective_size(ratios)
-        # Too few good points cannot fix a shape: flatten the weights until enough count.
-        power = next((p for p in 0.7 ** np.arange(40) if effective_size(p * ratios) > 0.2 * batch), 0.0)
-        weights = softmax(power * ratios)
-        mixture = mixture.refit(points, weights, effective_size(power * ratios))
-        if efficiency > 0.7 or (size > batch and (efficiency > 0.5 or efficiency < 1.1 * best)):
-            break
-        best = max(best, efficiency)
-    return mixture, points, weights
-
-
-def longest_stay(draws: Array) -> Array:
-    """The θ that was drawn most often, and so the one that the sampler serves worst."""
-    thetas, stays = np.unique(draws, axis=0, return_counts=True)
-    return thetas[stays.argmax()]
-
-
-class Learner:
-    """Fits the proposal to `log_density`, and again to the draws of chains that it served badly."""
-
-    def __init__(self, mixture: Mixture, parameters: Parameters, rng: Generator, batch: int, widening: float) -> None:
-        self.mixture, self.parameters, self.rng, self.batch, self.widening = mixture, parameters, rng, batch, widening
-
-    @property
-    def proposal(self) -> Proposal:
-        return self.mixture.widened(self.widening).defended(self.parameters)
-
-    def learn(self, log_density: Callable[[Array], Array]) -> tuple[Array, Array]:
-        """Returns weighted draws of θ."""
-        if not self.parameters.size:
-            return np.empty((1, 0)), np.ones(1)
-        self.mixture, thetas, weights = adapt(log_density, self.mixture, self.parameters, self.rng, self.batch)
-        return thetas, weights
-
-    def relearn(self, draws: Array) -> None:
-        if self.parameters.size:
-            old = self.mixture.refit(draws, np.full(len(draws), 1 / len(draws)), len(draws) / 20)
-            root = old.moments()[1]
-            weights, means = np.r_[0.9 * old.weights, 0.1], np.r_[old.means, [longest_stay(draws)]]
-            self.mixture = Mixture(weights, means, np.r_[old.scales, [root @ root.T / 2]])
-            self.widening = max(self.widening, 1.3)
+        new_radius = DEGREES_OF_FREEDOM + np.vecdot(new, new)
+        return self.centre + new @ self.colouring, self.freedom / 2 * np.log(new_radius / old_radius)

@@ -1,7 +1,7 @@
 """Sites as a fixed function of θ, which is what makes the map from (θ, z) to f one that a sampler can use."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,30 @@ from gpost.covariance.linalg import Singular
 from gpost.inference.propagation import Propagation
 from gpost.spec.base import Array
 
+TOLERANCE = 0.03  # of EP, in sds: half the search's, since slopes in θ are differences of fitted sites
+LABEL_SPAN = 1.7  # sds in an axis under labels, whose chains would otherwise stick at high amplitudes
+REACH = 6.0  # axes from the centre, by which the sites level off
+
+# Under labels, the step of z follows this power of the sites' mean root precision, within these bounds on its log.
+STEP_POWER = 1.3
+LOG_STEP_BOUNDS = (-2.5, 0.4)
+
+
+class Region(NamedTuple):
+    """A part of the posterior of θ, as a normal."""
+
+    centre: Array
+    covariance: Array
+
+    @property
+    def axes(self) -> Array:
+        """As columns, each one sd long."""
+        return np.linalg.cholesky(self.covariance)
+
+    def distance(self, theta: Array) -> float:
+        """From the centre, in sds."""
+        return float(np.linalg.norm(np.linalg.solve(self.axes, theta - self.centre)))
+
 
 class FrozenSites:
     """The same at every θ, so the solver digests them once."""
@@ -17,89 +41,120 @@ class FrozenSites:
     moving = False
 
     def __init__(self, propagation: Propagation, theta: Array) -> None:
-        sweep = propagation.settle(propagation.parameters.values(theta), 0.03)
-        self.solver, self.moments, self.sites = propagation.solver, sweep.moments, sweep.sites
+        sweep = propagation.settle(propagation.parameters.values(theta), TOLERANCE)
+        self.moments = sweep.moments
+        self.sites = sweep.sites
 
     def at(self, theta: Array) -> list[Sites]:
         return self.sites
 
-    def pull(self, theta: Array, sites: list[Sites], pullback: Pullback) -> Any:
+    def pull(self, theta: Array, sites: list[Sites], pullback: Pullback) -> Array | float:
+        """The gradient in θ that acts through the sites."""
         return 0.0
 
-    def step_scales(self, thetas: Array) -> Any:
+    def step_scales(self, thetas: Array) -> Array | float:
         """A factor on the Hamiltonian step at each θ, as (θ, 1)."""
         return 1.0
 
 
+class Expansion(NamedTuple):
+    """The sites' code near one centre: level + shapes(x) · slopes, where x = inverse_axes (θ − centre).
+
+    The code of sites with targets y and precisions w is log √w and then (y − origin) √w, which are nearly linear in θ.
+    """
+
+    centre: Array
+    inverse_axes: Array
+    origin: Array
+    level: Array
+    slopes: Array
+
+    def code(self, theta: Array) -> Array:
+        return np.vecmat(_shapes(np.matvec(self.inverse_axes, theta - self.centre)), self.slopes) + self.level
+
+
+def _shapes(x: Array) -> Array:
+    """An odd and an even function of each coordinate: near the centre a line and a parabola, then two lines."""
+    x = REACH * np.tanh(x / REACH)
+    return np.concatenate([x, np.sqrt(1 + 4 * x * x) - 1], -1)
+
+
+def _expand(propagation: Propagation, region: Region) -> Expansion:
+    """Through EP's sites at the centre, and at the centre ± each axis."""
+    labelled = propagation.observations.likelihood.labelled
+    centre = region.centre
+    axes = (LABEL_SPAN if labelled else 1.0) * region.axes
+
+    def moments_at(theta: Array) -> list[Array]:
+        return [each.ravel() for each in propagation.settle(propagation.parameters.values(theta), TOLERANCE).moments]
+
+    def encode(moments: list[Array]) -> Array:
+        _, _, target, precision = moments
+        return np.concatenate([np.log(precision) / 2, (target - origin) * np.sqrt(precision)])
+
+    central = moments_at(centre)
+    central_start = propagation.start
+    # Labels fix no location, and their f grows with the amplitude. Other responses pin f near its mean.
+    mean = central[0]
+    origin = np.zeros(len(mean)) if labelled else mean
+    level = encode(central)
+    ends = []
+    for theta in np.concatenate([centre + axes.T, centre - axes.T]):
+        try:
+            ends.append(encode(moments_at(theta)))
+        except Singular:
+            ends.append(level)
+        propagation.start = central_start
+    above, below = np.reshape(ends, (2, len(centre), len(level)))
+    odd_and_even = np.r_[above - below, above + below - 2 * level] / 2
+    slopes = odd_and_even / _shapes(np.ones(len(centre)))[:, None]
+    return Expansion(centre, np.linalg.inv(axes), origin, level, slopes)
+
+
 class MovingSites(FrozenSites):
-    """Near each centre, log w and (y − origin)·√w follow θ, through their values at centre ± each axis."""
+    """Sites that follow θ, by the expansion of the nearest region."""
 
     moving = True
-    LABEL_SPAN = 1.7  # sds in an axis under labels, whose chains would otherwise stick at high amplitudes
-    REACH = 6.0  # axes from the centre, by which the sites level off
 
-    def __init__(self, propagation: Propagation, regions: Sequence[tuple[Array, Array]]) -> None:
-        """`regions` holds a centre and a covariance for each mode."""
-        self.solver, fitted = propagation.solver, []
+    def __init__(self, propagation: Propagation, regions: Sequence[Region]) -> None:
+        self.solver = propagation.solver
         self.labelled = propagation.observations.likelihood.labelled
-        span = self.LABEL_SPAN if self.labelled else 1.0
-        for centre, covariance in regions:
-            values, axes = propagation.parameters.values, span * np.linalg.cholesky(covariance)
-            mean, _, target, precision = (each.ravel() for each in propagation.settle(values(centre), 0.03).moments)
-            # Labels fix no location, and their f grows with the amplitude. Other responses pin f near its mean.
-            origin = 0 * mean if self.labelled else mean
-            middle = propagation.start
-            level, ends = _encode(target, precision, origin), []
-            for theta in np.concatenate([centre + axes.T, centre - axes.T]):
-                try:
-                    moments = propagation.settle(values(theta), 0.03).moments
-                    ends.append(_encode(moments[2].ravel(), moments[3].ravel(), origin))
-                except Singular:
-                    ends.append(level)
-                propagation.start = middle
-            above, below = np.reshape(ends, (2, len(centre), len(level)))
-            slopes = np.r_[above - below, above + below - 2 * level] / 2 / self._shapes(np.ones(len(centre)))[:, None]
-            fitted.append((centre, np.linalg.inv(axes), origin, level, slopes))
-        self.regions, self.together = fitted, [np.array(each) for each in zip(*fitted, strict=True)]
+        self.expansions = [_expand(propagation, region) for region in regions]
+        self.stacked = Expansion(*(np.array(field) for field in zip(*self.expansions, strict=True)))
 
-    def _shapes(self, x: Array) -> Array:
-        """An odd and an even function of each coordinate: near the centre a line and a parabola, then two lines."""
-        x = self.REACH * np.tanh(x / self.REACH)
-        return np.concatenate([x, np.sqrt(1 + 4 * x * x) - 1], -1)
-
-    def step_scales(self, thetas: Array) -> Any:
-        """As the amplitude grows, labels become walls in z, which the weakening of the sites measures."""
-        if not self.labelled:
-            return 1.0
-        change = (self._code(thetas)[1] - self.regions[0][3])[:, : self.regions[0][2].size].mean(1, keepdims=True)
-        return np.exp(np.clip(1.3 * change, -2.5, 0.4))
-
-    def _nearest(self, theta: Array) -> tuple[Any, ...]:
-        if len(self.regions) == 1:
-            return self.regions[0]
-        centres, inverse_axes = self.together[:2]
-        nearest = np.square(np.matvec(inverse_axes, theta[..., None, :] - centres)).sum(-1).argmin(-1)
-        return tuple(each[nearest] for each in self.together)
-
-    def _code(self, theta: Array) -> tuple[Array, Array]:
-        centre, inverse_axes, origin, level, slopes = self._nearest(theta)
-        return origin, np.vecmat(self._shapes(np.matvec(inverse_axes, theta - centre)), slopes) + level
+    def _nearest(self, theta: Array) -> Expansion:
+        """For a stack of θ, a stack of expansions."""
+        if len(self.expansions) == 1:
+            return self.expansions[0]
+        x = np.matvec(self.stacked.inverse_axes, theta[..., None, :] - self.stacked.centre)
+        nearest = np.square(x).sum(-1).argmin(-1)
+        return Expansion(*(field[nearest] for field in self.stacked))
 
     def at(self, theta: Array) -> list[Sites]:
-        origin, code = self._code(theta)
-        rows = origin.shape[-1]
-        root = np.exp(code[..., :rows])
-        return self.solver.absorb(origin + code[..., rows:] / root, root * root)
+        expansion = self._nearest(theta)
+        code = expansion.code(theta)
+        rows = expansion.origin.shape[-1]
+        root_precision = np.exp(code[..., :rows])
+        target = expansion.origin + code[..., rows:] / root_precision
+        return self.solver.absorb(target, root_precision * root_precision)
 
-    def pull(self, theta: Array, sites: list[Sites], pullback: Pullback) -> Any:
-        """The gradient in θ that acts through the sites."""
-        centre, inverse_axes, origin, _, slopes = self._nearest(theta)
-        target, precision = np.concatenate([each[:2] for each in sites], axis=1)
-        in_log_root = 2 * precision * pullback.precision - (target - origin) * pullback.target
+    def step_scales(self, thetas: Array) -> Array | float:
+        """As the amplitude grows, labels become hard constraints on z, which the weakening of the sites measures."""
+        if not self.labelled:
+            return 1.0
+        first = self.expansions[0]
+        change = self._nearest(thetas).code(thetas) - first.level
+        log_root_change = change[:, : first.origin.size].mean(1, keepdims=True)
+        return np.exp(np.clip(STEP_POWER * log_root_change, *LOG_STEP_BOUNDS))
+
+    def pull(self, theta: Array, sites: list[Sites], pullback: Pullback) -> Array:
+        """The chain rule, from the targets and precisions back through the code and the shapes."""
+        expansion = self._nearest(theta)
+        target = np.concatenate([each.target for each in sites])
+        precision = np.concatenate([each.precision for each in sites])
+        in_log_root = 2 * precision * pullback.precision - (target - expansion.origin) * pullback.target
         in_code = np.concatenate([in_log_root, pullback.target / np.sqrt(precision)])
-        (odd, even), x = (slopes @ in_code).reshape(2, -1), np.tanh(inverse_axes @ (theta - centre) / self.REACH)
-        return (odd + even * 4 * x / np.sqrt(self.REACH**-2 + 4 * x * x)) * (1 - x * x) @ inverse_axes
-
-
-def _encode(target: Array, precision: Array, origin: Array) -> Array:
-    return np.concatenate([np.log(precision) / 2, (target - origin) * np.sqrt(precision)])
+        in_odd, in_even = (expansion.slopes @ in_code).reshape(2, -1)
+        tanh = np.tanh(expansion.inverse_axes @ (theta - expansion.centre) / REACH)
+        even_slope = 4 * tanh / np.sqrt(REACH**-2 + 4 * tanh * tanh)
+        return (in_odd + in_even * even_slope) * (1 - tanh * tanh) @ expansion.inverse_axes

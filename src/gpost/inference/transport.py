@@ -1,192 +1,220 @@
-"""The sampler for latent GPs: split Hamiltonian moves of z, and independence moves of θ that carry f along."""
+"""The transport sampler for latent GPs: Hamiltonian moves of z alternate with moves of θ that carry f along.
 
-from dataclasses import dataclass
+The sites give a map f(θ, z) under which z is nearly standard normal at every θ, as in the surrogate-data sampler of
+Murray and Adams (2010). `moves.py` has the two moves.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
+from typing import NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
-from gpost.covariance.basis import consecutive
-from gpost.covariance.conditional import Conditional
-from gpost.covariance.linalg import Singular
 from gpost.data.rows import spans
 from gpost.inference.joint import JointDensity
-from gpost.inference.proposal import Mirror, Proposal
+from gpost.inference.moves import Batch, Offer, Walk
+from gpost.inference.problem import CHAINS, Problem
+from gpost.inference.proposal import Autoregression, Proposal
+from gpost.inference.sampler import Report, Round, Sampler, State
 from gpost.inference.trace import Trace
-from gpost.inference.workers import Workers
 from gpost.spec.base import Array
 
-TRAJECTORY, NEAR_NORMAL_TRAJECTORY = 2.4, 2.0  # in radians
-MOST_STEPS = 12
+STACKED_CHAINS = 8  # on a small problem the chains share Python's overhead, so more cost little
+START_SPREAD = 0.3  # of z: a full draw from N(0, I) can start where the likelihood is far steeper than its sites
+
+# The step of z, in radians, follows a Robbins-Monro recursion towards this chance of acceptance.
+TARGET_ACCEPTANCE = 0.8
+FIRST_STEP = 0.6
+LONGEST_STEP = 1.3  # below a quarter turn, which would leave nothing for the kicks to correct
+
+WARMUP = 30
+SCREENED_WARMUP = 15  # chains start from draws that a screened proposal has already placed well
+FROZEN_LEAST_ACCEPTANCE = 0.35  # of θ in warm-up: below it, sites that follow θ repay their cost
+GOOD_ACCEPTANCE = 0.65  # of θ in warm-up: above it, a short first round passes the checks
+SHORT_ROUND = 300
+STACKED_ROUND = 500
+LONG_ROUND = 400
+
+# The correlation of θ with its autoregressive proposal.
+ANTITHETIC = -0.6  # tends to cross the centre, so that errors in means cancel
+LOCAL = 0.85  # stays near, which frees a chain from where the independent proposal is too thin
 
 
-class Maps:
-    """z to (u, f) at a chain's θ, through its conditional."""
-
-    def adopt(self, chains: Array, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
-        self.conditional = conditional
-
-    def push(self, z: Array) -> tuple[Array, Array]:
-        u, f = self.conditional.push(z[0])
-        return u[None], f[None]
-
-    def force(self, u: Array, score: Array) -> Array:
-        return self.conditional.force(u[0], score[0])[None]
+@dataclass(frozen=True)
+class Tuning:
+    joint: JointDensity
+    proposal: Proposal
+    autoregression: Autoregression | None  # makes every other proposal of θ
+    step: float
+    cost: float  # the operations for one iteration of one chain
 
 
-class StackedMaps(Maps):
-    """The same for a stack of chains, through one matrix for each chain and latent function."""
+class Stretch(NamedTuple):
+    """Some iterations of one batch."""
 
-    def __init__(self, joint: JointDensity, chains: int) -> None:
-        sizes, self.rows = [each.size for each in joint.solver.predictors], len(joint.observations.rows)
-        self.places = list(zip(consecutive([self.rows] * len(sizes)), consecutive(sizes), strict=True))
-        self.matrices = [np.empty((chains, size, self.rows + size)) for size in sizes]
-        self.offsets = [np.empty((chains, self.rows + size)) for size in sizes]
-
-    def adopt(self, chains: Array, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
-        for function, (new, (rows, at)) in enumerate(zip(conditional.linear_maps(chains), self.places, strict=True)):
-            self.matrices[function][chains] = new
-            both = np.concatenate([f[chains, rows], u[chains, at]], axis=1)
-            self.offsets[function][chains] = both - np.vecmat(z[chains, at], new)
-
-    def push(self, z: Array) -> tuple[Array, Array]:
-        triples = zip(self.places, self.matrices, self.offsets, strict=True)
-        parts = [np.vecmat(z[:, at], matrices) + offsets for (_, at), matrices, offsets in triples]
-        return _join([each[:, self.rows :] for each in parts]), _join([each[:, : self.rows] for each in parts])
-
-    def force(self, u: Array, score: Array) -> Array:
-        pairs = zip(self.places, self.matrices, strict=True)
-        return _join([np.matvec(matrices, _join([score[:, rows], -u[:, at]])) for (rows, at), matrices in pairs])
+    trace: Trace
+    batch: Batch
+    step: float
 
 
-def _join(parts: list[Array]) -> Array:
-    return np.concatenate(parts, axis=1) if len(parts) > 1 else parts[0]
+def _iterate(tuning: Tuning, batch: Batch, n: int, adapt: bool) -> Stretch:
+    """Each iteration moves z and then θ. With `adapt`, the step of z is tuned on the way."""
+    joint = tuning.joint
+    walk = Walk(joint, batch)
+    chains = len(batch.z)
+    step = tuning.step
 
+    # Independent candidates are drawn and evaluated all at once, which is much cheaper than one at a time.
+    candidates = tuning.proposal.draw(batch.rng, chains * (ceil(n / 2) if tuning.autoregression else n))
+    values, log_prior = joint.parameters.evaluate(candidates)
+    log_proposal = tuning.proposal.log_density(candidates)
+    turns = spans(len(candidates), chains)
 
-@dataclass
-class Batch:
-    """The state of the chains that move together: all of them on a small problem, and otherwise one."""
-
-    theta: Array
-    z: Array
-    rng: Generator
-    step: float = 0.6
-    acceptance: float = 0.0
-
-
-class Walk:
-    """A batch while it runs. Its log density is its `level`, which depends on θ alone, plus its `fit`."""
-
-    def __init__(self, joint: JointDensity, batch: Batch) -> None:
-        self.joint, self.batch, self.rng, chains = joint, batch, batch.rng, len(batch.z)
-        self.maps = StackedMaps(joint, chains) if joint.solver.small else Maps()
-        self.values, self.level = joint.parameters.evaluate(batch.theta)
-        conditional, self.u, self.f = self._carry(batch.theta, self.values)
-        self.maps.adopt(np.arange(chains), conditional, batch.z, self.u, self.f)
-        self.level += conditional.log_jacobian
-        self.fit = self._fit(self.u, self.f, self.values)
-
-    def _fit(self, u: Array, f: Array, values: Array) -> Array:
-        return self.joint.observations.total(f, values) - np.vecdot(u, u) / 2
-
-    def _carry(self, theta: Array, values: Array) -> tuple[Conditional, Array, Array]:
-        at = slice(None) if self.joint.solver.small else 0
-        conditional = self.joint.condition(theta[at], values[at])
-        return conditional, *np.atleast_2d(*conditional.push(self.batch.z[at]))
-
-    def move_z(self) -> Array:
-        """Rotate exactly under N(0, I), and kick with the rest of the force. Returns the chances of acceptance."""
-        batch, maps, score, sites = self.batch, self.maps, self.joint.observations.score, self.joint.sites
-        momentum, z = self.rng.standard_normal(batch.z.shape), batch.z
-        energy = self.fit - np.vecdot(momentum, momentum) / 2
-        angle = batch.step * self.rng.uniform(0.4, 1.3, (len(z), 1))  # short steps free a stuck chain
-        angle *= sites.step_scales(batch.theta) if sites else 1
-        steps = min(MOST_STEPS, ceil(TRAJECTORY / batch.step))
-        if steps <= 3:  # z is nearly normal, and a half turn would leave its size as it was
-            angle = np.minimum(angle, NEAR_NORMAL_TRAJECTORY / steps)
-        cos, sin = np.cos(angle), np.sin(angle)
-        momentum += angle / 2 * (maps.force(self.u, score(self.f, self.values)) + z)
-        for left in range(steps, 0, -1):
-            z, momentum = cos * z + sin * momentum, cos * momentum - sin * z
-            u, f = maps.push(z)
-            momentum += (angle if left > 1 else angle / 2) * (maps.force(u, score(f, self.values)) + z)
-        fit = self._fit(u, f, self.values)
-        chance = np.exp(np.minimum(np.fmax(fit - np.vecdot(momentum, momentum) / 2 - energy, -99), 0))
-        _keep(self.rng.random(len(z)) < chance, (batch.z, z), (self.u, u), (self.f, f), (self.fit, fit))
-        return chance
-
-    def move_theta(self, theta: Array, values: Array, level: Array, correction: Array) -> Array:
-        """Propose θ with z held. `level` is its log prior. Returns which chains moved."""
-        try:
-            conditional, u, f = self._carry(theta, values)
-        except Singular:
-            return np.zeros(len(theta), bool)
-        level, fit = level + conditional.log_jacobian, self._fit(u, f, values)
-        moved = fit + level - self.fit - self.level + correction + self.rng.exponential(size=len(theta)) > 0
-        if moved.any():
-            _keep(moved, (self.batch.theta, theta), (self.values, values), (self.level, level))
-            _keep(moved, (self.u, u), (self.f, f), (self.fit, fit))
-            self.maps.adopt(moved.nonzero()[0], conditional, self.batch.z, u, f)
-        return moved
-
-
-def _keep(chains: Array, *pairs: tuple[Array, Array]) -> None:
-    for old, new in pairs:
-        np.copyto(old.T, new.T, where=chains)
-
-
-def run(
-    joint: JointDensity, proposal: Proposal, mirror: Mirror | None, batch: Batch, draws: int, adapt: bool
-) -> tuple[Batch, Trace]:
-    """Each iteration moves z and then θ: to a fresh candidate or, every other time, by the mirror."""
-    walk, (chains, size), accepted = Walk(joint, batch), batch.z.shape, 0
-    trace = Trace(*(np.empty((chains, draws, width)) for width in (batch.theta.shape[1], size, len(joint.watched))))
-    thetas = proposal.draw(batch.rng, chains * (ceil(draws / 2) if mirror else draws))
-    offers = thetas, *joint.parameters.evaluate(thetas), proposal.log_density(thetas)
-    turns = spans(len(thetas), chains)
-    for iteration in range(draws):
-        chance = walk.move_z()
+    widths = (joint.parameters.size, joint.solver.size, len(joint.watched))
+    thetas, weights, watched = (np.empty((chains, n, width)) for width in widths)
+    log_density, acceptance = np.empty((2, chains, n))
+    for iteration in range(n):
+        chance = walk.move_z(step)
         if adapt:
-            batch.step = min(1.3, batch.step * np.exp(2 * (chance.mean() - 0.8) / np.sqrt(iteration + 4)))
-        if mirror and iteration % 2:
-            theta, correction = mirror.step(batch.theta, batch.rng)
-            values, level = joint.parameters.evaluate(theta)
+            gain = 2 / np.sqrt(iteration + 4)  # 1 at first, and then falling
+            step = min(LONGEST_STEP, step * np.exp(gain * (chance.mean() - TARGET_ACCEPTANCE)))
+        if tuning.autoregression and iteration % 2:
+            theta, correction = tuning.autoregression.step(walk.theta, batch.rng)
+            offer = Offer(theta, *joint.parameters.evaluate(theta), correction)
         else:
             turn = next(turns)
-            theta, values, level, height = (each[turn] for each in offers)
-            correction = proposal.log_density(batch.theta) - height
-        accepted += int(np.count_nonzero(walk.move_theta(theta, values, level, correction)))
-        for kept, now in zip(trace, (batch.theta, walk.u, walk.f[:, joint.watched]), strict=True):
-            kept[:, iteration] = now
-    batch.acceptance = accepted / (chains * draws)
-    return batch, trace
+            correction = tuning.proposal.log_density(walk.theta) - log_proposal[turn]
+            offer = Offer(candidates[turn], values[turn], log_prior[turn], correction)
+        acceptance[:, iteration] = walk.move_theta(offer)
+        log_density[:, iteration] = walk.log_density
+        thetas[:, iteration] = walk.theta
+        weights[:, iteration] = walk.u
+        watched[:, iteration] = walk.f[:, joint.watched]
+    trace = Trace(thetas, weights, watched).with_statistics(lp=log_density, acceptance_rate=acceptance)
+    return Stretch(trace, walk.batch, step)
 
 
-class TransportChains:
-    def __init__(
-        self,
-        joint: JointDensity,
-        mirror: Mirror | None,
-        starts: Array,
-        rng: Generator,
-        workers: Workers,
-        cost: float,
-    ) -> None:
-        self.joint, self.mirror, self.workers, self.cost = joint, mirror, workers, cost
-        groups = [starts] if joint.solver.small else starts[:, None]
-        self.batches = [
-            Batch(theta.copy(), 0.3 * own.standard_normal((len(theta), joint.solver.size)), own)
-            for theta, own in zip(groups, rng.spawn(len(groups)), strict=True)
-        ]
-        self.statistics: dict[str, float] = {}
+def _advance(problem: Problem, tuning: Tuning, batches: list[Batch], n: int, adapt: bool) -> list[Stretch]:
+    jobs = [partial(_iterate, tuning, batch, n, adapt) for batch in batches]
+    return problem.workers.map(jobs, len(jobs) * n * tuning.cost, "warming up" if adapt else "sampling")
 
-    def advance(self, draws: int, proposal: Proposal, adapt: bool = False) -> Trace:
-        jobs = [partial(run, self.joint, proposal, self.mirror, batch, draws, adapt) for batch in self.batches]
-        results = self.workers.map(jobs, len(jobs) * draws * self.cost, "warming up" if adapt else "sampling")
-        self.batches = [batch for batch, _ in results]
-        step = float(np.median([batch.step for batch in self.batches]))
-        for batch in self.batches:
-            batch.step = step
-        self.statistics = {"acceptance": float(np.mean([each.acceptance for each in self.batches])), "step_size": step}
-        return Trace.join([trace for _, trace in results])
+
+class Transport(Sampler[Tuning, list[Batch]]):
+    """The transport sampler with sites that follow θ."""
+
+    name = "transport sampler"
+    refits = True
+    least_acceptance = 0.0  # of θ in warm-up
+
+    def applies(self, problem: Problem) -> bool:
+        return problem.is_latent
+
+    def warm_up(self, problem: Problem) -> State[Tuning, list[Batch]] | None:
+        joint, starts = self._prepare(problem)
+        assert problem.learner is not None
+        tuning = Tuning(
+            joint, problem.learner.proposal, self._autoregression(problem), FIRST_STEP, _cost(problem, joint)
+        )
+        batches = _start_batches(problem, starts)
+        well_placed = self._trusts_proposal(problem)
+        first_round = STACKED_ROUND if problem.solver.small else LONG_ROUND
+        if warmup := problem.warmup(SCREENED_WARMUP if well_placed else WARMUP):
+            stretches = _advance(problem, tuning, batches, warmup, adapt=True)
+            batches = [each.batch for each in stretches]
+            tuning = replace(tuning, step=float(np.median([each.step for each in stretches])))
+            acceptance = np.mean([each.trace.named_statistics["acceptance_rate"] for each in stretches])
+            if acceptance < self.least_acceptance:
+                return None
+            well_placed = well_placed or acceptance > GOOD_ACCEPTANCE
+        return State(tuning, batches, warmup, SHORT_ROUND if well_placed else first_round)
+
+    def _prepare(self, problem: Problem) -> tuple[JointDensity, Array]:
+        """Fit the sites and the proposal. Returns the density, and a starting θ for each chain."""
+        joint = problem.joint(problem.moving_sites(problem.regions))
+        draws = problem.fit_proposal(joint.approximate, _cost(problem, joint), _widening(problem))
+        problem.centre_on(draws)
+        joint = problem.joint(problem.moving_sites(problem.regions))
+        return joint, draws.resample(problem.rng, _chains(problem))
+
+    def _trusts_proposal(self, problem: Problem) -> bool:
+        """A screened proposal is so close to the posterior that no other move of θ does as well."""
+        return problem.learner is not None and problem.learner.screens
+
+    def _autoregression(self, problem: Problem) -> Autoregression | None:
+        return None if self._trusts_proposal(problem) else _around_the_mode(problem, ANTITHETIC)
+
+    def draw(self, problem: Problem, state: State[Tuning, list[Batch]], n: int) -> Round:
+        stretches = _advance(problem, state.tuning, state.position, n, adapt=False)
+        trace = Trace.join([each.trace for each in stretches])
+        return Round(trace, state.moved_to([each.batch for each in stretches]))
+
+    def refit(self, problem: Problem, state: State[Tuning, list[Batch]], pilot: Trace) -> State[Tuning, list[Batch]]:
+        assert problem.learner is not None
+        problem.learner.relearn(np.concatenate(pilot.theta))
+        return replace(state, tuning=replace(state.tuning, proposal=problem.learner.proposal))
+
+    def report(self, problem: Problem, state: State[Tuning, list[Batch]], trace: Trace) -> Report:
+        return Report({"step_size": state.tuning.step})
+
+
+class FrozenTransport(Transport):
+    """The transport sampler with the same sites at every θ, which spares a pass over the rows for each."""
+
+    least_acceptance = FROZEN_LEAST_ACCEPTANCE
+
+    def applies(self, problem: Problem) -> bool:
+        return problem.suits_frozen_sites
+
+    def _prepare(self, problem: Problem) -> tuple[JointDensity, Array]:
+        joint = problem.joint(problem.frozen_sites())
+        draws = problem.fit_proposal(joint.approximate, problem.cost, _widening(problem))
+        return joint, draws.resample(problem.rng, _chains(problem))
+
+
+class LocalTransport(Transport):
+    """The transport sampler for chains that stuck. It goes on from a failed run, and adds local moves of θ."""
+
+    def _prepare(self, problem: Problem) -> tuple[JointDensity, Array]:
+        if not problem.failures:
+            return super()._prepare(problem)
+        return problem.joint(problem.moving_sites(problem.regions)), problem.failures[-1].last_thetas
+
+    def _trusts_proposal(self, problem: Problem) -> bool:
+        return False
+
+    def _autoregression(self, problem: Problem) -> Autoregression | None:
+        return _around_the_mode(problem, LOCAL)
+
+
+def _around_the_mode(problem: Problem, correlation: float) -> Autoregression | None:
+    """None unless θ has just one mode: between several, the centre is nowhere."""
+    if len(problem.modes) > 1 or not problem.parameters.size:
+        return None
+    assert problem.learner is not None
+    return Autoregression(problem.learner.widened, correlation)
+
+
+def _widening(problem: Problem) -> float:
+    """EP's evidence is too thin in the tails. A wider proposal wastes more draws the more axes there are."""
+    return 1 + 0.8 / max(problem.parameters.size, 2)
+
+
+def _cost(problem: Problem, joint: JointDensity) -> float:
+    """One iteration: a conditional, which for an exact GP also factorises K, and about eight passes over the rows."""
+    solver = problem.solver
+    conditioning = problem.cost * (3 if solver.dense else 1)
+    absorbing = solver.absorb_operations if joint.sites and joint.sites.moving else 0
+    return conditioning + 8 * solver.pass_operations + absorbing
+
+
+def _chains(problem: Problem) -> int:
+    return problem.options.chains or (STACKED_CHAINS if problem.solver.small else CHAINS)
+
+
+def _start_batches(problem: Problem, starts: Array) -> list[Batch]:
+    groups = [starts] if problem.solver.small else list(starts[:, None])
+    return [
+        Batch(theta, START_SPREAD * rng.standard_normal((len(theta), problem.solver.size)), rng)
+        for theta, rng in zip(groups, problem.rng.spawn(len(groups)), strict=True)
+    ]

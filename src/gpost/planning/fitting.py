@@ -13,7 +13,8 @@ from gpost.data.dataset import Dataset, prepare
 from gpost.errors import ApproximationWarning, ConvergenceWarning, GpostWarning, MissingValuesWarning
 from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT
 from gpost.inference.evidence import GaussianEvidence
-from gpost.inference.sampling import Run, Sampler
+from gpost.inference.problem import Problem
+from gpost.inference.sampling import Run, sample
 from gpost.inference.search import MOST_CANDIDATES
 from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
@@ -41,8 +42,9 @@ def fit(model: ModelSpec, data: Any, y: Any, options: Options) -> tuple[Posterio
         trial = planner.plan()
         for growth in 1.25, LAST_MARGIN, None:
             before = perf_counter()
-            sampler = Sampler(trial.evidence, trial.modes, _coefficient_places(trial.assembly), options, rng, workers)
-            run, trial.modes = sampler.run(), sampler.modes
+            problem = Problem(trial.evidence, trial.modes, options, rng, workers)
+            run = sample(problem, _coefficient_places(trial.assembly))
+            trial.modes = problem.modes
             sampling += perf_counter() - before
             thetas = run.trace.theta.reshape(np.prod(run.trace.theta.shape[:2]), -1)
             thetas = thetas[:: max(len(thetas) // 250, 1)]

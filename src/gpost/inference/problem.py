@@ -1,0 +1,172 @@
+"""What every sampler is given: the posterior, the user's options, and what is known so far of where θ lies."""
+
+from collections.abc import Callable
+from functools import partial
+from math import ceil
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.random import Generator
+
+from gpost.data.rows import spans
+from gpost.inference.evidence import Evidence
+from gpost.inference.joint import JointDensity
+from gpost.inference.learning import Learner, WeightedDraws, longest_stay
+from gpost.inference.propagation import MANY_ROWS, Propagation
+from gpost.inference.proposal import Mixture
+from gpost.inference.search import Mode, find_modes
+from gpost.inference.sites import FrozenSites, MovingSites, Region
+from gpost.inference.surrogate import SurrogateLearner
+from gpost.inference.trace import Trace
+from gpost.inference.workers import Workers
+from gpost.spec.base import Array
+from gpost.spec.methods import Options
+
+T = TypeVar("T")
+LogDensity = Callable[[Array, Generator], Array]
+
+CHAINS = 4  # the fewest on which R-hat is reliable (Vehtari et al. 2021)
+
+# Costs are counted in operations, some 2e10 to the second, since choices made by a clock would not repeat.
+BATCH_OPERATIONS = 2e9  # the least that is worth a job of its own
+LEARNING_OPERATIONS = 1e9  # for one round of fitting the proposal, where θ are cheap
+ROUND_OPERATIONS = 2e10  # a first round may cost this much, even if fewer draws would pass the checks
+LARGEST_FIRST_ROUND = 4000  # draws, over all the chains
+ROUND_MULTIPLE = 50  # draws of each chain, so that the print-out shows a round number
+WORTH_A_SURROGATE = 1.5e8  # the cost of one θ times its size, from which a regression is cheaper than more θ
+
+MODE_SHARE = 0.1  # of a region's covariance, which keeps it positive definite when the draws are few
+OWN_REGION_DISTANCE = 2.0  # sds from every centre, beyond which a place where a chain stuck gets sites of its own
+
+
+class Failure(NamedTuple):
+    """A run that was given up."""
+
+    efficiency: float  # effective draws per draw
+    last_thetas: Array  # (chain, θ)
+
+
+class Problem:
+    """A posterior to draw from. Warm-up and failed runs add to what it knows, and later warm-ups start from that.
+
+    Attributes
+    ----------
+    modes : the modes of θ, heaviest first.
+    regions : where sites are fitted: one for each mode, and then one for each place where a chain stuck.
+    learner : what fits the proposal for θ, once a sampler has asked for one.
+    failures : the runs that were given up since the modes last changed.
+    cost : the operations that conditioning on one θ takes.
+    """
+
+    def __init__(
+        self, evidence: Evidence, modes: list[Mode], options: Options, rng: Generator, workers: Workers
+    ) -> None:
+        self.evidence = evidence
+        self.parameters = evidence.parameters
+        self.solver = evidence.solver
+        self.options = options
+        self.rng = rng
+        self.workers = workers
+        self._start_from(modes)
+        self.cost = evidence.condition(self.parameters.values(modes[0].theta)).operations
+
+    def _start_from(self, modes: list[Mode]) -> None:
+        self.modes = modes
+        self.regions = [Region(mode.theta, mode.covariance) for mode in modes]
+        self.learner: Learner | None = None
+        self.failures: list[Failure] = []
+
+    @property
+    def chains(self) -> int:
+        return self.options.chains or CHAINS
+
+    def warmup(self, default: int) -> int:
+        return default if self.options.warmup is None else self.options.warmup
+
+    def first_round(self, cost: float, least: int) -> int:
+        """Draws of each chain: at least `least` in all, and more where the `cost` of one is small."""
+        total = int(np.clip(ROUND_OPERATIONS / cost, least, LARGEST_FIRST_ROUND))
+        return ceil(total / (ROUND_MULTIPLE * self.chains)) * ROUND_MULTIPLE
+
+    def in_batches(self, work: Callable[[Array, Generator], T], thetas: Array, cost: float, label: str) -> list[T]:
+        """`work` on batches of θ whose sizes and seeds depend on the problem alone. `cost` is that of one θ."""
+        operations = len(thetas) * cost
+        most = 8 if len(thetas) > 400 else 4  # each batch is sent the whole model, which a few θ do not repay
+        batches = int(np.clip(operations / BATCH_OPERATIONS, 1, most))
+        parts = list(spans(len(thetas), ceil(len(thetas) / batches)))
+        jobs = [partial(work, thetas[part], rng) for part, rng in zip(parts, self.rng.spawn(len(parts)), strict=True)]
+        return self.workers.map(jobs, operations, label)
+
+    @property
+    def is_latent(self) -> bool:
+        """Whether f must be sampled, because the likelihood does not let it be integrated out."""
+        return isinstance(self.evidence, Propagation)
+
+    @property
+    def suits_frozen_sites(self) -> bool:
+        """With many rows and one mode the sites barely follow θ, and on a basis it saves much to digest them once."""
+        many_rows = len(self.solver.rows) > MANY_ROWS / 2
+        return self.is_latent and many_rows and not self.solver.dense and len(self.modes) == 1
+
+    @property
+    def _propagation(self) -> Propagation:
+        assert isinstance(self.evidence, Propagation)
+        return self.evidence
+
+    def frozen_sites(self) -> FrozenSites:
+        self.workers.show("fitting sites")
+        return FrozenSites(self._propagation, self.regions[0].centre)
+
+    def moving_sites(self, regions: list[Region]) -> MovingSites:
+        self.workers.show("fitting sites")
+        return MovingSites(self._propagation, regions)
+
+    def joint(self, sites: FrozenSites | None) -> JointDensity:
+        """The density of θ and z. Without sites, z is the non-centred coordinate."""
+        return JointDensity(self.parameters, self.solver, self._propagation.observations, sites)
+
+    def fit_proposal(self, log_density: LogDensity, cost: float, widening: float = 1.0) -> WeightedDraws:
+        """Make `learner` afresh, and fit it to a density of θ that costs `cost` each time."""
+        mixture = Mixture.around(self.modes)
+        size = self.parameters.size
+        if cost * size > WORTH_A_SURROGATE and len(self.modes) == 1:
+            self.learner = SurrogateLearner(mixture, self.parameters, self.rng)
+        else:
+            # The bounds give each axis 25 to 100 points, which fix its scale to about a tenth.
+            batch = int(np.clip(LEARNING_OPERATIONS / cost, 40 + 25 * size, 100 + 100 * size))
+            self.learner = Learner(mixture, self.parameters, self.rng, batch, widening)
+
+        def batched(thetas: Array) -> Array:
+            return np.concatenate(self.in_batches(log_density, thetas, cost, "fitting the proposal"))
+
+        return self.learner.learn(batched)
+
+    def centre_on(self, draws: WeightedDraws) -> None:
+        """Move the region of a lone mode to where the mass is, which in a skewed posterior is not the peak."""
+        if self.parameters.size and len(self.modes) == 1:
+            covariance = np.atleast_2d(np.cov(draws.thetas.T, aweights=draws.weights, ddof=0))
+            blended = (1 - MODE_SHARE) * covariance + MODE_SHARE * self.regions[0].covariance
+            self.regions[0] = Region(draws.weights @ draws.thetas, blended)
+
+    def learn_from_failure(self, trace: Trace, efficiency: float) -> None:
+        """Start afresh if the chains found a new mode. Otherwise mend the proposal and sites where they stuck."""
+        if self.parameters.size and self._adopt_missed_modes(trace):
+            return
+        self.failures.append(Failure(efficiency, trace.theta[:, -1]))
+        if not (self.learner and self.parameters.size):
+            return
+        thetas = np.concatenate(trace.theta)
+        self.learner.relearn(thetas)
+        self.centre_on(WeightedDraws.equal(thetas))
+        stuck = longest_stay(thetas)
+        if all(region.distance(stuck) > OWN_REGION_DISTANCE for region in self.regions):
+            self.regions.append(Region(stuck, self.regions[0].covariance))
+
+    def _adopt_missed_modes(self, trace: Trace) -> bool:
+        """A chain may have stuck in a mode that the search missed, and that later runs would leave out."""
+        starts = [longest_stay(chain) for chain in trace.theta]
+        modes = find_modes(self.evidence, starts, [], lambda: None, self.modes)
+        if all(any(mode is known for known in self.modes) for mode in modes):
+            return False
+        self._start_from(modes)
+        return True

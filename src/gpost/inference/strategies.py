@@ -1,0 +1,76 @@
+"""The samplers that each method tries, in order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpost.inference.hamiltonian import FixedStep, NoUTurn
+from gpost.inference.independence import JointIndependence, MarginalIndependence
+from gpost.inference.problem import Problem
+from gpost.inference.sampler import Sampler
+from gpost.inference.transport import FrozenTransport, LocalTransport, Transport
+from gpost.inference.variational import Variational
+from gpost.spec.methods import ADVI, HMC, NUTS, Method
+
+MOST_INDEPENDENT = 12  # hyperparameters: with more, too few independent proposals are accepted
+CAUTIOUS_ACCEPTANCE = 0.9  # NUTS's target on a posterior that has already defeated another sampler
+
+# In effective draws per draw.
+POOR = 0.04  # below this, starting again with what the run has shown is quicker than going on
+TOO_SLOW = 0.02  # below this, four chains would reach the most draws before they passed the checks
+HOPELESS = 0.008  # a second failure below this is no accident of one stuck chain, so a third try would fail too
+
+
+def _always(problem: Problem) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Strategy:
+    name: str
+    sampler: Sampler
+    when: Callable[[Problem], bool] = _always  # whether it is worth trying, given the failures so far
+    least_efficiency: float = 0.0  # below this its run is given up for the next strategy
+
+
+def _first_try(problem: Problem) -> bool:
+    """Nothing has failed, or the last failure found a new mode, which makes this a new problem."""
+    return problem.parameters.size <= MOST_INDEPENDENT and not problem.failures
+
+
+def _another_try(problem: Problem) -> bool:
+    failures = problem.failures
+    hopeless = len(failures) > 1 and failures[-1].efficiency < HOPELESS
+    return problem.parameters.size <= MOST_INDEPENDENT and not hopeless
+
+
+def _after_failure(problem: Problem) -> bool:
+    return problem.parameters.size <= MOST_INDEPENDENT
+
+
+AUTOMATIC = (
+    Strategy("independence", MarginalIndependence(), _first_try, POOR),
+    Strategy("independence, mended", MarginalIndependence(), _another_try, TOO_SLOW),
+    Strategy("independence, mended twice", MarginalIndependence(), _another_try, TOO_SLOW),
+    Strategy("independence of θ and f", JointIndependence(), _first_try, POOR),
+    Strategy("transport with frozen sites", FrozenTransport(), _first_try, POOR),
+    Strategy("transport", Transport(), _first_try, POOR),
+    Strategy("transport with local moves", LocalTransport(), _another_try, TOO_SLOW),
+    Strategy("transport with local moves, mended", LocalTransport(), _another_try, TOO_SLOW),
+    Strategy("cautious NUTS", NoUTurn(NUTS(target_accept=CAUTIOUS_ACCEPTANCE)), _after_failure),
+    Strategy("NUTS", NoUTurn(NUTS())),
+)
+
+# A Gaussian model with every hyperparameter fixed leaves a Hamiltonian method nothing to move. These draws are exact.
+DIRECT = Strategy("direct draws", MarginalIndependence())
+
+
+def strategies(method: Method) -> tuple[Strategy, ...]:
+    """One with no `least_efficiency` is never given up, so it is the last to run."""
+    match method:
+        case NUTS():
+            return Strategy("NUTS", NoUTurn(method)), DIRECT
+        case HMC():
+            return Strategy("HMC", FixedStep(method)), DIRECT
+        case ADVI():
+            return (Strategy("ADVI", Variational(method)),)
+    return (*AUTOMATIC, DIRECT)
