@@ -9,6 +9,7 @@ import warnings
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -18,7 +19,9 @@ import gpost
 
 from .workloads import CLASSES, ROOT, TRIALS
 
-ROWS, KEPT, ORDER = 25, 99, 4
+ROWS = 25
+KEPT = 99  # draws, evenly thinned, among which the truth is ranked
+ORDER = 4  # of the smooth test: shift, spread, skew and tails
 SIGNIFICANCE = 0.01
 SHORT_NUTS = {"chains": 1, "warmup": 50, "draws": 50}  # ranks need few draws, and NUTS is slow
 FORMS = {"exact": gpost.Exact(), "hsgp": gpost.HSGP(m=20, bounds=(-3.5, 3.5))}
@@ -94,7 +97,7 @@ class Result:
 
     @property
     def p_values(self):
-        return {name: uniformity(ranks) for name, ranks in self.ranks.items()}
+        return {name: rank_p_value(ranks) for name, ranks in self.ranks.items()}
 
     @property
     def p_value(self):
@@ -121,32 +124,63 @@ def uniformity(values):
     return float(stats.chi2.sf(smooth_statistic(values), ORDER))
 
 
+def spread(values):
+    """The p-value of the squared normal scores, which is the most powerful test of a posterior's width."""
+    total = np.square(special.ndtri(values)).sum()
+    return float(2 * min(stats.chi2.cdf(total, len(values)), stats.chi2.sf(total, len(values))))
+
+
+def rank_p_value(ranks):
+    """For the two tests together, by Bonferroni's bound."""
+    return min(1.0, 2 * min(uniformity(ranks), spread(ranks)))
+
+
 def quiet_fit(model, x, y, **options):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", gpost.GpostWarning)  # `info` holds the verdicts
         return model.fit(x, y, cores=1, progress=False, **options)
 
 
-def replicate(case, seed):
-    """The truth's ranks and whether the fit converged, or else the text of its error."""
-    rng = np.random.default_rng([seed, *str(case).encode()])
-    model, x = case.model, rng.uniform(-1.5, 1.5, case.rows)
-    prior, classes = model.prior(x), {"bernoulli": 2, "categorical": CLASSES}.get(case.likelihood, 1)
+class Fitted(NamedTuple):
+    """One replicate: for each quantity, its true value and its thinned draws."""
+
+    truth: dict
+    draws: dict
+    converged: bool
+
+    def ranks(self, rng):
+        """The truth's rank among the draws, spread over (0, 1)."""
+        return {
+            name: ((draws < self.truth[name]).sum() + rng.random()) / (len(draws) + 1)
+            for name, draws in self.draws.items()
+        }
+
+
+def simulate_and_fit(case, seed, rng):
+    model = case.model
+    x = rng.uniform(-1.5, 1.5, case.rows)
+    prior = model.prior(x)
+    classes = {"bernoulli": 2, "categorical": CLASSES}.get(case.likelihood, 1)
     truth = prior.simulate(seed=rng)
     while len(np.unique(truth.response)) < classes:  # selecting on the data leaves the ranks uniform
         truth = prior.simulate(seed=rng)
     y = truth.response[0]
+    sizes = SHORT_NUTS if case.method == "nuts" else {"draws": case.draws}
+    fit = quiet_fit(model, x, y, method=case.method, seed=seed, **sizes)
+    kept = np.unique(np.linspace(0, fit.info.chains * fit.info.draws, KEPT, endpoint=False).astype(int))
+    parameters = {name: np.concatenate(each)[kept] for name, each in fit.draws.items()}
+    draws = case.quantities(parameters, np.concatenate(fit.latent())[kept], y)
+    return Fitted(case.quantities(truth.parameters, truth.latent, y), draws, fit.info.converged)
+
+
+def replicate(case, seed):
+    """The truth's ranks and whether the fit converged, or else the text of its error."""
+    rng = np.random.default_rng([seed, *str(case).encode()])
     try:
-        sizes = SHORT_NUTS if case.method == "nuts" else {"draws": case.draws}
-        fit = quiet_fit(model, x, y, method=case.method, seed=seed, **sizes)
-        kept = np.unique(np.linspace(0, fit.info.chains * fit.info.draws, KEPT, endpoint=False).astype(int))
-        parameters = {name: np.concatenate(each)[kept] for name, each in fit.draws.items()}
-        drawn = case.quantities(parameters, np.concatenate(fit.latent())[kept], y)
+        fitted = simulate_and_fit(case, seed, rng)
     except Exception as error:
         return f"seed {seed}: {error!r}"
-    true = case.quantities(truth.parameters, truth.latent, y)
-    ranks = {name: ((drawn[name] < true[name]).sum() + rng.random()) / (len(kept) + 1) for name in true}
-    return ranks, fit.info.converged
+    return fitted.ranks(rng), fitted.converged
 
 
 def run_replicates(case, replicates, jobs, folder):
@@ -163,11 +197,14 @@ def run_replicates(case, replicates, jobs, folder):
 
 
 def calibrate(case, replicates, jobs=1, folder=None):
-    outcomes = run_replicates(case, replicates, jobs, folder)
+    return collect(run_replicates(case, replicates, jobs, folder))
+
+
+def collect(outcomes):
     done = [each for each in outcomes if not isinstance(each, str)]
     ranks = {name: np.array([own[name] for own, _ in done]) for name in (done[0][0] if done else ())}
     crashes = [each for each in outcomes if isinstance(each, str)]
-    return Result(ranks, sum(converged for _, converged in done) / replicates, crashes)
+    return Result(ranks, sum(converged for _, converged in done) / len(outcomes), crashes)
 
 
 def draw(results, path):

@@ -2,14 +2,28 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
-from benchmarks.calibration import FORMS, LIKELIHOODS, Case, calibrate, coverage, draw, uniformity
+from benchmarks.calibration import (
+    FORMS,
+    LIKELIHOODS,
+    Case,
+    Result,
+    calibrate,
+    collect,
+    coverage,
+    draw,
+    rank_p_value,
+    simulate_and_fit,
+    uniformity,
+)
 from gpost.inference.proposal import Mixture
 from gpost.spec.parameters import Coordinate
 
 PASSES = 0.001
 FEW_ROWS = Case("gaussian", rows=4, draws=75)  # the priors then matter, and each fit is quick
-REPLICATES = 100
+REPLICATES = 320  # enough to catch an sd that is 30% off, as a test below shows
+QUANTITIES = 7
 
 
 def assert_calibrated(result):
@@ -29,30 +43,63 @@ def test_uniformity_tells_flat_ranks_from_shifted_narrow_and_wide_posteriors():
         assert uniformity(rng.beta(*shape, 500)) < 1e-6
 
 
-def test_the_sampler_passes_where_its_broken_copies_fail(tmp_path):
-    assert_calibrated(result := calibrate(FEW_ROWS, REPLICATES))
+@pytest.mark.parametrize(("sd", "least", "most"), [(1, 0, 0.005), (1.3, 0.95, 1), (0.7, 0.95, 1)])
+def test_this_many_replicates_catch_an_sd_that_is_30_percent_off(sd, least, most):
+    ranks = special.ndtr(np.random.default_rng(0).standard_normal((500, REPLICATES)) / sd)
+    assert least <= np.mean([QUANTITIES * rank_p_value(each) < PASSES for each in ranks]) <= most
+
+
+@pytest.fixture(scope="module")
+def replicates():
+    return [simulate_and_fit(FEW_ROWS, seed, np.random.default_rng([seed, 1])) for seed in range(REPLICATES)]
+
+
+def ranked(replicates):
+    rng = np.random.default_rng(0)
+    return collect([(each.ranks(rng), each.converged) for each in replicates])
+
+
+@pytest.mark.slow
+def test_the_sampler_is_calibrated(replicates, tmp_path):
+    assert_calibrated(result := ranked(replicates))
+    assert len(result.ranks) == QUANTITIES
     draw({FEW_ROWS: result}, tmp_path / "ranks.png")
     assert (tmp_path / "ranks.png").stat().st_size
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("factor", [0.7, 1.3])
+@pytest.mark.parametrize("name", ["amplitude", "lengthscale", "noise", "intercept", "f[0]"])
+def test_one_sd_that_is_30_percent_off_is_caught(replicates, name, factor):
+    def stretched(draws):
+        return draws | {name: draws[name].mean() + factor * (draws[name] - draws[name].mean())}
+
+    assert_caught(ranked([each._replace(draws=stretched(each.draws)) for each in replicates]))
 
 
 @pytest.mark.slow
 def test_a_dropped_jacobian_is_caught(monkeypatch):
     constrain = Coordinate.constrain
     monkeypatch.setattr(Coordinate, "constrain", lambda self, theta: (*constrain(self, theta)[:2], 0.0, 0.0))
-    assert_caught(calibrate(FEW_ROWS, REPLICATES))
+    assert_caught(calibrate(FEW_ROWS, 100))
 
 
 @pytest.mark.slow
 def test_a_dropped_proposal_density_is_caught(monkeypatch):
     monkeypatch.setattr(Mixture, "log_density", lambda self, points: np.zeros(len(points)))
-    assert_caught(calibrate(FEW_ROWS, REPLICATES))
+    assert_caught(calibrate(FEW_ROWS, 100))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("likelihood", LIKELIHOODS)
-def test_each_likelihood_is_calibrated(likelihood, form):
-    assert_calibrated(calibrate(Case(likelihood, form, draws=75), 20))
+def test_the_likelihoods_are_calibrated_together():
+    """Pooled, they have the power above. A fault of one likelihood alone is for the quadrature in test_checks.py."""
+    cases = [Case(likelihood, form, draws=75) for likelihood in LIKELIHOODS for form in FORMS]
+    results = [calibrate(case, REPLICATES // len(cases)) for case in cases]
+    shared = set.intersection(*(set(result.ranks) for result in results))
+    assert shared >= {"amplitude", "lengthscale", "f[0]", "log likelihood"}
+    pooled = {name: np.concatenate([result.ranks[name] for result in results]) for name in shared}
+    assert_calibrated(Result(pooled, np.nan, [crash for result in results for crash in result.crashes]))
+    assert min(result.p_value for result in results) > PASSES / len(cases)
 
 
 @pytest.mark.slow

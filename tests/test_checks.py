@@ -1,12 +1,15 @@
 """Leave-one-out against refits, scores against closed forms, and each likelihood's posterior against quadrature."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from support import assert_moments, condition, fit_quietly, isotropic, squared_exponential
+from support import assert_moments, condition, fit_quietly, isotropic, public_data, squared_exponential
 
 import gpost
+from gpost.inference.trace import Trace
 
 PRIOR = gpost.LogNormal(0, 0.5)
 
@@ -87,6 +90,61 @@ def test_loo_matches_refits(name):
     assert loo.reliable.mean() > 0.8
     assert np.abs(loo.pointwise - refits)[loo.reliable].max() < 3 * error
     assert abs(loo.elpd - sum(refits)) < min(2 * error * np.sqrt(len(x)), loo.se)
+
+
+def test_loo_with_a_sampled_noise_matches_quadrature():
+    """The noise may be tiny, and the density of a row that is left in then has no bound."""
+    x, y = wave(20)
+    kernel = gpost.Matern12(amplitude=1, lengthscale=0.5)
+    model = gpost.Model(gpost.GP(kernel), intercept=0, likelihood=gpost.Gaussian(gpost.LogNormal(-4, 1.5)))
+    logs = np.linspace(-12, 2, 141)
+    precisions = np.linalg.inv(np.exp(-np.abs(x[:, None] - x) / 0.5) + np.exp(2 * logs)[:, None, None] * np.eye(20))
+    weights = special.softmax(np.linalg.slogdet(precisions)[1] / 2 - precisions @ y @ y / 2 - (logs + 4) ** 2 / 4.5)
+    diagonals = precisions.diagonal(0, 1, 2)
+    inverse_densities = 1 / stats.norm.pdf(precisions @ y / diagonals, 0, diagonals**-0.5)
+    mean = weights @ inverse_densities
+    relative_sd = np.sqrt(weights @ (inverse_densities / mean - 1) ** 2)
+
+    result = fit(model, x, y)
+    loo = result.loo()
+    assert loo.reliable.all()
+    assert np.all(np.abs(loo.pointwise + np.log(mean)) < 4.5 * relative_sd / np.sqrt(result.info.ess))
+    trace_of_the_hat_matrix = weights @ (1 - np.exp(2 * logs)[:, None] * diagonals).sum(1)
+    assert trace_of_the_hat_matrix - 0.1 < loo.p_loo < trace_of_the_hat_matrix + 1  # the noise is one more parameter
+
+
+def test_loo_of_noise_free_rows_far_from_zero_has_its_closed_form():
+    x, y = wave(20)
+    term = gpost.GP(gpost.Matern12(amplitude=1, lengthscale=0.5))
+    loo = fit(gpost.Model(term, intercept=1e6, likelihood=gpost.Gaussian(0)), x, y + 1e6).loo()
+    precision = np.linalg.inv(np.exp(-np.abs(x[:, None] - x) / 0.5))
+    expected = stats.norm.logpdf(precision @ y / precision.diagonal(), 0, precision.diagonal() ** -0.5)
+    np.testing.assert_allclose(loo.pointwise, expected, atol=1e-4)
+    assert loo.p_loo == pytest.approx(20, abs=1e-3)
+
+
+def test_swiss_rainfall_has_about_one_parameter_a_row():
+    result = gpost.fit("rain ~ gp(x, y, kernel=matern12, isotropic=True)", public_data("sic100"), seed=1, cores=1)
+    assert 90 < result.loo().p_loo < 100 + 4  # four parameters beside f
+
+
+def test_the_limit_on_khat_is_that_of_the_draws_in_use():
+    loo = fit_quietly(gpost.Model(), *wave(30), chains=2, draws=50).loo()
+    assert np.all((loo.khat_limit > 0.3) & (loo.khat_limit <= 1 - 1 / np.log10(100)))
+    assert not replace(loo, khat=np.full(30, 0.65)).reliable.any()
+
+
+def test_chains_that_repeat_their_draws_raise_no_false_alarm():
+    result = fit(gpost.Model(), *wave(100))
+    repeating = Trace(*(each[:, :50].repeat(20, axis=1) for each in result.posterior.trace))
+    loo = gpost.Fit(replace(result.posterior, trace=repeating), result.info).loo()
+    assert (~loo.reliable).sum() <= 2  # the largest residuals do move the noise
+
+
+def test_a_row_that_decides_the_noise_is_unreliable():
+    x, y = wave(30)
+    y[7] += 15
+    assert np.flatnonzero(~fit(gpost.Model(), x, y).loo().reliable).tolist() == [7]
 
 
 def test_compare_ranks_by_paired_differences():

@@ -1,5 +1,8 @@
 """`to_arviz`, under whichever ArviZ is installed."""
 
+import os
+import subprocess
+import sys
 import warnings
 from dataclasses import replace
 
@@ -8,9 +11,11 @@ import pytest
 import xarray as xr
 from fits.cases import CASES, ODD, fit_case, frame
 from scipy import special, stats
+from support import fit_quietly
 
 import gpost
 from gpost import GpostError, Group, Linear, Model
+from gpost.inference.trace import Trace
 
 az = pytest.importorskip("arviz")
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
@@ -32,6 +37,73 @@ def test_every_kind_of_fit_exports_its_draws(name):
 def test_summary_agrees_with_ours(name):
     theirs, ours = az.summary(fit_case(name).to_arviz(), kind="stats", round_to="none"), fit_case(name).summary()
     np.testing.assert_allclose(theirs.loc[ours.index, "mean"], ours["mean"])
+
+
+HAMILTONIAN = {"lp", "acceptance_rate", "diverging", "energy", "step_size", "n_steps"}
+
+
+@pytest.mark.parametrize(
+    ("method", "likelihood", "names"),
+    [
+        ("auto", "gaussian", {"lp", "acceptance_rate"}),
+        ("auto", "poisson", {"lp", "acceptance_rate"}),
+        ("nuts", "gaussian", HAMILTONIAN | {"tree_depth"}),
+        (gpost.HMC(steps=3), "gaussian", HAMILTONIAN),
+        (gpost.ADVI(steps=20), "gaussian", {"lp"}),
+    ],
+    ids=["independence", "transport", "nuts", "hmc", "advi"],
+)
+def test_the_sampler_statistics_are_exported_and_saved(method, likelihood, names, tmp_path):
+    model = Model(gpost.GP(on="x"), likelihood=likelihood)
+    fit = fit_quietly(model, frame(), "count", method=method, chains=2, warmup=10, draws=15)
+    fit.save(tmp_path / "fit.nc")
+    statistics, loaded = (each.to_arviz().sample_stats for each in (fit, gpost.load(tmp_path / "fit.nc")))
+    assert set(statistics.data_vars) == names
+    for name in names:
+        assert statistics[name].shape == (2, 15) and np.isfinite(statistics[name]).all()
+        np.testing.assert_array_equal(loaded[name], statistics[name], strict=True)
+    if "diverging" in names:
+        assert statistics["diverging"].dtype == bool
+        assert statistics["diverging"].sum() == fit.info.divergences
+        assert (statistics["energy"] >= -statistics["lp"]).all()
+
+
+@pytest.mark.parametrize("method", ["auto", "nuts"])
+def test_lp_is_the_log_posterior_of_the_log_noise(method):
+    data, prior = frame(), gpost.LogNormal(0, 1)
+    model = Model(Linear("x", coefficients=gpost.Normal(0, 1)), intercept=0, likelihood=gpost.Gaussian(prior))
+    fit = fit_quietly(model, data, "y", method=method, chains=1, draws=20)
+    expected = [
+        stats.norm.logpdf(np.log(noise))
+        + stats.multivariate_normal(cov=np.outer(data["x"], data["x"]) + noise**2 * np.eye(len(data))).logpdf(data["y"])
+        for noise in fit.draws["noise"][0]
+    ]
+    assert np.ptp(expected) > 0.1
+    assert np.ptp(fit.to_arviz().sample_stats["lp"].values[0] - expected) < 1e-6
+
+
+def test_a_fit_saved_without_statistics_exports_the_rest():
+    fit = fit_case("basis")
+    older = replace(fit.posterior, trace=Trace(*fit.posterior.trace[:3]))
+    exported = gpost.Fit(older, fit.info).to_arviz()
+    assert "noise" in exported.posterior and not hasattr(exported, "sample_stats")
+
+
+def test_without_arviz_the_export_is_a_data_tree(monkeypatch):
+    monkeypatch.setitem(sys.modules, "arviz", None)
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: [])
+    exported = fit_case("basis").to_arviz()
+    assert isinstance(exported, xr.DataTree) and {"posterior", "sample_stats"} <= set(exported.children)
+
+
+@pytest.mark.slow
+def test_the_export_needs_no_writable_cache_folder(tmp_path):
+    fit_case("basis").save(tmp_path / "fit.nc")
+    (home := tmp_path / "a file").touch()  # no folder can be made under it, whoever runs the test
+    program = "import sys, gpost; print(*gpost.load(sys.argv[1]).to_arviz().posterior.data_vars)"
+    environment = os.environ | {"HOME": str(home), "XDG_CACHE_HOME": str(home)}
+    result = subprocess.run([sys.executable, "-c", program, tmp_path / "fit.nc"], env=environment, capture_output=True)
+    assert b"noise" in result.stdout, result.stderr
 
 
 def test_entries_and_data_are_labelled():

@@ -11,7 +11,7 @@ from gpost.covariance import basis, weightspace
 from gpost.covariance.design import Anchors, Dense, Hilbert, Layout
 from gpost.data.dataset import prepare
 from gpost.inference.joint import JointDensity
-from gpost.inference.sites import FrozenSites, MovingSites
+from gpost.inference.sites import FrozenSites, MovingSites, Region
 from gpost.planning.defaults import fill_in
 from gpost.posterior.assembly import Assembly
 
@@ -110,7 +110,11 @@ def test_gradient_of_each_target(terms, likelihood):
     theta = centre + 0.2 * rng.normal(size=len(centre))
     if assembly.model.conjugate:
         return assert_gradient(evidence, theta)
-    for sites in None, FrozenSites(evidence, centre), MovingSites(evidence, [(centre, 0.1 * np.eye(len(centre)))]):
+    for sites in (
+        None,
+        FrozenSites(evidence, centre),
+        MovingSites(evidence, [Region(centre, 0.1 * np.eye(len(centre)))]),
+    ):
         joint = JointDensity(parameters, evidence.solver, evidence.observations, sites)
         assert_gradient(joint, np.r_[theta, 0.5 * rng.normal(size=evidence.solver.size)])
 
@@ -122,17 +126,19 @@ def test_a_stack_of_thetas_gives_what_each_gives_alone(terms, likelihood):
     evidence, centre = assembly.evidence(), assembly.parameters.centre_and_spread()[0]
     thetas = centre + 0.3 * np.random.default_rng(1).normal(size=(5, len(centre)))
     if not assembly.model.conjugate:
-        sites = MovingSites(evidence, [(centre + shift, 0.1 * np.eye(len(centre))) for shift in (-0.1, 0.1)])
+        sites = MovingSites(evidence, [Region(centre + shift, 0.1 * np.eye(len(centre))) for shift in (-0.1, 0.1)])
         joint = JointDensity(assembly.parameters, evidence.solver, evidence.observations, sites)
-    calls = [evidence.weigh] if assembly.model.conjugate else [joint.weigh, joint.approximate]
     assert evidence.solver.small
-    for call in calls:
-        results = []
-        for evidence.solver.small in True, False:
-            results.append(call(thetas, np.random.default_rng(2)))
-        (stacked, trace), (alone, expected) = results
-        np.testing.assert_allclose(stacked, alone, atol=1e-5, equal_nan=False)
-        np.testing.assert_allclose(trace.weights if trace else 0, expected.weights if trace else 0, atol=1e-4)
+    results = []
+    for evidence.solver.small in True, False:
+        density, trace = (evidence if assembly.model.conjugate else joint).weigh(thetas, np.random.default_rng(2))
+        results.append({"density": density, "weights": trace.weights})
+        if not assembly.model.conjugate:
+            results[-1]["approximate density"] = joint.approximate(thetas, None)
+    stacked, alone = results
+    for name in alone:
+        assert np.isfinite(alone[name]).all()
+        np.testing.assert_allclose(stacked[name], alone[name], atol=1e-4 if name == "weights" else 1e-5)
 
 
 def test_dense_evidence_is_the_normal_density():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from arviz_stats.base import array_stats
 from support import (
     STANDARD,
     assert_mean,
@@ -13,6 +14,7 @@ from support import (
     public_data,
     reference_posterior,
     reference_rows,
+    squared_exponential,
     standard_error,
 )
 
@@ -23,6 +25,7 @@ QUANTILES = {"q05": 0.05, "q25": 0.25, "q50": 0.5, "q75": 0.75, "q95": 0.95}
 
 
 def assert_marginal(draws, reference):
+    assert array_stats.ess(draws) > 100  # or the standard errors would be so wide that anything passed
     assert_moments(draws, reference["mean"], reference["sd"], reference.get("mcse_mean", 0))
     for name, p in QUANTILES.items():
         assert_mean(1.0 * (draws < reference[name]), p, np.sqrt(p * (1 - p) / reference.get("ess_bulk", np.inf)))
@@ -74,23 +77,40 @@ def test_moons_posterior(moons):
 
 def test_moons_predictions(moons):
     grid = reference_posterior("moons50")["grid"]
-    f, p = grid["f"], grid["p"]
+    p = grid["p"]
     probability = moons.predict(grid["x"], draws=1500)
     error = np.hypot(np.divide(p["sd"], np.sqrt(min(moons.info.ess, 1500))), p["mcse_mean"])
     assert np.all(np.abs(probability.mean - p["mean"]) < 4.5 * error)
     # A probability's squared deviation is below its absolute one, so its variance is known as well as its mean.
     assert np.all(np.abs(probability.sd**2 - np.square(p["sd"])) < 4.5 * error)
-    latent = moons.predict(grid["x"], kind="latent", draws=1500)
-    error = np.hypot(np.divide(f["sd"], np.sqrt(min(moons.info.ess, 1500))), f["mcse_mean"])
-    assert np.all(np.abs(latent.mean - f["mean"]) < 4.5 * error)
-    # The amplitude's heavy tail (kurtosis near 90) makes an sd of f some three times less certain than a normal's.
-    assert np.all(np.abs(latent.sd - f["sd"]) < 3 * 4.5 * error)
 
 
-def test_the_default_subset_of_draws_predicts_the_moons(moons):
+def test_moons_latent_predictions(moons):
     grid = reference_posterior("moons50")["grid"]
-    gaps = np.abs(moons.predict(grid["x"]).mean - grid["p"]["mean"])
-    assert np.all(gaps < 4.5 * np.divide(grid["p"]["sd"], np.sqrt(256)))
+    mean, sd, reference_error = (np.array(grid["f"][name]) for name in ("mean", "sd", "mcse_mean"))
+    latent = moons.predict(grid["x"], kind="latent", draws=moons.info.chains * moons.info.draws)
+
+    # The amplitude's heavy tail makes a variance far less certain than a normal's, so its error is measured: on draws
+    # of f at the grid, made here by dense algebra. The reference's is in proportion to the error of its mean.
+    x, rng = reference_rows("moons50")[0], np.random.default_rng(0)
+    parameters = (moons.draws[name].ravel() for name in ("amplitude", "lengthscale", "intercept"))
+    draws = []
+    for amplitude, length, intercept, f in zip(*parameters, np.concatenate(moons.latent()), strict=True):
+        cross = squared_exponential(x, grid["x"], length)
+        gain = np.linalg.solve(squared_exponential(x, x, length) + 1e-8 * np.eye(len(x)), cross)
+        spread = amplitude * np.sqrt(np.maximum(1 - (gain * cross).sum(0), 0))
+        draws.append(intercept + (f - intercept) @ gain + spread * rng.standard_normal(len(mean)))
+    draws = np.reshape(draws, (moons.info.chains, -1, len(mean)))
+    with_reference = np.hypot(1, reference_error / standard_error(draws))
+    assert np.all(np.abs(latent.mean - mean) < 4.5 * with_reference * standard_error(draws))
+    assert np.all(np.abs(latent.sd**2 - sd**2) < 4.5 * with_reference * standard_error((draws - mean) ** 2))
+
+
+def test_the_default_prediction_of_the_moons(moons):
+    grid = reference_posterior("moons50")["grid"]
+    sd = np.array(grid["p"]["sd"])
+    error = np.hypot(sd / np.sqrt(moons.info.ess), grid["p"]["mcse_mean"])
+    assert np.all(np.abs(moons.predict(grid["x"]).mean - grid["p"]["mean"]) < 4.5 * error + 0.03 * sd)
 
 
 def test_exact_surface():
@@ -111,7 +131,7 @@ def test_exact_surface():
 )
 def test_hilbert_space_surface(options):
     fit, reference = fit_hsgp640(**options), reference_posterior("hsgp640")
-    assert fit.info.converged or options
+    assert fit.info.converged if not options else fit.info.rhat < 1.05
     assert_surface(fit, reference["quadrature"], reference, 2)
     assert_field(fit.weights(), reference["z"])
 

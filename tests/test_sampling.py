@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,8 +17,8 @@ from support import STANDARD, assert_mean, fit_quietly, isotropic, squared_expon
 import gpost
 from gpost.covariance.design import Layout
 from gpost.data.dataset import prepare
-from gpost.inference import propagation, sampling, workers
-from gpost.inference.diagnostics import diagnose, smooth_weights
+from gpost.inference import problem, propagation, strategies, workers
+from gpost.inference.diagnostics import diagnose, khat_limit, smooth_weights
 from gpost.planning.defaults import fill_in
 from gpost.planning.planner import Planner
 
@@ -33,7 +34,7 @@ def autoregressive(chains, draws, correlation):
     return filters.lfilter([1], [1, -correlation], noise, axis=1)
 
 
-@pytest.mark.parametrize("shape", [(4, 500), (2, 301)], ids=str)
+@pytest.mark.parametrize("shape", [(4, 500), (2, 301), (4, 51), (3, 101)], ids=str)
 @pytest.mark.parametrize("correlation", [0, 0.9, -0.5])
 def test_diagnostics_equal_those_of_arviz(shape, correlation):
     draws = autoregressive(*shape, correlation)
@@ -43,9 +44,14 @@ def test_diagnostics_equal_those_of_arviz(shape, correlation):
     draws[..., 4] = draws[:, np.arange(shape[1]) // 3 * 3, 4]  # the ties of rejected moves
     found, by_quantity = diagnose(draws), np.moveaxis(draws, 2, 0)
     np.testing.assert_allclose(found.rhat, array_stats.rhat(by_quantity), rtol=1e-4)
-    np.testing.assert_allclose(found.ess_bulk, array_stats.ess(by_quantity, method="bulk"), rtol=0.01)
-    halves = np.concatenate([by_quantity[..., : shape[1] // 2], by_quantity[..., -(shape[1] // 2) :]], -1)
-    np.testing.assert_allclose(found.ess_tail, array_stats.ess(halves, method="tail", prob=(0.05, 0.95)), rtol=0.01)
+    np.testing.assert_allclose(found.ess_bulk, array_stats.ess(by_quantity, method="bulk"), rtol=1e-6)
+    np.testing.assert_allclose(
+        found.ess_tail, array_stats.ess(by_quantity, method="tail", prob=(0.05, 0.95)), rtol=1e-6
+    )
+
+
+def test_the_limit_on_khat_follows_the_number_of_draws():
+    assert [khat_limit(draws) for draws in (1, 100, 1000, 10_000)] == pytest.approx([0, 1 / 2, 2 / 3, 0.7])
 
 
 @pytest.mark.parametrize("draws", [100, 1600])
@@ -170,7 +176,7 @@ def test_modes_have_their_weights_whatever_the_seed(name):
 
 
 def test_a_screened_proposal_gives_the_posterior_of_the_grid(monkeypatch):
-    monkeypatch.setattr(sampling, "WORTH_A_SURROGATE", 0)
+    monkeypatch.setattr(problem, "WORTH_A_SURROGATE", 0)
     rng, edges, prior = np.random.default_rng(0), np.linspace(-7.5, 6, 136), gpost.LogNormal(0, 1.5)
     x = rng.uniform(0, 5, 25)
     y = 0.3 * x + 0.5 * rng.standard_normal(25)  # a line leaves a long tail of lengthscales
@@ -197,13 +203,20 @@ def test_a_search_on_held_sites_finds_the_mode_of_the_full_one(monkeypatch):
     np.testing.assert_allclose(np.sqrt(held.covariance.diagonal()), sds, rtol=0.2)
 
 
+@pytest.mark.parametrize("method", ["auto", pytest.param("nuts", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("noise", [0.01, 2])
-def test_little_and_much_noise_converge_without_divergences(noise):
+def test_little_and_much_noise_converge(noise, method):
     x = np.linspace(0, 10, 200)
-    result = fit(gpost.Model(), x, np.sin(x) + noise * np.random.default_rng(0).standard_normal(200))
-    assert result.info.divergences == 0
+    result = fit(gpost.Model(), x, np.sin(x) + noise * np.random.default_rng(0).standard_normal(200), method=method)
     assert result.info.rhat < 1.01 and result.info.ess >= 400
     assert result.draws["noise"].mean() == pytest.approx(noise, rel=4.5 / np.sqrt(2 * 200))
+
+
+def test_divergences_are_counted_and_reported():
+    with pytest.warns(gpost.ConvergenceWarning) as caught:
+        result = fit(*small_problem(False), method=gpost.HMC(step_size=50, steps=2), warmup=0, draws=25)
+    assert result.info.divergences > 50
+    assert any(f"{result.info.divergences} transitions diverged" in str(each.message) for each in caught)
 
 
 @pytest.mark.parametrize("noise", [None, pytest.param(0, marks=pytest.mark.slow)], ids=["sampled", "zero"])
@@ -214,13 +227,11 @@ def test_noise_free_data_are_interpolated_and_the_jitter_reported(noise):
     assert 0 < result.info.jitter < 1e-5
 
 
-def test_a_funnel_converges_or_says_that_it_did_not():
+def test_a_funnel_converges_to_its_posterior():
     x = np.r_[np.linspace(-2, -0.2, 10), np.linspace(0.2, 2, 10)]
     model = gpost.Model(isotropic(gpost.LogNormal(0, 2.5), 1), intercept=0, likelihood=gpost.Bernoulli())
-    result = fit_quietly(model, x, x > 0)
-    if not result.info.converged:
-        assert result.info.warnings and "NO" in repr(result)
-        return
+    result = fit(model, x, x > 0)
+    assert result.info.converged
     rng = np.random.default_rng(0)  # importance sampling from the prior
     logs = 2.5 * rng.standard_normal(500_000)
     f = rng.standard_normal((len(logs), 20)) @ np.linalg.cholesky(squared_exponential(x, x, 1) + 1e-6 * np.eye(20)).T
@@ -275,10 +286,17 @@ def test_ctrl_c_stops_a_fit_promptly_and_returns_nothing(method, data):
             child.kill()
 
 
-@pytest.mark.filterwarnings("ignore::gpost.ConvergenceWarning")
 def test_a_model_with_no_sampled_hyperparameter_can_retry(monkeypatch):
-    verdicts = [True, False]
-    monkeypatch.setattr("gpost.inference.sampling.Sampler._acceptable", lambda self, run: verdicts.pop())
+    plan = [replace(each, least_efficiency=99) if each.name == "transport" else each for each in strategies.AUTOMATIC]
+    monkeypatch.setattr(strategies, "AUTOMATIC", plan)
     x, term = np.linspace(0, 1, 10), gpost.GP(gpost.Matern32(amplitude=1, lengthscale=0.3))
-    result = gpost.Model(term, likelihood="bernoulli").fit(x, x > 0.5, seed=1, draws=100)
-    assert (verdicts, result.info.method) == ([], "transport sampler")
+    result = fit_quietly(gpost.Model(term, likelihood="bernoulli"), x, x > 0.5, draws=100)
+    assert (result.info.method, result.info.warmup) == ("transport sampler", 30 + 100 + 30)
+
+
+@pytest.mark.slow
+def test_many_hyperparameters_converge_by_nuts():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((40, 12))
+    result = fit(gpost.Model(gpost.GP(approx="exact")), x, np.sin(x[:, 0]) + 0.3 * rng.standard_normal(40))
+    assert (result.info.method, result.info.converged) == ("NUTS", True)

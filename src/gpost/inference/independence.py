@@ -5,7 +5,7 @@ its own, so the chains are independent.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -48,8 +48,6 @@ class Position:
 
 
 class _Independence(Sampler[Tuning, Position]):
-    refits = True
-
     def _warm_up(self, problem: Problem, weigh: Weigh, guide: LogDensity, cost: float) -> State[Tuning, Position]:
         """`guide` is the density that the proposal is fitted to, unless an earlier run left one."""
         if problem.learner is None:
@@ -84,11 +82,6 @@ class _Independence(Sampler[Tuning, Position]):
         trace = pool.select(held).with_statistics(lp=log_density[held], acceptance_rate=acceptance)
         last = held[:, -1]
         return Round(trace, state.moved_to(Position(log_density[last], pool.select(last))))
-
-    def refit(self, problem: Problem, state: State[Tuning, Position], pilot: Trace) -> State[Tuning, Position]:
-        assert problem.learner is not None
-        problem.learner.relearn(np.concatenate(pilot.theta))
-        return replace(state, tuning=replace(state.tuning, proposal=problem.learner.proposal))
 
 
 def _metropolis(log_weights: Array, chains: int, rng: Generator) -> Array:

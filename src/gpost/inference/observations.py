@@ -1,7 +1,6 @@
 """A likelihood tied to the responses and to its parameters' places in `values`."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
@@ -20,10 +19,10 @@ class Observations:
     functions: int
     stacked: bool  # whether the likelihood expects the function axis
 
-    def __getitem__(self, span: Any) -> "Observations":
+    def __getitem__(self, span: slice | Array) -> "Observations":
         return replace(self, rows=self.rows[span])
 
-    def arguments(self, values: Array) -> dict[str, Any]:
+    def arguments(self, values: Array) -> dict[str, Array]:
         if not self.slots:
             return self.rows.known
         return {name: pick(values, slot) for name, slot in self.slots.items()} | self.rows.known
@@ -39,7 +38,7 @@ class Observations:
         """One term for each row."""
         return self.likelihood.log_density(self.rows.y, self.own(f), **self.arguments(values))
 
-    def total(self, flat: Array, values: Array) -> Any:
+    def total(self, flat: Array, values: Array) -> Array:
         """The log likelihood, for the functions laid end to end as the solver gives them."""
         f = self.unflatten(flat) if self.stacked else flat
         return self.likelihood.log_density(self.rows.y, f, **self.arguments(values)).sum(-1)
@@ -48,7 +47,7 @@ class Observations:
         f = self.unflatten(flat) if self.stacked else flat
         return self.likelihood.score(self.rows.y, f, **self.arguments(values)).reshape(flat.shape)
 
-    def pull(self, f: Array, values: Array, out: Array, weights: Any = 1.0) -> None:
+    def pull(self, f: Array, values: Array, out: Array, weights: Array | float = 1.0) -> None:
         """Add to `out` the gradient of the weighted log likelihood in its sampled parameters."""
         for name in self.sampled:
             slopes = self.likelihood.slope(name, self.rows.y, self.own(f), **self.arguments(values))

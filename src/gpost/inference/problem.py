@@ -42,7 +42,7 @@ OWN_REGION_DISTANCE = 2.0  # sds from every centre, beyond which a place where a
 class Failure(NamedTuple):
     """A run that was given up."""
 
-    efficiency: float  # effective draws per draw
+    acceptance: float  # the mean chance of a move of θ
     last_thetas: Array  # (chain, θ)
 
 
@@ -148,11 +148,12 @@ class Problem:
             blended = (1 - MODE_SHARE) * covariance + MODE_SHARE * self.regions[0].covariance
             self.regions[0] = Region(draws.weights @ draws.thetas, blended)
 
-    def learn_from_failure(self, trace: Trace, efficiency: float) -> None:
+    def learn_from_failure(self, trace: Trace) -> None:
         """Start afresh if the chains found a new mode. Otherwise mend the proposal and sites where they stuck."""
         if self.parameters.size and self._adopt_missed_modes(trace):
             return
-        self.failures.append(Failure(efficiency, trace.theta[:, -1]))
+        acceptance = float(trace.named_statistics["acceptance_rate"].mean())
+        self.failures.append(Failure(acceptance, trace.theta[:, -1]))
         if not (self.learner and self.parameters.size):
             return
         thetas = np.concatenate(trace.theta)

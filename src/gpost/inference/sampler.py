@@ -53,15 +53,13 @@ class Sampler(ABC, Generic[Tuning, Position]):
     3. `draw(state, n)` gives n draws of each chain, with their `lp`, and the state from which the chains go on. That
        state has the very same `tuning`, so the draws of successive calls are one Markov chain with one kernel.
     4. If the sampler is `exact`, that kernel leaves the posterior invariant however poor the tuning is.
-    5. `refit` adapts again, from draws that the caller must then discard.
-    6. All randomness comes from `problem.rng`, and no result depends on the number of processes.
+    5. All randomness comes from `problem.rng`, and no result depends on the number of processes.
 
     A sampler holds only its settings, so one instance can serve any number of problems.
     """
 
     name: ClassVar[str]  # as `info.method` shows it
     exact: ClassVar[bool] = True  # if not, more draws would mend nothing, so one round is all that is drawn
-    refits: ClassVar[bool] = False  # whether `refit` can improve on the tuning
 
     @abstractmethod
     def applies(self, problem: Problem) -> bool:
@@ -74,10 +72,6 @@ class Sampler(ABC, Generic[Tuning, Position]):
     @abstractmethod
     def draw(self, problem: Problem, state: State[Tuning, Position], n: int) -> Round:
         """n more draws of each chain, as (chain, draw, ...)."""
-
-    def refit(self, problem: Problem, state: State[Tuning, Position], pilot: Trace) -> State[Tuning, Position]:
-        """The same chains, tuned again with the help of the `pilot` draws."""
-        return state
 
     def report(self, problem: Problem, state: State[Tuning, Position], trace: Trace) -> Report:
         """The figures of a run that ended in `state`, and whose kept draws are `trace`."""

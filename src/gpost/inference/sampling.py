@@ -17,6 +17,7 @@ from gpost.inference.sampler import State
 from gpost.inference.strategies import TOO_SLOW, Strategy, strategies
 from gpost.inference.trace import Trace
 from gpost.spec.base import Array
+from gpost.spec.methods import as_method
 
 MOST_DRAWS = 5000  # of each chain, unless the user states a number
 FEWEST_TO_JUDGE = 100  # draws of each chain: fewer say too little of a sampler's efficiency
@@ -27,9 +28,6 @@ ESS_MARGIN = 1.3
 # Its length, as a share of the draws so far: enough to change R-hat, but not to overshoot on one poor estimate.
 LEAST_GROWTH = 0.3
 MOST_GROWTH = 1.5
-
-WORTH_REFITTING = 0.2  # effective draws per draw, above which a better proposal has little to gain
-MOST_REFITS = 1  # of one strategy
 
 
 @dataclass(frozen=True)
@@ -58,18 +56,12 @@ class Run:
         """Effective draws per draw."""
         return self.ess / (len(self.trace.theta) * self.draws)
 
-    @property
-    def growth_needed(self) -> float:
-        """The further draws that the checks probably need, as a share of those so far."""
-        return ESS_MARGIN * ESS_TARGET / max(self.ess, 1) - 1
-
 
 class Verdict(Enum):
     """What to do after a round."""
 
     KEEP = auto()
     DRAW_MORE = auto()
-    REFIT = auto()
     GIVE_UP = auto()
 
 
@@ -88,7 +80,7 @@ def sample(problem: Problem, watched: Array, plan: Sequence[Strategy] | None = N
     floats = 3.0 * problem.chains * (problem.options.draws or 1000) * (problem.solver.size + problem.parameters.size)
     require_memory(floats, "Keeping these draws", "Ask for fewer `draws` or `chains`.")
     discarded = 0
-    for strategy in plan or strategies(problem.options.method):
+    for strategy in plan or strategies(as_method(problem.options.method)):
         if not (strategy.sampler.applies(problem) and strategy.when(problem)):
             continue
         if discarded:
@@ -100,30 +92,23 @@ def sample(problem: Problem, watched: Array, plan: Sequence[Strategy] | None = N
         if verdict is Verdict.KEEP:
             return replace(run, warmup=discarded + run.warmup)
         discarded += run.warmup + run.draws
-        problem.learn_from_failure(run.trace, run.efficiency)
+        problem.learn_from_failure(run.trace)
     raise AssertionError("A plan must end with a strategy that applies and is never given up.")
 
 
 def _run_in_rounds(problem: Problem, watched: Array, strategy: Strategy, state: State) -> tuple[Run, Verdict]:
-    sampler = strategy.sampler
-    refits_left = MOST_REFITS if sampler.refits and problem.parameters.size else 0
-    trace, state = sampler.draw(problem, state, problem.options.draws or state.first_round)
+    trace, state = strategy.sampler.draw(problem, state, problem.options.draws or state.first_round)
     while True:
         run = _assess(problem, watched, strategy, state, trace)
-        verdict = _judge(problem, strategy, run, state.first_round, may_refit=refits_left > 0)
-        if verdict is Verdict.DRAW_MORE:
-            more = int(run.draws * np.clip(run.growth_needed, LEAST_GROWTH, MOST_GROWTH))
-            added, state = sampler.draw(problem, state, min(more, MOST_DRAWS - run.draws))
-            trace = Trace.join([trace, added], axis=1)
-        elif verdict is Verdict.REFIT:
-            refits_left -= 1
-            state = replace(sampler.refit(problem, state, trace), warmup=state.warmup + run.draws)
-            trace, state = sampler.draw(problem, state, state.first_round)
-        else:
+        verdict = _judge(problem, strategy, run, state.first_round)
+        if verdict is not Verdict.DRAW_MORE:
             return run, verdict
+        growth = np.clip(ESS_MARGIN * ESS_TARGET / max(run.ess, 1) - 1, LEAST_GROWTH, MOST_GROWTH)
+        more, state = strategy.sampler.draw(problem, state, min(int(growth * run.draws), MOST_DRAWS - run.draws))
+        trace = Trace.join([trace, more], axis=1)
 
 
-def _judge(problem: Problem, strategy: Strategy, run: Run, first_round: int, may_refit: bool) -> Verdict:
+def _judge(problem: Problem, strategy: Strategy, run: Run, first_round: int) -> Verdict:
     is_last = not strategy.least_efficiency
     if problem.options.draws or not strategy.sampler.exact:
         # The length is settled, so the checks may fail through no fault of the sampler.
@@ -137,9 +122,6 @@ def _judge(problem: Problem, strategy: Strategy, run: Run, first_round: int, may
         return Verdict.KEEP if at_cap or stuck else Verdict.DRAW_MORE
     if at_cap or run.efficiency < strategy.least_efficiency:
         return Verdict.GIVE_UP
-    # Refitting discards the draws so far, so it pays only if going on would take longer than a fresh first round.
-    if may_refit and run.efficiency < WORTH_REFITTING and run.growth_needed * run.draws > first_round:
-        return Verdict.REFIT
     return Verdict.DRAW_MORE
 
 

@@ -17,7 +17,9 @@ CAUTIOUS_ACCEPTANCE = 0.9  # NUTS's target on a posterior that has already defea
 # In effective draws per draw.
 POOR = 0.04  # below this, starting again with what the run has shown is quicker than going on
 TOO_SLOW = 0.02  # below this, four chains would reach the most draws before they passed the checks
-HOPELESS = 0.008  # a second failure below this is no accident of one stuck chain, so a third try would fail too
+
+HOPELESS_ACCEPTANCE = 0.05  # a run that moved θ less often did not fail by one stuck chain, which another try mends
+THINNING = 4  # for the last try: NUTS takes some fifty gradients of z a draw, so even slow transport is quicker
 
 
 def _always(problem: Problem) -> bool:
@@ -32,19 +34,18 @@ class Strategy:
     least_efficiency: float = 0.0  # below this its run is given up for the next strategy
 
 
+def _few_hyperparameters(problem: Problem) -> bool:
+    return problem.parameters.size <= MOST_INDEPENDENT
+
+
 def _first_try(problem: Problem) -> bool:
     """Nothing has failed, or the last failure found a new mode, which makes this a new problem."""
-    return problem.parameters.size <= MOST_INDEPENDENT and not problem.failures
+    return _few_hyperparameters(problem) and not problem.failures
 
 
 def _another_try(problem: Problem) -> bool:
-    failures = problem.failures
-    hopeless = len(failures) > 1 and failures[-1].efficiency < HOPELESS
-    return problem.parameters.size <= MOST_INDEPENDENT and not hopeless
-
-
-def _after_failure(problem: Problem) -> bool:
-    return problem.parameters.size <= MOST_INDEPENDENT
+    hopeless = problem.failures and problem.failures[-1].acceptance < HOPELESS_ACCEPTANCE
+    return _few_hyperparameters(problem) and not hopeless
 
 
 AUTOMATIC = (
@@ -55,8 +56,8 @@ AUTOMATIC = (
     Strategy("transport with frozen sites", FrozenTransport(), _first_try, POOR),
     Strategy("transport", Transport(), _first_try, POOR),
     Strategy("transport with local moves", LocalTransport(), _another_try, TOO_SLOW),
-    Strategy("transport with local moves, mended", LocalTransport(), _another_try, TOO_SLOW),
-    Strategy("cautious NUTS", NoUTurn(NUTS(target_accept=CAUTIOUS_ACCEPTANCE)), _after_failure),
+    Strategy("thinned transport with local moves", LocalTransport(THINNING), _another_try, TOO_SLOW),
+    Strategy("cautious NUTS", NoUTurn(NUTS(target_accept=CAUTIOUS_ACCEPTANCE)), _few_hyperparameters),
     Strategy("NUTS", NoUTurn(NUTS())),
 )
 

@@ -41,6 +41,10 @@ class Trace(NamedTuple):
         statistics = self.statistics[index] if self.statistics.size else self.statistics
         return Trace(self.theta[index], self.weights[index], self.watched[index], statistics)
 
+    def thinned(self, thinning: int) -> "Trace":
+        """The last of every `thinning` draws of each chain."""
+        return Trace(*(np.ascontiguousarray(each[:, thinning - 1 :: thinning]) for each in self))
+
     def with_statistics(self, **columns: Array | float) -> "Trace":
         """The same draws with these of STATISTICS. The others are NaN."""
         table = np.full((*self.theta.shape[:-1], len(STATISTICS)), np.nan)

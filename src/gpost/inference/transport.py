@@ -104,8 +104,11 @@ class Transport(Sampler[Tuning, list[Batch]]):
     """The transport sampler with sites that follow θ."""
 
     name = "transport sampler"
-    refits = True
     least_acceptance = 0.0  # of θ in warm-up
+
+    def __init__(self, thinning: int = 1) -> None:
+        """Each draw takes `thinning` iterations, so that slow chains can converge without filling the memory."""
+        self.thinning = thinning
 
     def applies(self, problem: Problem) -> bool:
         return problem.is_latent
@@ -123,7 +126,7 @@ class Transport(Sampler[Tuning, list[Batch]]):
             stretches = _advance(problem, tuning, batches, warmup, adapt=True)
             batches = [each.batch for each in stretches]
             tuning = replace(tuning, step=float(np.median([each.step for each in stretches])))
-            acceptance = np.mean([each.trace.named_statistics["acceptance_rate"] for each in stretches])
+            acceptance = float(np.mean([each.trace.named_statistics["acceptance_rate"] for each in stretches]))
             if acceptance < self.least_acceptance:
                 return None
             well_placed = well_placed or acceptance > GOOD_ACCEPTANCE
@@ -145,14 +148,9 @@ class Transport(Sampler[Tuning, list[Batch]]):
         return None if self._trusts_proposal(problem) else _around_the_mode(problem, ANTITHETIC)
 
     def draw(self, problem: Problem, state: State[Tuning, list[Batch]], n: int) -> Round:
-        stretches = _advance(problem, state.tuning, state.position, n, adapt=False)
-        trace = Trace.join([each.trace for each in stretches])
+        stretches = _advance(problem, state.tuning, state.position, n * self.thinning, adapt=False)
+        trace = Trace.join([each.trace for each in stretches]).thinned(self.thinning)
         return Round(trace, state.moved_to([each.batch for each in stretches]))
-
-    def refit(self, problem: Problem, state: State[Tuning, list[Batch]], pilot: Trace) -> State[Tuning, list[Batch]]:
-        assert problem.learner is not None
-        problem.learner.relearn(np.concatenate(pilot.theta))
-        return replace(state, tuning=replace(state.tuning, proposal=problem.learner.proposal))
 
     def report(self, problem: Problem, state: State[Tuning, list[Batch]], trace: Trace) -> Report:
         return Report({"step_size": state.tuning.step})

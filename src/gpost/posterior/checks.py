@@ -1,19 +1,19 @@
-"""Leave-one-out cross-validation, and the comparison of fits by it."""
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017), and comparison by it."""
 
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
-from gpost.covariance.solver import Solver
 from gpost.data.rows import spans
 from gpost.errors import GpostError
-from gpost.inference.diagnostics import smooth_weights
+from gpost.inference.diagnostics import KHAT_CEILING, khat_limit, smooth_weights
 from gpost.inference.observations import Observations
-from gpost.inference.propagation import Propagation, match_rows
+from gpost.inference.propagation import match_rows
+from gpost.posterior.cavities import cavities
 from gpost.posterior.draws import latent, representative
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
@@ -22,23 +22,68 @@ from gpost.spec.likelihoods import normal_log_density
 if TYPE_CHECKING:
     import pandas as pd
 
-KHAT_LIMIT = 0.7
+# Reweighting draws of f is kept for a row whose weights have a variance, and whose own f it barely moves.
+FINITE_VARIANCE_KHAT = 0.5
+MOST_GAIN = 0.3  # nats by which the row's density is higher with it left in
+ALWAYS_INTEGRATED_ROWS = 1000  # under a Gaussian likelihood, up to here the exact way is as cheap
+ROWS_PER_PASS = 2048
+
+# The most draws in a balanced subset, which has between half as many and as many.
+MANY_DRAWS = 2048  # enough for the full limit on k̂, or nearly
+FEW_DRAWS = 1024  # from MANY_ROWS on
+MANY_ROWS = 5000
+FEWEST_DRAWS = 512  # where each needs a factorisation that is costly, or expectation propagation
+INTEGRATION_OPERATIONS = 3e10  # a second or two, within which more than the fewest draws are used
+
+# k̂ describes the shape of the weights' tail and not its size, so it can be high for weights that barely vary.
+# Where none exceeds this many times their mean, the tail has no say in the estimate.
+HARMLESS_WEIGHT = 3.0
+
+# Left in, a row gains about its leverage h in log density, which is why the sum of the gains counts parameters. But as
+# the noise vanishes the gain grows like −log(1 − h)/2, without bound. The two part about here.
+HIGH_LEVERAGE = 0.6
 
 
 @dataclass(frozen=True)
 class Loo:
-    """The expected log predictive density by leave-one-out. A row is `reliable` where its Pareto k̂ is below 0.7."""
+    """How well a fit predicts each of its rows from the others.
+
+    Attributes
+    ----------
+    elpd : float
+        The expected log predictive density: the sum of `pointwise`. Higher is better.
+    se : float
+        Its standard error over rows.
+    p_loo : float
+        The effective number of parameters.
+    pointwise : ndarray of shape (row,)
+        The log density of each response, given the other rows.
+    khat : ndarray of shape (row,)
+        The Pareto k̂ of each row's importance weights, and 0 where they are nearly even.
+    khat_limit : ndarray of shape (row,)
+        min(1 − 1/log₁₀ S, 0.7), for the S draws that each row's estimate used.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> model = gpost.Model(gpost.Linear(), likelihood=gpost.Gaussian(noise=1.0))
+    >>> loo = model.fit([0.0, 1.0, 2.0, 3.0], [0.1, 0.9, 2.2, 2.8], seed=1).loo()
+    >>> loo.pointwise.shape, bool(loo.reliable.all())
+    ((4,), True)
+    """
 
     elpd: float
     se: float
-    p_loo: float  # the effective number of parameters
+    p_loo: float
     pointwise: Array = field(repr=False)
     khat: Array = field(repr=False)
+    khat_limit: Array = field(repr=False)
     fingerprint: str = field(repr=False)  # of the rows and responses
 
     @property
     def reliable(self) -> Array:
-        return self.khat < KHAT_LIMIT
+        """Whether each row's k̂ is below its limit."""
+        return self.khat < self.khat_limit
 
     def __str__(self) -> str:
         doubtful = int((~self.reliable).sum())
@@ -46,50 +91,23 @@ class Loo:
         return f"elpd {self.elpd:.1f} (se {self.se:.1f}), p_loo {self.p_loo:.1f}; {len(self.khat):,} rows, {verdict}"
 
 
-def log_likelihood(posterior: Posterior, positions: Array, index: Any = slice(None)) -> Array:
+class Estimates(NamedTuple):
+    """One entry for each of some rows."""
+
+    log_density: Array  # with the row left out
+    parameters: Array  # its share of p_loo
+    khat: Array
+    khat_limit: Array
+
+    def put(self, positions: Array, new: "Estimates") -> None:
+        for column, entries in zip(self, new, strict=True):
+            column[positions] = entries
+
+
+def log_likelihood(posterior: Posterior, positions: Array, index: Array | slice = slice(None)) -> Array:
     """log p(y | f, θ) as (draw, row), at some training rows."""
     observations = posterior.assembly.observations(posterior.data.require_rows("The log likelihood")[positions])
     return observations.log_density(latent(posterior, positions, index), posterior.values[index])
-
-
-def _importance_loo(log_densities: Array) -> Array:
-    """From (draw, row): each row's leave-one-out log density, its k̂, and its log density with the row left in."""
-    log_weights, khat = smooth_weights(-log_densities.T)
-    inside = logsumexp(log_densities, axis=0) - np.log(len(log_densities))
-    return np.array([logsumexp(log_weights + log_densities.T, axis=1), np.nan_to_num(khat, nan=np.inf), inside])
-
-
-def _integrated(posterior: Posterior, positions: Array) -> tuple[Array, Array]:
-    """log p(y | θ, the other rows) and log p(y | θ, all rows) as (draw, row), with f integrated out.
-
-    That is exact for a Gaussian likelihood. For others, f given the other rows is EP's cavity.
-    """
-    assembly, rows = posterior.assembly, posterior.data.require_rows("loo")[positions]
-    evidence: Any = posterior.evidence if posterior.model.conjugate else assembly.evidence()
-    observations, solver = assembly.observations(rows), None if assembly.dense else Solver(assembly.predictors, rows)
-    cost = evidence.condition(posterior.values[0]).operations * (1 if posterior.model.conjugate else 10)
-    index = representative(posterior, int(np.clip(3e10 / cost, 128, 1000 if posterior.model.conjugate else 256)))
-    left_out, left_in = np.empty((2, len(index), len(rows)))
-    conditional: Any
-    median = np.median(posterior.values, axis=0)
-    for draw, values in enumerate(posterior.values[index]):
-        if isinstance(evidence, Propagation):
-            # On many rows the sites barely follow θ, so those of its median serve every draw.
-            conditional, sites, moments = evidence.settle(median if solver and not evidence.fine else values)[:3]
-            target, precision, scale = moments[2][:, positions], moments[3][:, positions], 1.0
-        else:
-            sites, scale = evidence.sites, evidence.scale(values)
-            target, precision = rows.y[None], assembly.precision(rows)[None] * scale
-            conditional = None if solver else evidence.condition(values)
-        if solver:
-            mean, variance = map(observations.unflatten, solver.condition(values, sites, scale).marginals(True))
-        else:
-            mean, variance = (observations.unflatten(each)[:, positions] for each in conditional.marginals(True))
-        free = np.maximum(1 - precision * variance, 1e-12)
-        cavity = target + (mean - target) / free, variance / free
-        left_out[draw] = log_predictive(observations, values, *cavity, posterior)
-        left_in[draw] = log_predictive(observations, values, mean, variance, posterior)
-    return left_out, left_in
 
 
 def log_predictive(observations: Observations, values: Array, mean: Array, variance: Array, fit: Posterior) -> Array:
@@ -97,32 +115,117 @@ def log_predictive(observations: Observations, values: Array, mean: Array, varia
     if fit.model.conjugate:
         noise = observations.arguments(values)["noise"] ** 2 + fit.assembly.noise_floor**2
         return normal_log_density(observations.rows.y - mean[0], np.sqrt(variance[0] + noise))
-    if variance.max() < 1e-8:
+    if variance.max() < 1e-8:  # f is known
         return observations.log_density(mean, values)
     return match_rows(observations, values, mean, np.maximum(variance, 1e-10))[2]
 
 
+def _reweight(log_densities: Array, shares: Array) -> Estimates:
+    """From the log density (draw, row) of each row at distinct draws, which make up these `shares` of the sample.
+
+    To weigh each draw by 1 / density leaves the row out. Repeated draws would be ties, which no Pareto tail fits.
+    """
+    by_row = log_densities.T
+    log_weights, khat = smooth_weights(-by_row)
+    harmless = np.isfinite(khat) & (log_weights.max(1) < np.log(HARMLESS_WEIGHT / len(shares)))
+    khat = np.where(harmless, 0, np.nan_to_num(khat, nan=np.inf, posinf=np.inf))
+    weights = np.exp(log_weights) * shares
+    left_out = logsumexp(by_row + log_weights, axis=1, b=shares) - np.log(weights.sum(1))
+    gain = logsumexp(by_row, axis=1, b=shares) - left_out
+    return Estimates(left_out, gain, khat, np.full(len(khat), khat_limit(len(shares))))
+
+
+def _distinct(index: Array, draws: Array) -> tuple[Array, Array]:
+    """Of the `draws` at `index`, those that differ from the one before, and the share that each stands for."""
+    chosen = draws[index]
+    starts = np.flatnonzero(np.r_[True, (chosen[1:] != chosen[:-1]).any(1)])
+    return index[starts], np.diff(starts, append=len(index)) / len(index)
+
+
+def _given_f(posterior: Posterior, positions: Array, most_draws: int) -> Estimates:
+    """By reweighting the draws of f and θ."""
+    flat = posterior.flat
+    index, shares = _distinct(representative(posterior, most_draws), np.c_[flat.theta, flat.weights[:, :1]])
+    parts = [
+        _reweight(log_likelihood(posterior, positions[span], index), shares)
+        for span in spans(len(positions), ROWS_PER_PASS)
+    ]
+    return Estimates(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _integrated(posterior: Posterior, positions: Array, most_draws: int) -> Estimates:
+    """By reweighting the draws of θ alone, with f integrated out."""
+    observations = posterior.assembly.observations(posterior.data.require_rows("loo")[positions])
+    index, shares = _distinct(representative(posterior, most_draws), posterior.flat.theta)
+    all_values = posterior.values[index]
+    left_out, left_in, leverage = np.empty((3, len(index), len(positions)))
+    for draw, cavity in enumerate(cavities(posterior, positions, all_values)):
+        left_out[draw] = log_predictive(observations, all_values[draw], *cavity.without, posterior)
+        left_in[draw] = log_predictive(observations, all_values[draw], *cavity.within, posterior)
+        leverage[draw] = cavity.leverage
+
+    estimates = _reweight(left_out, shares)
+    gain = logsumexp(left_in.T, axis=1, b=shares) - estimates.log_density
+    mean_leverage = shares @ leverage
+    is_high = mean_leverage > HIGH_LEVERAGE * observations.functions
+    estimates = estimates._replace(parameters=np.where(is_high, mean_leverage + estimates.parameters, gain))
+    if not posterior.assembly.parameters.size:  # θ is known, so nothing was reweighted
+        return estimates._replace(khat=np.zeros(len(positions)), khat_limit=np.full(len(positions), KHAT_CEILING))
+    return estimates
+
+
+def _affordable_draws(posterior: Posterior) -> int:
+    if not posterior.model.conjugate:
+        return FEWEST_DRAWS
+    cost = posterior.evidence.condition(posterior.values[0]).operations
+    return int(np.clip(INTEGRATION_OPERATIONS / cost, FEWEST_DRAWS, MANY_DRAWS))
+
+
+def _estimate(posterior: Posterior) -> Estimates:
+    """Each row by the cheapest way that is reliable for it."""
+    rows = len(posterior.data.require_rows("loo"))
+    pending = np.arange(rows)
+    if posterior.model.conjugate and (posterior.assembly.dense or rows <= ALWAYS_INTEGRATED_ROWS):
+        estimates = Estimates(*np.empty((len(Estimates._fields), rows)))
+    else:
+        estimates = _given_f(posterior, pending, MANY_DRAWS if rows < MANY_ROWS else FEW_DRAWS)
+        light_tailed = estimates.khat < np.minimum(estimates.khat_limit, FINITE_VARIANCE_KHAT)
+        pending = pending[~(light_tailed & (estimates.parameters < MOST_GAIN))]
+    if not len(pending):
+        return estimates
+
+    affordable = _affordable_draws(posterior)
+    estimates.put(pending, _integrated(posterior, pending, affordable))
+    # On few draws k̂ is noisy and its limit low, which is no reason to call a row unreliable while there are more.
+    doubtful = np.flatnonzero(~(estimates.khat < estimates.khat_limit))
+    if len(doubtful) and affordable < min(MANY_DRAWS, len(posterior.values)):
+        estimates.put(doubtful, _integrated(posterior, doubtful, MANY_DRAWS))
+    return estimates
+
+
+def _standard_error(terms: Array) -> float:
+    """Of their sum."""
+    return float(np.sqrt(len(terms) * terms.var()))
+
+
 def loo(posterior: Posterior) -> Loo:
     """Importance sampling given f where that works, and with f integrated out for the rows where it does not."""
-    rows = posterior.data.require_rows("loo")
-    result, positions = np.zeros((3, len(rows))), np.arange(len(rows))
-    if not (posterior.model.conjugate and (posterior.assembly.dense or len(rows) <= 1000)):
-        index = representative(posterior, 2000 if len(rows) < 5000 else 512)
-        for span in spans(len(rows), 2048):
-            result[:, span] = _importance_loo(log_likelihood(posterior, positions[span], index))
-        positions = np.flatnonzero(~((result[1] < 0.5) & (result[2] - result[0] < 0.3)))
-    if len(positions):
-        left_out, left_in = _integrated(posterior, positions)
-        result[:, positions] = _importance_loo(left_out)
-        result[2, positions] = logsumexp(left_in, axis=0) - np.log(len(left_in))
-    pointwise, khat, inside = result
+    estimates = _estimate(posterior)
+    responses = posterior.data.require_rows("loo").y
     kind = repr((posterior.encoding.labels, posterior.model.likelihood.discrete)).encode()
-    fingerprint = hashlib.sha256(rows.y.tobytes() + posterior.data.left_out.tobytes() + kind).hexdigest()
-    se = float(np.sqrt(len(rows) * pointwise.var()))
-    return Loo(float(pointwise.sum()), se, float((inside - pointwise).sum()), pointwise, khat, fingerprint)
+    return Loo(
+        elpd=float(estimates.log_density.sum()),
+        se=_standard_error(estimates.log_density),
+        p_loo=float(estimates.parameters.sum()),
+        pointwise=estimates.log_density,
+        khat=estimates.khat,
+        khat_limit=estimates.khat_limit,
+        fingerprint=hashlib.sha256(responses.tobytes() + posterior.data.left_out.tobytes() + kind).hexdigest(),
+    )
 
 
 def rank(results: Mapping[str, Loo]) -> "pd.DataFrame":
+    """A row for each result, best first, with its paired difference from the best."""
     import pandas as pd
 
     ordered = sorted(results.items(), key=lambda item: -item[1].elpd)
@@ -135,13 +238,12 @@ def rank(results: Mapping[str, Loo]) -> "pd.DataFrame":
                 "where the other has probabilities. Fit both to the same complete rows, with one transform of y."
             )
         gaps = each.pointwise - best.pointwise
-        table[name] = [
-            each.elpd,
-            each.se,
-            gaps.sum(),
-            np.sqrt(len(gaps) * gaps.var()),
-            each.p_loo,
-            (~each.reliable).sum(),
-        ]
-    columns = ["elpd", "se", "difference", "difference_se", "p_loo", "unreliable"]
-    return pd.DataFrame.from_dict(table, orient="index", columns=columns)
+        table[name] = {
+            "elpd": each.elpd,
+            "se": each.se,
+            "difference": gaps.sum(),
+            "difference_se": _standard_error(gaps),
+            "p_loo": each.p_loo,
+            "unreliable": (~each.reliable).sum(),
+        }
+    return pd.DataFrame.from_dict(table, orient="index")

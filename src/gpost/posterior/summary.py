@@ -12,32 +12,48 @@ if TYPE_CHECKING:
     import pandas as pd
 
 NOTHING_SAMPLED = "No parameter is sampled."
+PRINTED_LEVEL = 0.9
+FEWEST_DIGITS = 3
+MOST_DIGITS = 12  # beyond which the draws are rounding error
 
 
 def entry_names(name: str, named: Named) -> list[str]:
     size = named.draws.shape[2]
-    return (
-        [name] if size == 1 and named.labels in ((), (name,)) else [f"{name}[{e}]" for e in named.labels or range(size)]
-    )
+    if size == 1 and named.labels in ((), (name,)):
+        return [name]
+    return [f"{name}[{label}]" for label in named.labels or range(size)]
 
 
 def highest_density(flat: Array, level: float) -> tuple[Array, Array]:
     """The shortest interval that holds `level` of each column."""
-    ordered, span, columns = np.sort(flat, axis=0), int(level * len(flat)), np.arange(flat.shape[1])
-    start = (ordered[span:] - ordered[: len(flat) - span]).argmin(0)
+    ordered = np.sort(flat, axis=0)
+    span = int(level * len(flat))
+    widths = ordered[span:] - ordered[: len(flat) - span]
+    start = widths.argmin(0)
+    columns = np.arange(flat.shape[1])
     return ordered[start, columns], ordered[start + span, columns]
 
 
 def summary_columns(named: dict[str, Named], level: float, interval: str) -> tuple[list[str], dict[str, Array]]:
+    """The name of each row, and the columns by name."""
     if not named:
         return [], {}
     draws = np.concatenate([each.draws for each in named.values()], axis=2)
-    flat, diagnostics = draws.reshape(-1, draws.shape[2]), diagnose(draws)
+    flat = draws.reshape(-1, draws.shape[2])
+    diagnostics = diagnose(draws)
     tails = [(1 - level) / 2, (1 + level) / 2]
     lower, upper = highest_density(flat, level) if interval == "hdi" else np.quantile(flat, tails, axis=0)
-    columns = {"mean": flat.mean(0), "sd": flat.std(0, ddof=min(len(flat) - 1, 1)), "median": np.median(flat, axis=0)}
-    columns |= {"lower": lower, "upper": upper, "ess_bulk": diagnostics.ess_bulk, "ess_tail": diagnostics.ess_tail}
-    return [entry for item in named.items() for entry in entry_names(*item)], columns | {"r_hat": diagnostics.rhat}
+    columns = {
+        "mean": flat.mean(0),
+        "sd": flat.std(0, ddof=min(len(flat) - 1, 1)),
+        "median": np.median(flat, axis=0),
+        "lower": lower,
+        "upper": upper,
+        "ess_bulk": diagnostics.ess_bulk,
+        "ess_tail": diagnostics.ess_tail,
+        "r_hat": diagnostics.rhat,
+    }
+    return [entry for name, each in named.items() for entry in entry_names(name, each)], columns
 
 
 def summary_frame(named: dict[str, Named], level: float, interval: str) -> "pd.DataFrame":
@@ -47,15 +63,21 @@ def summary_frame(named: dict[str, Named], level: float, interval: str) -> "pd.D
     return pd.DataFrame(columns, index=names)
 
 
+def _significant_digits(mean: Array, sd: Array) -> Array:
+    """Enough for a mean to show the first two digits of its sd."""
+    above_sd = np.nan_to_num(np.ceil(np.log10(np.abs(mean) / sd)))
+    return np.clip(above_sd + 2, FEWEST_DIGITS, MOST_DIGITS).astype(int)
+
+
 def summary_cells(named: dict[str, Named]) -> list[list[str]]:
     """The header and the rows of the print-out's table."""
-    names, columns = summary_columns(named, 0.9, "central")
-    digits = np.clip(np.nan_to_num(np.ceil(np.log10(np.abs(columns["mean"]) / columns["sd"]))) + 2, 3, 12).astype(int)
+    names, columns = summary_columns(named, PRINTED_LEVEL, "central")
+    digits = _significant_digits(columns["mean"], columns["sd"])
     table = [["", "mean", "sd", "5%", "95%", "ESS", "R-hat"]]
-    for row, (name, figures) in enumerate(zip(names, digits, strict=True)):
-        mean, lower, upper = (f"{columns[key][row]:.{figures}g}" for key in ("mean", "lower", "upper"))
-        sd, ess, rhat = (columns[key][row] for key in ("sd", "ess_bulk", "r_hat"))
-        table.append([name, mean, f"{sd:.3g}", lower, upper, f"{ess:.0f}", f"{rhat:.3f}"])
+    for row, name in enumerate(names):
+        own = f".{digits[row]}g"
+        formats = {"mean": own, "sd": ".3g", "lower": own, "upper": own, "ess_bulk": ".0f", "r_hat": ".3f"}
+        table.append([name, *(format(columns[key][row], style) for key, style in formats.items())])
     return table
 
 
@@ -63,7 +85,9 @@ def summary_text(named: dict[str, Named]) -> str:
     if not named:
         return NOTHING_SAMPLED
     table = summary_cells(named)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join(
-        line[0].ljust(widths[0]) + "".join(map(str.rjust, line[1:], np.add(widths[1:], 2))) for line in table
-    )
+    name_width, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    lines = []
+    for name, *cells in table:
+        numbers = (cell.rjust(width + 2) for cell, width in zip(cells, widths, strict=True))
+        lines.append(name.ljust(name_width) + "".join(numbers))
+    return "\n".join(lines)

@@ -1,7 +1,7 @@
 """The inference methods that a user may ask for, with their settings."""
 
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from gpost.errors import unknown
 from gpost.spec.base import Spec, choice, count, flag, fraction, number, refuse_class
@@ -12,11 +12,25 @@ class Method(Spec):
 
 
 class Auto(Method):
-    """gpost's own samplers, or NUTS where they do not suit."""
+    """The independence or the transport sampler, or NUTS where they do not suit."""
 
 
 class NUTS(Method):
-    """The No-U-Turn sampler, through nutpie."""
+    """The No-U-Turn sampler, which tunes its step size and a diagonal metric in warm-up.
+
+    Parameters
+    ----------
+    target_accept : float, default 0.8
+        The mean chance of acceptance that the step size is tuned to. Raise it if transitions diverge.
+    max_depth : int, default 10
+        The most times that a trajectory may double, so that a draw takes fewer than 2**max_depth gradients.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.NUTS(target_accept=0.95).max_depth
+    10
+    """
 
     target_accept: float = 0.8
     max_depth: int = 10
@@ -27,7 +41,21 @@ class NUTS(Method):
 
 
 class HMC(Method):
-    """Hamiltonian Monte Carlo with a fixed step and unit mass, in the non-centred coordinates."""
+    """Hamiltonian Monte Carlo with a fixed step and unit mass, in the non-centred coordinates.
+
+    Parameters
+    ----------
+    step_size : float, default 0.05
+        The length of a leapfrog step. It is never tuned.
+    steps : int, default 20
+        The leapfrog steps for each draw.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.HMC(step_size=0.01).steps
+    20
+    """
 
     step_size: float = 0.05
     steps: int = 20
@@ -40,7 +68,24 @@ class HMC(Method):
 class ADVI(Method):
     """A normal approximation in the non-centred coordinates, fitted by Adam.
 
-    `schedule="one-cycle"` climbs to `learning_rate` and then anneals.
+    Parameters
+    ----------
+    steps : int, default 2000
+        The steps of the optimiser.
+    samples : int, default 1
+        The draws that estimate the gradient at each step.
+    learning_rate : float, default 0.01
+        Adam's step size.
+    full_rank : bool, default False
+        Whether the normal has a full covariance, and not only variances.
+    schedule : {"constant", "one-cycle"}, default "constant"
+        "one-cycle" climbs to `learning_rate` and then anneals.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.ADVI(steps=5000, full_rank=True).schedule
+    'constant'
     """
 
     steps: int = 2000
@@ -61,20 +106,20 @@ class ADVI(Method):
 METHODS: dict[str, type[Method]] = {"auto": Auto, "nuts": NUTS, "hmc": HMC, "advi": ADVI}
 
 
-def as_method(value: Any) -> Method:
+def as_method(value: object) -> Method:
     if isinstance(value, Method):
         return value
     refuse_class(value, "method")
     if str(value).lower() not in METHODS:
         raise unknown("method", value, METHODS)
-    return METHODS[value.lower()]()
+    return METHODS[str(value).lower()]()
 
 
 class Options(Spec):
     """The options of `fit`. Each count is per chain, and None leaves it to the sampler."""
 
     _title: ClassVar[str] = "fit"
-    method: Any = "auto"
+    method: Method | str = "auto"
     chains: int | None = None
     warmup: int | None = None
     draws: int | None = None

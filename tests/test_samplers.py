@@ -1,0 +1,270 @@
+"""The contract of every `Sampler`, the rules of the driver, and NUTS on densities with known moments."""
+
+import pickle
+from functools import cache, partial
+
+import numpy as np
+import pytest
+from scipy import special, stats
+from support import assert_mean, assert_moments, isotropic
+
+import gpost
+from gpost.covariance.design import Layout
+from gpost.covariance.resources import numerics
+from gpost.data.dataset import prepare
+from gpost.inference import sampling, strategies
+from gpost.inference.adaptation import DualAveraging, estimate_scales
+from gpost.inference.hamiltonian import FixedStep, NoUTurn
+from gpost.inference.independence import JointIndependence, MarginalIndependence
+from gpost.inference.problem import Problem
+from gpost.inference.sampler import Round, Sampler, State
+from gpost.inference.strategies import Strategy
+from gpost.inference.trace import Trace
+from gpost.inference.trajectories import Point, fixed_steps, no_u_turn
+from gpost.inference.transport import FrozenTransport, LocalTransport, Transport
+from gpost.inference.variational import Variational
+from gpost.inference.workers import Workers
+from gpost.planning.defaults import fill_in
+from gpost.planning.planner import Planner
+from gpost.spec.methods import Options
+
+# One level whose effect f has sd exp(θ), so that the posterior of (θ, f) can be summed on a grid.
+RESPONSES = {
+    "gaussian": np.array([1.2, 2.9, 1.7]),
+    "few counts": np.array([2, 5, 3]),
+    "many counts": np.tile([2, 5, 3], 400),
+}
+PRIOR_SD = 0.5
+
+SAMPLERS = {
+    "independence": (MarginalIndependence(), "gaussian"),
+    "independence of θ and f": (JointIndependence(), "many counts"),
+    "transport": (Transport(), "few counts"),
+    "frozen transport": (FrozenTransport(), "many counts"),
+    "local transport": (LocalTransport(), "few counts"),
+    "thinned transport": (LocalTransport(thinning=2), "few counts"),
+    "NUTS of θ": (NoUTurn(gpost.NUTS()), "gaussian"),
+    "NUTS of θ and z": (NoUTurn(gpost.NUTS()), "few counts"),
+    "HMC": (FixedStep(gpost.HMC(step_size=0.3, steps=3)), "gaussian"),
+    "ADVI": (Variational(gpost.ADVI(steps=200)), "few counts"),
+}
+
+
+def make_problem(name, seed=0, **options):
+    y = RESPONSES[name]
+    likelihood = gpost.Gaussian(1.0) if name == "gaussian" else gpost.Poisson()
+    term = gpost.Group("level", amplitude=gpost.LogNormal(0, PRIOR_SD))
+    model, data = prepare(gpost.Model(term, intercept=0, likelihood=likelihood), {"level": ["a"] * len(y)}, y)
+    rng = np.random.default_rng(seed)
+    trial = Planner(Layout(fill_in(model, data), data.encoding), data, rng, Workers()).plan()
+    return Problem(trial.evidence, trial.modes, Options(**options), rng, Workers())
+
+
+@cache
+def exact_moments(name):
+    """The posterior mean and sd of θ and of f."""
+    theta, f = np.meshgrid(np.linspace(-3, 3, 241), np.linspace(-3, 6, 1801), sparse=True)
+    log_density = stats.norm.logpdf(theta, 0, PRIOR_SD) + stats.norm.logpdf(f, 0, np.exp(theta))
+    for y, repeats in zip(*np.unique(RESPONSES[name], return_counts=True), strict=True):
+        log_density += repeats * (stats.norm.logpdf(y, f) if name == "gaussian" else stats.poisson.logpmf(y, np.exp(f)))
+    weights = special.softmax(log_density)
+    means = [(weights * each).sum() for each in (theta, f)]
+    return means, [np.sqrt((weights * (each - mean) ** 2).sum()) for each, mean in zip((theta, f), means, strict=True)]
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_fit():
+    with numerics():
+        yield
+
+
+def test_the_contract_covers_every_sampler():
+    methods = gpost.spec.methods.METHODS.values()
+    in_use = {type(strategy.sampler) for method in methods for strategy in strategies.strategies(method())}
+    assert in_use == {type(sampler) for sampler, _ in SAMPLERS.values()}
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_the_contract(name):
+    sampler, data = SAMPLERS[name]
+
+    def two_rounds(seed, length):
+        problem = make_problem(data, seed, chains=3, warmup=40)
+        assert sampler.applies(problem)
+        state = sampler.warm_up(problem)
+        assert state.warmup == (40 if sampler.exact else 0)
+        frozen = pickle.dumps([getattr(state.tuning, part, None) for part in ("scales", "steps", "step", "guide")])
+        first = sampler.draw(problem, state, 5)
+        second = sampler.draw(problem, first.state, length)
+        assert second.state.tuning is first.state.tuning is state.tuning
+        assert frozen == pickle.dumps(
+            [getattr(state.tuning, part, None) for part in ("scales", "steps", "step", "guide")]
+        )
+        return Trace.join([first.trace, second.trace], axis=1)
+
+    np.testing.assert_equal(two_rounds(0, 3), two_rounds(0, 3))
+    trace = two_rounds(1, 400)
+    assert trace.theta.shape == trace.weights.shape == (3, 405, 1)
+    assert np.isfinite(trace.named_statistics["lp"]).all()
+    assert not np.array_equal(trace.theta[0], trace.theta[1])
+    if sampler.exact:
+        f = np.exp(trace.theta) * trace.weights
+        assert_moments(np.concatenate([trace.theta, f], axis=2), *exact_moments(data))
+
+
+@pytest.mark.parametrize("name", [name for name, (sampler, _) in SAMPLERS.items() if sampler.exact])
+def test_a_round_goes_on_from_where_the_last_ended(name):
+    """A chain in rounds of one draw stays put as often as its chances of rejection say, and a restart would not."""
+    sampler, data = SAMPLERS[name]
+    problem = make_problem(data, chains=2, warmup=20)
+    state = sampler.warm_up(problem)
+    rounds = []
+    for _ in range(100):
+        trace, state = sampler.draw(problem, state, 1)
+        rounds.append(trace)
+    trace = Trace.join(rounds, axis=1)
+    if isinstance(sampler, NoUTurn):  # whose acceptance rate is no chance of moving
+        np.testing.assert_array_equal([point.log_density for point in state.position], trace.statistics[:, -1, 0])
+    elif name != "thinned transport":
+        chances = trace.named_statistics["acceptance_rate"][:, 1:]
+        moves = np.count_nonzero(np.diff(trace.theta, axis=1))
+        assert abs(moves - chances.sum()) <= 4.5 * np.sqrt((chances * (1 - chances)).sum()) + 1
+
+
+def test_samplers_decline_what_they_cannot_sample():
+    gaussian, counts = make_problem("gaussian"), make_problem("few counts")
+    assert not any(each.applies(gaussian) for each in (JointIndependence(), Transport(), FrozenTransport()))
+    assert not any(each.applies(counts) for each in (MarginalIndependence(), JointIndependence(), FrozenTransport()))
+
+
+class Scripted(Sampler):
+    """Normal draws about θ = 0.5, each held for `stay` iterations. Its `lp` is the mark that it was given."""
+
+    name = "scripted"
+
+    def __init__(self, mark, stay):
+        self.mark = mark
+        self.stay = stay
+        self.drawn = 0
+
+    def applies(self, problem):
+        return True
+
+    def warm_up(self, problem):
+        return State(tuning=None, position=None, warmup=10, first_round=200)
+
+    def draw(self, problem, state, n):
+        self.drawn += n
+        theta = 0.5 + 0.3 * problem.rng.standard_normal((4, n, 1))[:, np.arange(n) // self.stay]
+        trace = Trace(theta, theta, theta[..., :0]).with_statistics(lp=self.mark, acceptance_rate=1 / self.stay)
+        return Round(trace, state)
+
+
+def drive(*plan, **options):
+    return sampling.sample(make_problem("gaussian", **options), np.empty(0, int), plan)
+
+
+def test_the_driver_draws_in_rounds_until_the_checks_pass():
+    sampler = Scripted(1, stay=5)
+    run = drive(Strategy("only", sampler))
+    assert run.diagnostics.passed
+    assert run.draws == sampler.drawn > 200
+
+
+def test_draws_that_were_learnt_from_become_warm_up():
+    poor, good = Scripted(1, stay=100), Scripted(2, stay=1)
+    run = drive(Strategy("poor", poor, least_efficiency=0.04), Strategy("good", good))
+    assert (run.trace.named_statistics["lp"] == 2).all()
+    assert run.warmup == 10 + poor.drawn + 10
+
+
+def test_a_run_that_was_given_up_is_not_returned_even_if_it_was_the_best():
+    better, worse = Scripted(1, stay=20), Scripted(2, stay=10_000)
+    run = drive(Strategy("better", better, least_efficiency=0.5), Strategy("worse", worse))
+    assert not run.diagnostics.passed
+    assert (run.trace.named_statistics["lp"] == 2).all()
+
+
+@pytest.mark.parametrize(("stay", "tries"), [(200, 1), (2, 3)], ids=["never accepted", "unlucky"])
+def test_a_proposal_that_is_hardly_ever_accepted_goes_straight_to_nuts(stay, tries):
+    failing = Scripted(1, stay)
+    plan = [
+        Strategy(each.name, failing, each.when, 1.0) if isinstance(each.sampler, MarginalIndependence) else each
+        for each in strategies.AUTOMATIC
+    ]
+    run = drive(*plan, chains=2)
+    assert (run.method, failing.drawn) == ("NUTS", 200 * tries)
+
+
+SDS = np.array([0.2, 1.0, 5.0])
+
+
+def normal(x):
+    return -((x / SDS) ** 2).sum() / 2, -x / SDS**2
+
+
+def log_gamma(x):
+    """The log of Gamma(2) variables: skewed, with a wall on one side."""
+    return (2 * x - np.exp(x)).sum(), 2 - np.exp(x)
+
+
+def chain(kernel, density, stride, length):
+    rng = np.random.default_rng(0)
+    transitions = [(Point(np.zeros(len(stride)), *density(np.zeros(len(stride)))), None)]
+    for _ in range(length):
+        transitions.append(kernel(density, transitions[-1][0], stride, rng))
+    points, records = zip(*transitions[1:], strict=True)
+    statistics = {name: np.array([record[name] for record in records]) for name in records[0]}
+    return np.array([[point.position for point in points]]), statistics
+
+
+@pytest.mark.parametrize("step", [0.3, 1.0], ids=["deep trees", "large errors in energy"])
+@pytest.mark.parametrize(
+    "kernel",
+    [partial(no_u_turn, max_depth=10), partial(no_u_turn, max_depth=2), partial(fixed_steps, steps=3)],
+    ids=["nuts", "shallow nuts", "hmc"],
+)
+def test_hamiltonian_transitions_keep_a_skewed_density(kernel, step):
+    draws, statistics = chain(kernel, log_gamma, step * np.array([1.0, 0.6]), 6000)
+    assert_moments(draws, special.digamma(2), np.sqrt(special.polygamma(1, 2)))
+    assert_mean(statistics["energy"][None], 1 + 2 * (2 - 2 * special.digamma(2)))
+
+
+def test_nuts_stops_at_a_u_turn_or_at_its_depth():
+    steps = chain(partial(no_u_turn, max_depth=10), normal, 0.1 * SDS, 200)[1]["n_steps"]
+    assert steps.max() == 63  # half an orbit is 31.4 steps
+    statistics = chain(partial(no_u_turn, max_depth=3), normal, 0.001 * SDS, 20)[1]
+    assert set(statistics["n_steps"]) == {7} and set(statistics["tree_depth"]) == {3}
+
+
+def test_nuts_counts_divergences_and_never_leaves_the_support():
+    def walled(x):
+        return normal(x) if x[1] > -0.5 else (-np.inf, np.zeros(3))
+
+    draws, statistics = chain(partial(no_u_turn, max_depth=10), walled, 0.4 * SDS, 3000)
+    assert statistics["diverging"].any()
+    assert_moments(draws[..., 1], stats.truncnorm.mean(-0.5, np.inf), stats.truncnorm.std(-0.5, np.inf))
+
+
+def test_the_scales_of_a_normal_come_from_a_few_draws_and_gradients():
+    positions = np.random.default_rng(0).uniform(size=(300, 3))  # not even from the posterior
+    positions[:, 1] = 0  # a coordinate that never moved keeps its scale
+    np.testing.assert_allclose(estimate_scales(positions, -positions / SDS**2, np.ones(3)), SDS, rtol=0.02)
+
+
+@pytest.mark.parametrize("start", [0.01, 10])
+def test_dual_averaging_finds_the_step_of_the_target_acceptance(start):
+    averaging = DualAveraging(start, target=0.8)
+    for _ in range(2000):
+        averaging.update(np.exp(-averaging.step))
+    assert np.exp(-averaging.settled_step) == pytest.approx(0.8, abs=0.03)
+
+
+@pytest.mark.parametrize("target", [0.6, 0.95])
+def test_nuts_meets_its_target_acceptance(target):
+    x = np.linspace(-2, 2, 15)
+    y = np.sin(2 * x) + 0.5 * np.random.default_rng(0).standard_normal(15)
+    model = gpost.Model(isotropic(gpost.LogNormal(0, 0.5), gpost.LogNormal(0, 0.3)))
+    with pytest.warns(gpost.ConvergenceWarning):
+        fit = model.fit(x, y, method=gpost.NUTS(target_accept=target), draws=50, seed=1, cores=1)
+    assert fit.info.acceptance == pytest.approx(target, abs=(1 - target) / 2)
