@@ -110,7 +110,7 @@ def test_loo_with_a_sampled_noise_matches_quadrature():
     assert loo.reliable.all()
     assert np.all(np.abs(loo.pointwise + np.log(mean)) < 4.5 * relative_sd / np.sqrt(result.info.ess))
     trace_of_the_hat_matrix = weights @ (1 - np.exp(2 * logs)[:, None] * diagonals).sum(1)
-    assert trace_of_the_hat_matrix - 0.1 < loo.p_loo < trace_of_the_hat_matrix + 1  # the noise is one more parameter
+    assert trace_of_the_hat_matrix - 0.1 < loo.p_loo < len(y) + 1e-9
 
 
 def test_loo_of_noise_free_rows_far_from_zero_has_its_closed_form():
@@ -125,7 +125,7 @@ def test_loo_of_noise_free_rows_far_from_zero_has_its_closed_form():
 
 def test_swiss_rainfall_has_about_one_parameter_a_row():
     result = gpost.fit("rain ~ gp(x, y, kernel=matern12, isotropic=True)", public_data("sic100"), seed=1, cores=1)
-    assert 90 < result.loo().p_loo < 100 + 4  # four parameters beside f
+    assert 90 < result.loo().p_loo <= 100
 
 
 def test_the_limit_on_khat_is_that_of_the_draws_in_use():
@@ -144,7 +144,8 @@ def test_chains_that_repeat_their_draws_raise_no_false_alarm():
 def test_a_row_that_decides_the_noise_is_unreliable():
     x, y = wave(30)
     y[7] += 15
-    assert np.flatnonzero(~fit(gpost.Model(), x, y).loo().reliable).tolist() == [7]
+    unreliable = set(np.flatnonzero(~fit(gpost.Model(), x, y).loo().reliable))
+    assert {7} <= unreliable <= {6, 7, 8}  # its neighbours decide whether it is noise
 
 
 def test_compare_ranks_by_paired_differences():

@@ -1,6 +1,7 @@
 """The contract of every `Sampler`, the rules of the driver, and NUTS on densities with known moments."""
 
 import pickle
+from dataclasses import astuple, is_dataclass
 from functools import cache, partial
 
 import numpy as np
@@ -28,11 +29,11 @@ from gpost.planning.defaults import fill_in
 from gpost.planning.planner import Planner
 from gpost.spec.methods import Options
 
-# One level whose effect f has sd exp(θ), so that the posterior of (θ, f) can be summed on a grid.
+# Two levels whose effects f have sd exp(θ). They are independent given θ, so the posterior can be summed on a grid.
 RESPONSES = {
-    "gaussian": np.array([1.2, 2.9, 1.7]),
-    "few counts": np.array([2, 5, 3]),
-    "many counts": np.tile([2, 5, 3], 400),
+    "gaussian": np.array([[1.2, 2.9, 1.7], [0.3, -0.8, 0.1]]),
+    "few counts": np.array([[2, 5, 3], [1, 0, 2]]),
+    "many counts": np.tile([[2, 5, 3], [1, 0, 2]], 200),
 }
 PRIOR_SD = 0.5
 
@@ -51,10 +52,12 @@ SAMPLERS = {
 
 
 def make_problem(name, seed=0, **options):
-    y = RESPONSES[name]
+    y = RESPONSES[name].ravel()
     likelihood = gpost.Gaussian(1.0) if name == "gaussian" else gpost.Poisson()
     term = gpost.Group("level", amplitude=gpost.LogNormal(0, PRIOR_SD))
-    model, data = prepare(gpost.Model(term, intercept=0, likelihood=likelihood), {"level": ["a"] * len(y)}, y)
+    model, data = prepare(
+        gpost.Model(term, intercept=0, likelihood=likelihood), {"level": np.repeat(["a", "b"], len(y) // 2)}, y
+    )
     rng = np.random.default_rng(seed)
     trial = Planner(Layout(fill_in(model, data), data.encoding), data, rng, Workers()).plan()
     return Problem(trial.evidence, trial.modes, Options(**options), rng, Workers())
@@ -62,12 +65,16 @@ def make_problem(name, seed=0, **options):
 
 @cache
 def exact_moments(name):
-    """The posterior mean and sd of θ and of f."""
-    theta, f = np.meshgrid(np.linspace(-3, 3, 241), np.linspace(-3, 6, 1801), sparse=True)
-    log_density = stats.norm.logpdf(theta, 0, PRIOR_SD) + stats.norm.logpdf(f, 0, np.exp(theta))
-    for y, repeats in zip(*np.unique(RESPONSES[name], return_counts=True), strict=True):
-        log_density += repeats * (stats.norm.logpdf(y, f) if name == "gaussian" else stats.poisson.logpmf(y, np.exp(f)))
-    weights = special.softmax(log_density)
+    """The posterior means and sds of θ and of the first level's f."""
+    theta, f = np.meshgrid(np.linspace(-3, 3, 121), np.linspace(-4, 6, 1001), sparse=True)
+
+    def joint(y):
+        values, repeats = np.unique(y, return_counts=True)
+        terms = stats.norm.logpdf(values, f) if name == "gaussian" else stats.poisson.logpmf(values, np.exp(f))
+        return stats.norm.logpdf(f, 0, np.exp(theta)) + (terms @ repeats)[:, None]
+
+    first, second = map(joint, RESPONSES[name])
+    weights = special.softmax(stats.norm.logpdf(theta, 0, PRIOR_SD) + first + special.logsumexp(second, axis=0))
     means = [(weights * each).sum() for each in (theta, f)]
     return means, [np.sqrt((weights * (each - mean) ** 2).sum()) for each, mean in zip((theta, f), means, strict=True)]
 
@@ -76,6 +83,13 @@ def exact_moments(name):
 def _as_in_a_fit():
     with numerics():
         yield
+
+
+def tuned_values(state):
+    """As bytes, so that a change made in place shows."""
+    names = ("proposal", "autoregression", "step", "steps", "scales", "guide")
+    parts = [getattr(state.tuning, name, None) for name in names]
+    return pickle.dumps([astuple(part) if is_dataclass(part) else part for part in parts])
 
 
 def test_the_contract_covers_every_sampler():
@@ -93,22 +107,20 @@ def test_the_contract(name):
         assert sampler.applies(problem)
         state = sampler.warm_up(problem)
         assert state.warmup == (40 if sampler.exact else 0)
-        frozen = pickle.dumps([getattr(state.tuning, part, None) for part in ("scales", "steps", "step", "guide")])
+        frozen = tuned_values(state)
         first = sampler.draw(problem, state, 5)
         second = sampler.draw(problem, first.state, length)
         assert second.state.tuning is first.state.tuning is state.tuning
-        assert frozen == pickle.dumps(
-            [getattr(state.tuning, part, None) for part in ("scales", "steps", "step", "guide")]
-        )
+        assert tuned_values(second.state) == frozen
         return Trace.join([first.trace, second.trace], axis=1)
 
     np.testing.assert_equal(two_rounds(0, 3), two_rounds(0, 3))
     trace = two_rounds(1, 400)
-    assert trace.theta.shape == trace.weights.shape == (3, 405, 1)
+    assert (trace.theta.shape, trace.weights.shape) == ((3, 405, 1), (3, 405, 2))
     assert np.isfinite(trace.named_statistics["lp"]).all()
     assert not np.array_equal(trace.theta[0], trace.theta[1])
     if sampler.exact:
-        f = np.exp(trace.theta) * trace.weights
+        f = np.exp(trace.theta) * trace.weights[..., :1]
         assert_moments(np.concatenate([trace.theta, f], axis=2), *exact_moments(data))
 
 

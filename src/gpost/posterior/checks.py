@@ -168,7 +168,9 @@ def _integrated(posterior: Posterior, positions: Array, most_draws: int) -> Esti
     gain = logsumexp(left_in.T, axis=1, b=shares) - estimates.log_density
     mean_leverage = shares @ leverage
     is_high = mean_leverage > HIGH_LEVERAGE * observations.functions
-    estimates = estimates._replace(parameters=np.where(is_high, mean_leverage + estimates.parameters, gain))
+    # Such a row counts as its leverage plus its gain through θ, and pins down at most one value of each function.
+    bounded = np.minimum(mean_leverage + estimates.parameters, observations.functions)
+    estimates = estimates._replace(parameters=np.where(is_high, bounded, gain))
     if not posterior.assembly.parameters.size:  # θ is known, so nothing was reweighted
         return estimates._replace(khat=np.zeros(len(positions)), khat_limit=np.full(len(positions), KHAT_CEILING))
     return estimates
