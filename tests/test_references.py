@@ -85,6 +85,7 @@ def test_moons_predictions(moons):
     assert np.all(np.abs(probability.sd**2 - np.square(p["sd"])) < 4.5 * error)
 
 
+@pytest.mark.slow
 def test_moons_latent_predictions(moons):
     grid = reference_posterior("moons50")["grid"]
     mean, sd, reference_error = (np.array(grid["f"][name]) for name in ("mean", "sd", "mcse_mean"))

@@ -4,7 +4,6 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ from support import STANDARD, assert_mean, fit_quietly, isotropic, squared_expon
 import gpost
 from gpost.covariance.design import Layout
 from gpost.data.dataset import prepare
-from gpost.inference import problem, propagation, strategies, workers
+from gpost.inference import problem, propagation, sampling, workers
 from gpost.inference.diagnostics import diagnose, khat_limit, smooth_weights
 from gpost.planning.defaults import fill_in
 from gpost.planning.planner import Planner
@@ -287,11 +286,10 @@ def test_ctrl_c_stops_a_fit_promptly_and_returns_nothing(method, data):
 
 
 def test_a_model_with_no_sampled_hyperparameter_can_retry(monkeypatch):
-    plan = [replace(each, least_efficiency=99) if each.name == "transport" else each for each in strategies.AUTOMATIC]
-    monkeypatch.setattr(strategies, "AUTOMATIC", plan)
+    monkeypatch.setattr(sampling, "TOO_SLOW", np.inf)
     x, term = np.linspace(0, 1, 10), gpost.GP(gpost.Matern32(amplitude=1, lengthscale=0.3))
     result = fit_quietly(gpost.Model(term, likelihood="bernoulli"), x, x > 0.5, draws=100)
-    assert (result.info.method, result.info.warmup) == ("transport sampler", 30 + 100 + 30)
+    assert (result.info.method, result.info.warmup) == ("NUTS", 3 * (30 + 100) + 150)
 
 
 @pytest.mark.slow
