@@ -51,7 +51,8 @@ def test_this_many_replicates_catch_an_sd_that_is_30_percent_off(sd, least, most
 
 @pytest.fixture(scope="module")
 def replicates():
-    return [simulate_and_fit(FEW_ROWS, seed, np.random.default_rng([seed, 1])) for seed in range(REPLICATES)]
+    """These fits are so quick that twice as many are affordable."""
+    return [simulate_and_fit(FEW_ROWS, seed, np.random.default_rng([seed, 1])) for seed in range(2 * REPLICATES)]
 
 
 def ranked(replicates):
