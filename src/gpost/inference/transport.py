@@ -35,6 +35,7 @@ GOOD_ACCEPTANCE = 0.65  # of θ in warm-up: above it, a short first round passes
 SHORT_ROUND = 300
 STACKED_ROUND = 500
 LONG_ROUND = 400
+PILOT = 100  # iterations to refit a proposal on: a quarter of a round, and enough to visit its tails
 
 # The correlation of θ with its autoregressive proposal.
 ANTITHETIC = -0.6  # tends to cross the centre, so that errors in means cancel
@@ -120,17 +121,29 @@ class Transport(Sampler[Tuning, list[Batch]]):
             joint, problem.learner.proposal, self._autoregression(problem), FIRST_STEP, _cost(problem, joint)
         )
         batches = _start_batches(problem, starts)
-        well_placed = self._trusts_proposal(problem)
-        first_round = STACKED_ROUND if problem.solver.small else LONG_ROUND
-        if warmup := problem.warmup(SCREENED_WARMUP if well_placed else WARMUP):
-            stretches = _advance(problem, tuning, batches, warmup, adapt=True)
-            batches = [each.batch for each in stretches]
-            tuning = replace(tuning, step=float(np.median([each.step for each in stretches])))
-            acceptance = float(np.mean([each.trace.named_statistics["acceptance_rate"] for each in stretches]))
-            if acceptance < self.least_acceptance:
-                return None
-            well_placed = well_placed or acceptance > GOOD_ACCEPTANCE
-        return State(tuning, batches, warmup, SHORT_ROUND if well_placed else first_round)
+        trusted = self._trusts_proposal(problem)
+        warmup = problem.warmup(SCREENED_WARMUP if trusted else WARMUP)
+        usual_round = STACKED_ROUND if problem.solver.small else LONG_ROUND
+        state = State(tuning, batches, warmup, SHORT_ROUND if trusted else usual_round)
+        if not warmup:
+            return state
+
+        stretches = _advance(problem, tuning, batches, warmup, adapt=True)
+        tuning = replace(tuning, step=float(np.median([each.step for each in stretches])))
+        state = replace(state, tuning=tuning, position=[each.batch for each in stretches])
+        acceptance = np.mean([each.trace.named_statistics["acceptance_rate"] for each in stretches])
+        if acceptance < self.least_acceptance:
+            return None
+        if acceptance > GOOD_ACCEPTANCE:
+            return replace(state, first_round=SHORT_ROUND)
+        return self._refit_to_pilot(problem, state) if _needs_pilot(problem, tuning) else state
+
+    def _refit_to_pilot(self, problem: Problem, state: State[Tuning, list[Batch]]) -> State[Tuning, list[Batch]]:
+        assert problem.learner is not None
+        stretches = _advance(problem, state.tuning, state.position, PILOT, adapt=False)
+        problem.learner.relearn(np.concatenate(Trace.join([each.trace for each in stretches]).theta))
+        tuning = replace(state.tuning, proposal=problem.learner.proposal, autoregression=self._autoregression(problem))
+        return replace(state, tuning=tuning, position=[each.batch for each in stretches], warmup=state.warmup + PILOT)
 
     def _prepare(self, problem: Problem) -> tuple[JointDensity, Array]:
         """Fit the sites and the proposal. Returns the density, and a starting θ for each chain."""
@@ -191,6 +204,15 @@ def _around_the_mode(problem: Problem, correlation: float) -> Autoregression | N
         return None
     assert problem.learner is not None
     return Autoregression(problem.learner.widened, correlation)
+
+
+def _needs_pilot(problem: Problem, tuning: Tuning) -> bool:
+    """Without log-concavity the proposal was fitted to a variational bound, whose thin tails trap chains.
+
+    Draws from the posterior itself mend that, unless a failed run already has or the user has set the warm-up.
+    """
+    fitted_to_bound = not tuning.joint.observations.likelihood.log_concave and not problem.failures
+    return fitted_to_bound and tuning.autoregression is not None and problem.options.warmup is None
 
 
 def _widening(problem: Problem) -> float:
