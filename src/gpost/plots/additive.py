@@ -12,7 +12,7 @@ from gpost.errors import GpostError, unknown
 from gpost.plots.canvas import GREY, INK, MOST_PANELS, dots, note_left_out, panels, plain, returned, title
 from gpost.plots.curves import WIDE, Sweep, curve
 from gpost.plots.fields import Plane
-from gpost.plots.inputs import SEED, Fitted, Inputs, columns_of, draws_for
+from gpost.plots.inputs import SEED, Fitted, Inputs, columns_of
 from gpost.spec.base import Array, fraction
 from gpost.spec.terms import GP, Group, Term
 
@@ -91,7 +91,7 @@ def _profile(fit: Fitted, term: Term, sweep: Sweep, level: float, centred: bool,
     inputs, varied = sweep.inputs, sweep.varied
     multiplier = _unit_multiplier(inputs, term, len(varied[sweep.name]))
     frame = inputs.frame(multiplier | varied)
-    result = fit.predict(frame, "latent", level, terms=term.name, draws=draws_for(fit))
+    result = fit.predict(frame, "latent", level, terms=term.name)
     bands = [result.mean, result.lower, result.upper]
     if centred and not multiplier:
         # Where the levels have a term of their own, each curve's height trades off against that.
@@ -113,7 +113,7 @@ def _profile(fit: Fitted, term: Term, sweep: Sweep, level: float, centred: bool,
 def _map(fit: Fitted, term: Term, plane: Plane, layer: Any, centred: bool, ax: Any) -> None:
     inputs, (heading, varied, rows) = plane.inputs, layer
     multiplier = _unit_multiplier(inputs, term, plane.grid[0].size)
-    mean = fit.predict(inputs.frame(multiplier | varied), "latent", terms=term.name, draws=draws_for(fit)).mean
+    mean = fit.predict(inputs.frame(multiplier | varied), "latent", terms=term.name).mean
     mean = mean - mean.mean(0) if centred and not (multiplier or heading) else mean
     if mean.ndim == 2:
         plane.paint_classes(ax, mean)

@@ -8,7 +8,7 @@ from scipy.special import betaincinv, ndtri
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots.canvas import GREY, INK, diagonal, dots, legend, name_ticks, panel, plain, title
-from gpost.plots.inputs import SEED, Fits, Fitted, Frame, Inputs, by_name, draws_for, some
+from gpost.plots.inputs import SEED, Fits, Fitted, Frame, Inputs, by_name, some
 from gpost.spec.base import Array, count, fraction
 
 MOST_TRAINING_ROWS = 1000
@@ -37,10 +37,10 @@ def calibration(fits: Fits, ax: Any = None, *, X: Any = None, y: Any = None, bin
     ax, lines, bins = panel(ax), {}, count(bins, "bins")
     for place, (name, (fit, frame, rows)) in enumerate(cases.items()):
         if fit.posterior.encoding.labels:
-            lines[name] = _reliability(ax, fit.predict(frame, draws=draws_for(fit)).mean, rows.y, bins, f"C{place}")
+            lines[name] = _reliability(ax, fit.predict(frame).mean, rows.y, bins, f"C{place}")
             ax.set(xlabel="predicted probability", ylabel="observed frequency")
             continue
-        result = fit.predict(frame, "response", draws=draws_for(fit), **rows.known)
+        result = fit.predict(frame, "response", **rows.known)
         above = result.exceeds(rows.y)
         if fit.posterior.model.likelihood.discrete:  # a count takes a random place within its own probability
             above += np.random.default_rng(SEED).random(len(rows)) * (result.exceeds(rows.y - 1) - above)

@@ -285,7 +285,9 @@ def effects(
     sweeps = [Sweep.along(table, table.check(name), points=(40, 300)) for name in names]
     found = list(zip(sweeps, _bands_together(fit, sweeps, quantity, level), strict=True))
     if inputs is None:
-        found = sorted(found, key=lambda pair: -np.ptp(pair[1][0], axis=0).max())[:MOST_PANELS]
+        found = sorted(found, key=lambda pair: -(np.fmax.reduce(pair[1][0]) - np.fmin.reduce(pair[1][0])).max())[
+            :MOST_PANELS
+        ]
     axes = panels(ax, len(found), (2.9, 2.4) if found[1:] else WIDE)
     low, high = min(bands[1].min() for _, bands in found), max(bands[2].max() for _, bands in found)
     for each, (sweep, bands) in zip(axes, found, strict=True):

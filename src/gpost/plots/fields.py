@@ -11,7 +11,7 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots.canvas import GREY, INK, dots, is_one_axes, legend, panel, panels, plain, returned, title
 from gpost.plots.curves import read_truth, split_by
-from gpost.plots.inputs import SEED, Fitted, Inputs, draws_for, some
+from gpost.plots.inputs import SEED, Fitted, Inputs, some
 from gpost.spec.base import Array, count, is_sequence
 
 MOST_LEVELS = 4
@@ -114,10 +114,11 @@ def maps(
     by = split_by(table, "", by)
     layers, held = plane.layers(by)[: 1 if is_one_axes(ax) else None], table.held(*plane.names, by)
     terms = table.terms(*plane.names, by)
-    results = [fit.predict(table.frame(varied), quantity, terms=terms, draws=draws_for(fit)) for _, varied, _ in layers]
+    results = [fit.predict(table.frame(varied), quantity, terms=terms) for _, varied, _ in layers]
     axes = panels(ax, 1 if is_one_axes(ax) else 2 * len(layers), MAP, columns=2)
     probability = bool(table.encoding.labels) and quantity != "latent"
-    means, widest = np.array([each.mean for each in results]), max(each.sd.max() for each in results)
+    means = np.ma.masked_invalid([each.mean for each in results])  # one that a few draws would decide is left blank
+    widest = np.nan_to_num([each.sd for each in results]).max()
     scale = ("RdBu_r", 0, 1) if probability else ("viridis", means.min(), means.max())
     for place, ((heading, _, rows), result) in enumerate(zip(layers, results, strict=True)):
         left, sd, observed = axes[2 * place], result.sd, table.observed(rows, quantity)

@@ -31,7 +31,6 @@ INVERSES: dict[str, Any] = {
     "factor": np.asarray,
     "numeric": np.asarray,
 }
-DRAWS = 128  # enough for a mean or an sd by eye, though not for the edges of a band
 MOST_DOTS = 3000
 SEED = 0x6770_6F73  # not one that simulated data are likely to share, which would put a pattern in the jitter
 
@@ -60,11 +59,6 @@ def by_name(fits: Fits) -> dict[str, Fitted]:
     if not named or not all(hasattr(fit, "posterior") for fit in named.values()):
         raise GpostError("Pass a fit, or a dict of fits to overlay, as in {'a': fit_a, 'b': fit_b}.")
     return named
-
-
-def draws_for(fit: Fitted) -> int | None:
-    """A Gaussian likelihood averages over few draws as it is."""
-    return None if fit.posterior.model.conjugate else DRAWS
 
 
 def columns_of(term: Term) -> tuple[str, ...]:
