@@ -21,7 +21,7 @@ QUICK = FULL | {"chains": 1, "warmup": 0, "draws": 4}  # with every parameter fi
 SPECTRAL = [g.SquaredExponential, g.Matern12, g.Matern32, g.Matern52]
 # A basis of a stated size is the same model in any units, however coarse.
 pytestmark = [
-    pytest.mark.filterwarnings("ignore:.*is too coarse to give:gpost.ApproximationWarning"),
+    pytest.mark.filterwarnings("ignore:.*(is too coarse|walls too near the data) to give:gpost.ApproximationWarning"),
     pytest.mark.filterwarnings("ignore:The fit has not converged.*Leave `draws` out"),
 ]
 

@@ -199,3 +199,9 @@ def test_rounded_replicates_are_not_taken_for_copies():
     x = np.arange(10.0).repeat(8)
     y = np.round(3 * np.sin(x) + np.random.default_rng(0).normal(0, 0.6, 80))
     assert not fit(gpost.Model(SMOOTH), x, y).info.warnings
+
+
+def test_many_counts_at_a_few_inputs_are_not_taken_for_copies():
+    site = np.arange(600) % 3
+    y = np.random.default_rng(0).poisson(5.0 * 4**site)
+    assert not fit(gpost.Model(gpost.Linear(), likelihood="poisson"), site * 1.0, y).info.warnings

@@ -96,4 +96,4 @@ def run(job):
 
 
 if __name__ == "__main__":
-    serve("gpost", run, ["gpost", "numpy", "scipy", "nutpie"])
+    serve("gpost", run, ["gpost", "numpy", "scipy"])

@@ -113,7 +113,7 @@ def symmetrise(matrix: Array) -> Array:
 def solve_both_sides(factor: Array, matrix: Array) -> tuple[Array, Array]:
     """X L⁻¹ and L⁻ᵀ X L⁻¹ in full, for a symmetric X."""
     half = blas.dtrsm(1.0, factor, symmetrise(matrix).T, 1, 1, 0, 0, 1)
-    return half, blas.dtrsm(1.0, factor, half.T, 1, 1, 0, 0, 1)  # OpenBLAS solves from the right fastest
+    return half, blas.dtrsm(1.0, factor, half.T, 1, 1, 0, 0, 0)  # OpenBLAS solves from the right fastest
 
 
 def pack(matrix: Array) -> Array:

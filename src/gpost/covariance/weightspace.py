@@ -137,15 +137,6 @@ class WeightConditional(Conditional):
         """R⁻¹ loading: its columns' inner products are posterior covariances."""
         return self._solve(loading)
 
-    def add_covariance(self, total: Array) -> None:
-        """Add the covariance of the coefficients to `total`, for a root of scales."""
-        scales = self.state.scales
-        active = np.arange(len(scales)) if self.active is None else self.active
-        linalg.add_to_diagonal(total, np.where(np.isin(np.arange(len(scales)), active), 0, scales**2))
-        total[np.ix_(active, active)] += linalg.symmetrise(linalg.inverse(self.factor)) * np.outer(
-            *[scales[active]] * 2
-        )
-
     def evidence_gradient(self, out: Array) -> float:
         assert self.sites is not None
         mean, shrinkage = self.mean, np.zeros(len(self.projection))

@@ -39,7 +39,7 @@ def months_after(seen: "pd.DatetimeIndex", months: Array) -> "pd.DatetimeIndex":
 
     last = seen[-1]
     day = 31 if seen.is_month_end.all() else int(np.bincount(seen.day).argmax())
-    month = np.datetime64(last.to_datetime64(), "M") + months
-    on_the_day = month.astype("M8[D]") + (day - 1)
-    month_end = (month + 1).astype("M8[D]") - 1
+    month = np.datetime64(last.to_datetime64(), "M") + months.astype("m8[M]")
+    on_the_day = month.astype("M8[D]") + np.timedelta64(day - 1, "D")
+    month_end = (month + np.timedelta64(1, "M")).astype("M8[D]") - np.timedelta64(1, "D")
     return pd.DatetimeIndex(np.minimum(on_the_day, month_end)) + (last - last.normalize())

@@ -125,7 +125,7 @@ class MarginalIndependence(_Independence):
 class JointIndependence(_Independence):
     """For many rows, where the sites are so good that z ~ N(0, I) can be proposed along with θ."""
 
-    name = "independence sampler of θ and f"
+    name = "independence sampler of the hyperparameters and f"
 
     def applies(self, problem: Problem) -> bool:
         return problem.suits_frozen_sites

@@ -11,7 +11,7 @@ from gpost.covariance.design import Anchors, Dense, Form, Hilbert, Layout
 from gpost.covariance.processes import JITTER
 from gpost.data.dataset import Dataset, prepare
 from gpost.errors import ApproximationWarning, ConvergenceWarning, GpostWarning, MissingValuesWarning
-from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT
+from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT, khat_limit
 from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.problem import Problem
 from gpost.inference.sampling import Run, sample
@@ -132,10 +132,11 @@ def _approximation_warnings(planner: Planner, trial: Trial, needs: dict[str, Nee
 def _convergence_warnings(run: Run, options: Options, modes: int) -> list[GpostWarning]:
     (rhat, ess), texts, chains = run.diagnostics.worst, [], len(run.trace.theta)
     if "khat" in run.statistics:
-        if not run.statistics["khat"] < 0.7:
+        limit = khat_limit(int(np.prod(run.trace.theta.shape[:2])))
+        if not run.statistics["khat"] < limit:
             texts.append(
-                f"ADVI fits this posterior poorly (Pareto k-hat {run.statistics['khat']:.2f}; below 0.7 is good), "
-                "so expect biased means and intervals that are too narrow. Use method='auto' for exact draws."
+                f"ADVI fits this posterior poorly (Pareto k-hat {run.statistics['khat']:.2f}; below {limit:.2g} is "
+                "good), so expect biased means and intervals that are too narrow. Use method='auto' for exact draws."
             )
     elif not run.diagnostics.passed:
         remedy = "Tighten very wide priors, remove terms that duplicate each other, or ask for more `draws`."

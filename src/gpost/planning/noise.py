@@ -11,7 +11,7 @@ from gpost.spec.base import Array
 from gpost.spec.priors import Prior
 
 FLOOR_BINDS = 3.0  # a noise within this factor of the floor is set by it
-COPIED_SHARE = 0.9  # of the rows with the same inputs as another, that also have the same response
+COPIED_SHARE = 0.9  # of the pairs of rows with the same inputs, that also have the same response
 CHANCE_SHARE = 0.3  # where neighbours agree more often than this, as labels do, copies cannot be told
 CHANCE = 1e-4
 DWARFED = 1e-4  # a floor above this share of what the linear terms leave is no longer mere rounding
@@ -52,7 +52,8 @@ def repeated_rows_warnings(assembly: Assembly, is_at_floor: bool) -> list[GpostW
     same_inputs, same_response = _like_the_next(data.sample)
     copies = int((same_inputs & same_response).sum())
     chance = (same_response[~same_inputs].sum() + 1) / ((~same_inputs).sum() + 2)
-    is_rife = copies > COPIED_SHARE * same_inputs.sum() and chance < CHANCE_SHARE and chance**copies < CHANCE
+    agree = _pairs(same_inputs & same_response) > COPIED_SHARE * _pairs(same_inputs)
+    is_rife = agree and chance < CHANCE_SHARE and chance**copies < CHANCE
     if not (is_rife or (is_at_floor and copies and chance < CHANCE_SHARE)):
         return []
     effect = "have driven the noise to zero" if is_at_floor else "make the intervals too narrow"
@@ -69,6 +70,12 @@ def _like_the_next(rows: Rows) -> tuple[Array, Array]:
     inputs = np.array([*rows.numbers.values(), *rows.codes.values(), *rows.known.values()]).reshape(-1, len(rows))
     order = np.lexsort([rows.y, *inputs])
     return np.asarray(~np.diff(inputs[:, order]).any(0)), np.diff(rows.y[order]) == 0
+
+
+def _pairs(like_the_next: Array) -> float:
+    """Within all the runs of like rows."""
+    sizes = np.diff(np.flatnonzero(np.r_[True, ~like_the_next, True]))
+    return float(sizes @ (sizes - 1) / 2)
 
 
 def _count_copies(data: Dataset) -> str:

@@ -12,7 +12,7 @@ from gpost.spec.base import Array
 
 TESTED_ROWS = 120
 MOST_FUNCTIONS = 20_000
-MEAN_GAP = 0.3  # posterior sds, at the worst row; a stated `m` gets about the same slack
+MEAN_GAP = 0.5  # posterior sds at the worst row, whose 90% interval then covers 86%
 SD_GAP = 0.2  # as a share
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpost.covariance.resources import numerics
 from gpost.errors import GpostError
-from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT
+from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT, khat_limit
 from gpost.plots import calibration, elbo, plot, posterior, predictive, rank
 from gpost.plots.canvas import panels
 from gpost.plots.inputs import Fitted
@@ -47,7 +47,8 @@ img { max-width: 100%; height: auto; }
 def _convergence(fit: Fitted) -> tuple[bool, str, str]:
     info = fit.info
     if info.khat is not None:
-        figures = f"ADVI's Pareto k-hat is {info.khat:.2f}; below 0.7 is good."
+        limit = khat_limit(info.chains * info.draws)
+        figures = f"ADVI's Pareto k-hat is {info.khat:.2f}; below {limit:.2g} is good."
     else:
         figures = (
             f"R-hat is at most {info.rhat:.3f} (it should be below {RHAT_LIMIT}), and the effective sample size at "

@@ -65,13 +65,13 @@ def pooled_if_stable(means: Array, variances: Array) -> tuple[Array, Array]:
     """`pooled`, with NaN for a moment that a few draws decide."""
     mean = means.mean(0)
     squares = (means - mean) ** 2 + variances
-    no_mean = _dominated(np.abs(means), MEAN_ERROR, OUTLYING)
-    no_variance = no_mean | _dominated(squares, VARIANCE_ERROR, OUTLYING**2)
+    no_mean = _dominated(np.abs(means), MEAN_ERROR, power=1)
+    no_variance = no_mean | _dominated(squares, VARIANCE_ERROR, power=2)
     return np.where(no_mean, np.nan, mean), np.where(no_variance, np.nan, squares.mean(0))
 
 
-def _dominated(terms: Array, limit: float, outlying: float) -> Array:
-    """For each row, whether the average of the positive `terms` (draw, row) rests on a few of them."""
+def _dominated(terms: Array, limit: float, power: int) -> Array:
+    """For each row, whether the average of `terms` (draw, row), each a `power` of the quantity, rests on a few."""
     draws = len(terms)
     total = terms.sum(0)
     dominated = ~np.isfinite(total)
@@ -82,6 +82,6 @@ def _dominated(terms: Array, limit: float, outlying: float) -> Array:
     doubtful = np.flatnonzero(error > limit)
     ordinary, tail = np.split(np.sort(shares[:, doubtful], axis=0), [-int(np.sqrt(draws))])
     shape = np.log(tail / ordinary[-1]).mean(0)  # Hill's (1975) estimate
-    heavy = (error[doubtful] > HOPELESS_ERROR) | (shape > HEAVY_TAIL)
-    dominated[doubtful] = heavy & (tail[-1] > outlying * ordinary.mean(0))
+    heavy = (error[doubtful] > HOPELESS_ERROR) | (shape > power * HEAVY_TAIL)
+    dominated[doubtful] = heavy & (tail[-1] > OUTLYING**power * ordinary.mean(0))
     return dominated

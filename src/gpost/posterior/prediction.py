@@ -72,7 +72,7 @@ class Prediction:
     """
 
     mean: Array
-    sd: Array
+    _sd: Array
     lower: Array
     upper: Array
     kind: str
@@ -83,6 +83,14 @@ class Prediction:
 
     def __len__(self) -> int:
         return len(self.mean)
+
+    @property
+    def sd(self) -> Array:
+        """The posterior sd. A count's is often undecided where its mean is not, so only reading it warns of that."""
+        if self.mean.ndim == 1:
+            undecided = np.isnan(self._sd) & ~np.isnan(self.mean)
+            warn_of_unstable("sd", undecided, "Use the interval and the quantiles", stacklevel=3)
+        return self._sd
 
     @property
     def label(self) -> Array:
@@ -161,16 +169,16 @@ def _probabilities(q: ArrayLike) -> Array:
     return levels.astype(float)
 
 
-def warn_of_unstable(moment: str, unstable: Array, remedy: str) -> None:
+def warn_of_unstable(moment: str, unstable: Array, remedy: str, stacklevel: int = 4) -> None:
     """Say why a moment is NaN at the rows marked `unstable`, if there are any."""
     if unstable.any():
         warnings.warn(
             f"The {moment} is NaN at {unstable.sum():,} of {len(unstable):,} rows (the first is row "
             f"{unstable.argmax()}), where a few draws would decide it. On a log scale, a large amplitude or slope "
             f"makes it huge or infinite away from the data. {remedy}, which are not affected, or refit with a "
-            "lighter-tailed prior, such as amplitude=HalfNormal(1).",
+            "bounded prior, such as amplitude=Uniform(0, 1.5).",
             GpostWarning,
-            stacklevel=4,
+            stacklevel=stacklevel,
         )
 
 
@@ -184,7 +192,5 @@ def predict(request: Request, level: float, index: Any = None) -> Prediction:
         upper[positions] = each.quantile((1 + level) / 2).T
     if mean.ndim == 1:
         no_mean = np.isnan(mean) & request.complete
-        no_sd = np.isnan(sd) & request.complete
         warn_of_unstable("mean, like the sd,", no_mean, "Use the median and the interval")
-        warn_of_unstable("sd", no_sd & ~no_mean, "Use the interval and the quantiles")
     return Prediction(mean, sd, lower, upper, request.kind, level, request.posterior.encoding.labels, request, index)
