@@ -70,17 +70,21 @@ def parse(text: str) -> list[Node]:
     if len(text) > LONGEST:
         raise GpostError(f"The formula has {len(text):,} characters, over the limit of {LONGEST:,}. Use gpost.Model.")
     atoms: list[Node] = []
-    sides, depth = [""], 0
+    sides = [""]
+    depth = 0
     for token in TOKEN.finditer(text):
         if token[0] == "~":
             sides.append("")
         elif token.lastgroup == "sign":
-            depth += (token[0] in "([") - (token[0] in ")]")
+            if token[0] in "([":
+                depth += 1
+            elif token[0] in ")]":
+                depth -= 1
             if depth > DEEPEST:
                 raise GpostError(f"The formula nests brackets more than {DEEPEST} deep. Take some out.")
             sides[-1] += token[0]
         elif token.lastgroup != "space":
-            sides[-1] += f" a{len(atoms)} "
+            sides[-1] += f" a{len(atoms)} "  # the stand-in for the atom at that position
             atoms.append(_atom(token))
     try:
         return [_tree(ast.parse(side.strip(), mode="eval").body, atoms) for side in sides]
@@ -100,12 +104,15 @@ def _atom(token: re.Match[str]) -> Node:
         case "word":
             return Name(token[0])
         case "number":
-            return int(token[0]) if token[0].isdigit() and len(token[0]) <= LONGEST_INTEGER else float(token[0])
+            is_whole = token[0].isdigit() and len(token[0]) <= LONGEST_INTEGER
+            return int(token[0]) if is_whole else float(token[0])
     hint = HINTS.get(token[0], "If it is part of a column's name, put the name in back-quotes.")
     raise GpostError(f"A formula cannot hold {token[0]!r}, found at character {token.start() + 1}. {hint}")
 
 
 def _tree(node: ast.expr, atoms: list[Node]) -> Node:
+    """Python's tree as ours, with each stand-in replaced by its atom. Any other syntax is a SyntaxError."""
+
     def word(stand_in: str | None) -> str:
         atom = atoms[int(stand_in[1:])] if stand_in else None
         if not isinstance(atom, Name) or atom.quoted:
@@ -123,11 +130,14 @@ def _tree(node: ast.expr, atoms: list[Node]) -> Node:
                 raise GpostError(f"{word(function)}(...) has the same option twice. Give each once.")
             return Call(word(function), tuple(_tree(each, atoms) for each in node.args), options)
         case ast.BinOp(op=ast.Mult()):
-            both = (_tree(node.left, atoms), _tree(node.right, atoms))
-            return Product(sum((each.factors if isinstance(each, Product) else (each,) for each in both), ()))
+            return Product(_factors(_tree(node.left, atoms)) + _factors(_tree(node.right, atoms)))
         case ast.BinOp(op=ast.Add() | ast.Sub()) | ast.UnaryOp(op=ast.UAdd() | ast.USub()):
             return Sum(tuple((sign, _tree(each, atoms)) for sign, each in _addends(node)))
     raise SyntaxError
+
+
+def _factors(node: Node) -> tuple[Node, ...]:
+    return node.factors if isinstance(node, Product) else (node,)
 
 
 def _addends(node: ast.expr) -> Iterator[tuple[int, ast.expr]]:
@@ -137,7 +147,8 @@ def _addends(node: ast.expr) -> Iterator[tuple[int, ast.expr]]:
         sign, node = stack.pop()
         match node:
             case ast.BinOp(op=ast.Add() | ast.Sub()):
-                stack += [(-sign if isinstance(node.op, ast.Sub) else sign, node.right), (sign, node.left)]
+                stack.append((-sign if isinstance(node.op, ast.Sub) else sign, node.right))
+                stack.append((sign, node.left))  # last in, so first out
             case ast.UnaryOp(op=ast.UAdd() | ast.USub()):
                 stack.append((-sign if isinstance(node.op, ast.USub) else sign, node.operand))
             case _:

@@ -4,10 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from gpost.data.columns import Foreign
 from gpost.data.encoding import Encoding, per_row
 from gpost.data.expressions import plain_name
 from gpost.data.levels import in_order
@@ -19,10 +20,11 @@ from gpost.errors import GpostError
 from gpost.spec.base import Array, is_sequence
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.model import ModelSpec
-from gpost.spec.terms import GP, Group, Linear, Term
+from gpost.spec.terms import Role, Term
 
 SAMPLE_ROWS = 30_000  # rows held for default priors, pilot fits and pictures
 MULTIPLYING_PAIRS = ({0, 1}, {-1, 1})  # as `by`, they switch a curve on or flip it
+FEWEST_CODES = 3  # so many whole numbers that each repeat may be labels, whatever else the column holds
 T = TypeVar("T")
 
 
@@ -30,11 +32,11 @@ class Source(ABC):
     """Rows that are read a part at a time, because they may not fit in memory. Pass one to `fit` as X."""
 
     @abstractmethod
-    def head(self) -> Any:
+    def head(self) -> Foreign:
         """A small frame with the columns and types of every part."""
 
     @abstractmethod
-    def sum(self, function: Callable[[Any, int], T]) -> T:
+    def sum(self, function: Callable[[Foreign, int], T]) -> T:
         """function(frame, index) of each part, added with `+` in the parts' order."""
 
     def select(self, names: Sequence[str]) -> "Source":
@@ -42,16 +44,26 @@ class Source(ABC):
         return self
 
 
+class Stream(Protocol):
+    """A pass over all the rows: the sum of `function` over their parts."""
+
+    def __call__(self, function: Callable[[Rows], T]) -> T: ...
+
+
 def known_arguments(likelihood: Likelihood, rows: Rows) -> dict[str, Any]:
     """The likelihood's arguments, with None for those that are sampled."""
     stated = {name: getattr(likelihood, name) for name in likelihood.arguments}
-    return {name: value if isinstance(value, float | int) else None for name, value in stated.items()} | rows.known
+    fixed = {name: value if isinstance(value, float | int) else None for name, value in stated.items()}
+    return fixed | rows.known
 
 
 def check_support(likelihood: Likelihood, rows: Rows, complete: Array) -> None:
+    """Refuse the first row that the likelihood rules out. `complete` marks `rows` among the user's."""
     for broken, rule in likelihood.violations(rows.y, **known_arguments(likelihood, rows)):
-        for row in np.flatnonzero(broken)[:1]:
-            found = ", ".join(f"{name} {values[row]:g}" for name, values in {"response": rows.y, **rows.known}.items())
+        if np.any(broken):
+            row = np.argmax(broken)
+            outputs = {"response": rows.y, **rows.known}
+            found = ", ".join(f"{name} {values[row]:g}" for name, values in outputs.items())
             raise GpostError(
                 f"Row {np.flatnonzero(complete)[row]} has {found}, but under {type(likelihood).__name__} {rule}. "
                 "Correct the row, or choose another likelihood."
@@ -77,11 +89,13 @@ class Dataset:
     dropped: int
     missing: dict[str, int]
     left_out: Array  # positions of the dropped rows, for data in memory
-    stream: Callable[[Callable[[Rows], Any]], Any] | None = None
+    stream: Stream | None = None
 
     def sum(self, function: Callable[[Rows], T]) -> T:
         """`function` of all the rows, or the sum of it over their parts."""
-        return self.stream(function) if self.stream and self.rows is None else function(self.require_rows("This"))
+        if self.stream and self.rows is None:
+            return self.stream(function)
+        return function(self.require_rows("This"))
 
     def require_rows(self, purpose: str) -> Rows:
         if self.rows is None:
@@ -93,39 +107,34 @@ class Dataset:
         return self.rows
 
 
-def _own_column(y: Any, table: Table) -> str | None:
+def _own_column(y: Foreign, table: Table) -> str | None:
     """The column of X that `y` is, as in fit(frame, frame["y"]), so that it is not taken for an input as well."""
     name = getattr(y, "name", None)
     if not (isinstance(name, str) and table.named and name in table.names and len(table.names) > 1):
         return None
-    own, column = per_row(y, "y", table), table[name]
-    same = np.array_equal(own.missing, column.missing)
-    return name if same and np.array_equal(own.values[~own.missing], column.values[~own.missing]) else None
+    given = per_row(y, "y", table)
+    column = table[name]
+    if not np.array_equal(given.missing, column.missing):
+        return None
+    present = ~given.missing
+    return name if np.array_equal(given.values[present], column.values[present]) else None
 
 
-def name_columns(model: ModelSpec, table: Table, y: Any) -> ModelSpec:
+def name_columns(model: ModelSpec, table: Table, y: Foreign) -> ModelSpec:
     """The model with every `on` and `by` spelt out as names of the table's columns."""
     if not table.readable:
         raise GpostError("X has no columns. Pass at least one input.")
     y = _own_column(y, table) or y
-    outputs = {
-        table.source(table.resolve(each)) for each in (y, *model.likelihood.known.values()) if isinstance(each, str)
-    }
+    stated = (y, *model.likelihood.known.values())
+    outputs = {table.source(table.resolve(each)) for each in stated if isinstance(each, str)}
 
     def spell_out(term: Term) -> Term:
-        by = None
-        if isinstance(term, GP | Group) and term.by is not None:
-            term = term.replace(by=table.resolve(term.by))
-            by = plain_name(term.by)
-        if isinstance(term, Group):
-            term = term.replace(on=table.resolve(term.on))
-        elif isinstance(term, GP | Linear):
-            rest = [name for name in table.names if name not in outputs and name != by]
-            if not (term.on or rest):
-                raise GpostError("X has no input columns besides the response. Add at least one.")
-            term = term.replace(on=[table.resolve(key) for key in term.on or rest])
-        inputs = *np.atleast_1d(getattr(term, "on", ())), getattr(term, "by", None)
-        if isinstance(y, str) and plain_name(y) in [plain_name(name) for name in inputs if name]:
+        by = None if term.by is None else plain_name(table.resolve(term.by))
+        others = [name for name in table.names if name not in outputs and name != by]
+        if term.takes_other_columns and not others:
+            raise GpostError("X has no input columns besides the response. Add at least one.")
+        term = term.with_columns(table.resolve, others)
+        if isinstance(y, str) and any(plain_name(use.column) == plain_name(y) for use in term.uses):
             raise GpostError(f"{y!r} is both the response and an input. Take it out of the inputs.")
         return term
 
@@ -134,32 +143,34 @@ def name_columns(model: ModelSpec, table: Table, y: Any) -> ModelSpec:
 
 def _refuse_ambiguous_by(model: ModelSpec, encoding: Encoding, sample: Rows) -> None:
     """Whole numbers that repeat may be codes, each with a curve of its own, or amounts that multiply one curve."""
-    for term in model.all_terms:
-        if not isinstance(term, GP) or term.by not in encoding.columns:
-            continue
-        if encoding.source(term.by) != term.by or encoding.columns[term.by].kind != "number":
-            continue
-        values, counts = np.unique(sample.numbers[term.by], return_counts=True)
-        repeated = np.count_nonzero(counts > 1)
-        two_codes = len(values) == repeated == 2 and set(values) not in MULTIPLYING_PAIRS
-        if (repeated >= 3 or two_codes) and (values % 1 == 0).all():
+    splits = [use.column for term in model.all_terms for use in term.uses if use.role is Role.SPLIT]
+    for by in splits:
+        is_number = by in encoding.columns and encoding.columns[by].kind == "number"
+        is_bare = encoding.source(by) == by  # numeric(x) and log(x) say what is meant
+        if is_number and is_bare and _could_be_codes(sample.numbers[by]):
             raise GpostError(
-                f"{term.by!r} holds whole numbers that repeat, so as `by` it could mean two things. Write "
-                f"by=factor({term.by}) for a curve per value, or by=numeric({term.by}) to multiply one curve by it. "
-                f"In Python, give that as text: by={f'factor({term.by})'!r}."
+                f"{by!r} holds whole numbers that repeat, so as `by` it could mean two things. Write "
+                f"by=factor({by}) for a curve per value, or by=numeric({by}) to multiply one curve by it. "
+                f"In Python, give that as text: by={f'factor({by})'!r}."
             )
 
 
-def in_use(source: Source, model: ModelSpec, y: Any) -> Source:
+def _could_be_codes(column: Array) -> bool:
+    values, counts = np.unique(column, return_counts=True)
+    if (values % 1 != 0).any():
+        return False
+    repeated = np.count_nonzero(counts > 1)
+    if len(values) == repeated == 2:
+        return set(values) not in MULTIPLYING_PAIRS
+    return bool(repeated >= FEWEST_CODES)
+
+
+def in_use(source: Source, model: ModelSpec, y: Foreign) -> Source:
     """The source with only the columns that the model reads, if it names them all."""
-    names = [y, *model.likelihood.known.values()]
-    for term in model.all_terms:
-        if isinstance(term, GP | Linear):
-            names += term.on or [None]  # it takes every other column
-        if isinstance(term, Group):
-            names.append(term.on)
-        if isinstance(term, GP | Group) and term.by is not None:
-            names.append(term.by)
+    if any(term.takes_other_columns for term in model.all_terms):
+        return source
+    inputs = [use.column for term in model.all_terms for use in term.uses]
+    names = [y, *model.likelihood.known.values(), *inputs]
     return source.select(names) if all(isinstance(name, str) for name in names) else source
 
 
@@ -171,16 +182,16 @@ class _Parts:
     encoding: Encoding
     first_pass: tuple[Fingerprint, ...]
 
-    def rows(self, frame: Any, index: int) -> Rows:
+    def rows(self, frame: Foreign, index: int) -> Rows:
         table = Table(frame)
         if index >= len(self.first_pass) or not self.first_pass[index].matches(self.reader.fingerprint(table)):
             raise _changed(f"Part {index} of the data")
         return _encode(self.reader, self.encoding, table)[0]
 
-    def apply(self, function: Callable[[Rows], T], frame: Any, index: int) -> T:
+    def apply(self, function: Callable[[Rows], T], frame: Foreign, index: int) -> T:
         return function(self.rows(frame, index))
 
-    def pick(self, chosen: Array, frame: Any, index: int) -> Rows:
+    def pick(self, chosen: Array, frame: Foreign, index: int) -> Rows:
         """The part's share of the rows at the positions `chosen` in the whole."""
         rows = self.rows(frame, index)
         positions = chosen - sum(part.size for part in self.first_pass[:index])
@@ -194,7 +205,7 @@ def _changed(what: str) -> GpostError:
     )
 
 
-def _scan_part(reader: Reader, frame: Any, index: int) -> Scan:
+def _scan_part(reader: Reader, frame: Foreign, index: int) -> Scan:
     try:
         table = Table(frame)
         return replace(reader.scan(table), parts=(reader.fingerprint(table),))
@@ -216,11 +227,12 @@ def _encoding(reader: Reader, table: Table, scan: Scan) -> Encoding:
     )
 
 
-def prepare(model: ModelSpec, data: Any, y: Any) -> tuple[ModelSpec, Dataset]:
+def prepare(model: ModelSpec, data: Foreign, y: Foreign) -> tuple[ModelSpec, Dataset]:
     """Check and encode the data. Returns the model with its columns spelt out, and the data set."""
     source = in_use(data, model, y) if isinstance(data, Source) else None
     table = Table(source.head() if source else data)
-    if source and not (model.conjugate and all(isinstance(v, str) for v in (y, *model.likelihood.known.values()))):
+    outputs_are_columns = all(isinstance(each, str) for each in (y, *model.likelihood.known.values()))
+    if source and not (model.conjugate and outputs_are_columns):
         raise GpostError(
             "This model needs its rows in memory. Only a Gaussian likelihood streams, with the response named as a "
             "column. Fit a frame in memory instead (for Dask, call .compute())."
@@ -238,7 +250,8 @@ def prepare(model: ModelSpec, data: Any, y: Any) -> tuple[ModelSpec, Dataset]:
     encoding = _encoding(reader, table, scan)
 
     # The sample depends on the number of rows alone, so that splitting them into parts changes nothing.
-    chosen = np.sort(np.random.default_rng(0).choice(scan.size, min(scan.size, SAMPLE_ROWS), replace=False))
+    rng = np.random.default_rng(0)
+    chosen = np.sort(rng.choice(scan.size, min(scan.size, SAMPLE_ROWS), replace=False))
     if source:
         parts = _Parts(reader, encoding, scan.parts)
         sample = source.sum(partial(parts.pick, chosen))
@@ -248,7 +261,8 @@ def prepare(model: ModelSpec, data: Any, y: Any) -> tuple[ModelSpec, Dataset]:
         def stream(function: Callable[[Rows], T]) -> T:
             return source.sum(partial(parts.apply, function))
 
-        dataset = Dataset(encoding, scan.size, sample, None, scan.dropped, missing, np.empty(0, np.intp), stream)
+        left_out = np.empty(0, np.intp)  # a stream's rows have no positions
+        dataset = Dataset(encoding, scan.size, sample, None, scan.dropped, missing, left_out, stream)
     else:
         rows, complete = _encode(reader, encoding, table)
         sample = rows[chosen] if scan.size > SAMPLE_ROWS else rows

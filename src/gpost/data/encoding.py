@@ -2,12 +2,12 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpost.data.clock import UTC
-from gpost.data.columns import TIME_KINDS, Level, Raw, finite, read
+from gpost.data.columns import SECONDS, TIME_KINDS, Foreign, Level, Raw, finite, read
 from gpost.data.expressions import plain_name, source_of
 from gpost.data.levels import to_codes
 from gpost.data.rows import Rows
@@ -38,13 +38,14 @@ class Column:
         values = to_numbers(raw, name, keep, self.kind)
         if self.low < self.high:
             return values
-        return np.where(np.abs(values - self.high) <= rounding_error(raw) * abs(self.high), self.high, values)
+        is_the_constant = np.abs(values - self.high) <= rounding_error(raw) * abs(self.high)
+        return np.where(is_the_constant, self.high, values)
 
-    def decode(self, values: Any) -> Array:
+    def decode(self, values: ArrayLike) -> Array:
         """Numbers back to dates or durations, if that is what the column held."""
         if self.kind not in TIME_KINDS:
             return np.asarray(values)
-        microseconds = np.round(np.asarray(values) * 86_400e6).astype(np.int64)
+        microseconds = np.round(np.asarray(values) * (SECONDS * 1e6)).astype(np.int64)
         return microseconds.astype("m8[us]" if self.kind == "duration" else "M8[us]")
 
     def show(self, value: float) -> str:
@@ -60,7 +61,7 @@ class Encoding:
     columns: dict[str, Column]
     levels: dict[str, tuple[Level, ...]]
     response: str = "y"
-    labels: tuple[Any, ...] = ()
+    labels: tuple[Level, ...] = ()
     # Whether a Categorical's contrasts share each coefficient whose prior is not normal, as in the first saved fits.
     contrasts_share: bool = True
 
@@ -75,7 +76,8 @@ class Encoding:
                 return each
         raise unknown("numeric input", name, map(plain_name, self.columns))
 
-    def table(self, data: Any) -> Table:
+    def table(self, data: Foreign) -> Table:
+        """New data as a table. After a fit to an array, a frame with other names is read by position."""
         table = Table(data, self.layout)
         if not self.named and len(table.names) == len(self.layout) and set(table.names) != set(self.layout):
             return table.renamed(self.layout)
@@ -84,7 +86,10 @@ class Encoding:
     def encode(self, table: Table, known: dict[str, Raw], y: Raw | None = None) -> tuple[Rows, Array]:
         """The complete rows, and which of the table's rows they are."""
         used = [table[name] for name in (*self.columns, *self.levels)]
-        complete = complete_rows(table.size, [*used, *known.values(), *([y] if y else [])])
+        used += known.values()
+        if y is not None:
+            used.append(y)
+        complete = complete_rows(table.size, used)
         numbers = {name: each.encode(table[name], name, complete) for name, each in self.columns.items()}
         codes = {name: to_codes(table[name], name, complete, levels) for name, levels in self.levels.items()}
         arguments = {name: to_numbers(raw, name, complete) for name, raw in known.items()}
@@ -112,7 +117,7 @@ def complete_rows(size: int, columns: list[Raw]) -> Array:
     return complete
 
 
-def per_row(value: Any, name: str, table: Table) -> Raw:
+def per_row(value: Foreign, name: str, table: Table) -> Raw:
     """A column's name, an array with a value for each row, or one number for all."""
     if isinstance(value, str):
         return table[value]
@@ -128,7 +133,7 @@ def per_row(value: Any, name: str, table: Table) -> Raw:
     return raw
 
 
-def _is_reordering(first: Any, second: Any) -> bool:
+def _is_reordering(first: Foreign, second: Foreign) -> bool:
     if first is None or second is None or first.equals(second):
         return False
     return first.is_unique and second.is_unique and first.nlevels == second.nlevels and first.isin(second).all()
@@ -155,7 +160,7 @@ def to_numbers(raw: Raw, name: str, keep: Array, kind: str = "number") -> Array:
     return finite(raw, name, keep)
 
 
-def _spells_number(value: Any) -> bool:
+def _spells_number(value: Level) -> bool:
     try:
         float(value)
     except (TypeError, ValueError):

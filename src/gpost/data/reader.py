@@ -1,11 +1,10 @@
 """The columns that a model uses, read from a table and checked."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from gpost.data.columns import TIME_KINDS, Level, Raw
+from gpost.data.columns import TIME_KINDS, Foreign, Level, Raw
 from gpost.data.encoding import complete_rows, per_row, to_numbers
 from gpost.data.levels import check_codes_are_whole, distinct, in_order
 from gpost.data.scan import Extent, Fingerprint, Scan, Seen
@@ -14,30 +13,33 @@ from gpost.errors import GpostError
 from gpost.spec.discrete import Bernoulli
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.model import ModelSpec
-from gpost.spec.terms import GP, Group, Linear
+from gpost.spec.terms import Role
 
-MOST_CLASSES = 50
+MOST_CLASSES = 50  # each costs a latent function, and a response with more is seldom meant as labels
 
 
 @dataclass(frozen=True)
 class Reader:
     """Reads the columns that a model uses from a table."""
 
-    kinds: dict[str, str]
-    levelled: tuple[str, ...]
-    y: Any
+    kinds: dict[str, str]  # of the inputs that are read as numbers or times
+    levelled: tuple[str, ...]  # the inputs that are read as labels
+    y: Foreign  # a column's name, the values themselves, or None
     likelihood: Likelihood
 
     def outputs(self, table: Table) -> tuple[dict[str, Raw], Raw | None]:
+        """The likelihood's arguments that are known per row, and the response."""
         known = {name: per_row(value, name, table) for name, value in self.likelihood.known.items()}
         return known, None if self.y is None else per_row(self.y, "y", table)
 
     def _used(self, table: Table) -> dict[str, Raw]:
+        """Every column that a row needs, under the name by which a count of missing values reports it."""
         known, y = self.outputs(table)
         used = {name: table[name] for name in (*self.kinds, *self.levelled)}
         for name, raw in known.items():
-            used[stated if isinstance(stated := self.likelihood.known[name], str) else f"the {name}"] = raw
-        if y:
+            stated = self.likelihood.known[name]
+            used[stated if isinstance(stated, str) else f"the {name}"] = raw
+        if y is not None:
             used[self.y if isinstance(self.y, str) else "the response"] = y
         return used
 
@@ -50,7 +52,8 @@ class Reader:
         seen = {}
         for name in self.levelled:
             check_codes_are_whole(table[name], name)
-            seen[name] = Seen(frozenset(distinct(table[name], keep, name)[0]), (table[name].order,))
+            levels, _ = distinct(table[name], keep, name)
+            seen[name] = Seen(frozenset(levels), orders=(table[name].order,))
         size = int(keep.sum())
         missing = {name: int(raw.missing.sum()) for name, raw in used.items()}
         return Scan(size, table.size - size, missing, extents, seen)
@@ -63,7 +66,8 @@ class Reader:
         return Fingerprint.of(int(keep.sum()), columns)
 
     def labels(self, table: Table) -> tuple[Level, ...]:
-        y = self.outputs(table)[1]
+        """The classes of the response in order, or none if the likelihood is not one of labels."""
+        _, y = self.outputs(table)
         if not self.likelihood.labelled:
             return ()
         if y is None:
@@ -100,24 +104,25 @@ def _with_absent_label(label: Level, y: Raw) -> list[Level]:
     return [label]
 
 
-def reader_for(model: ModelSpec, table: Table, y: Any) -> Reader:
-    numeric: list[str] = []
-    levelled: list[str] = []
-    splits = [term.by for term in model.all_terms if isinstance(term, GP) and term.by]
-    splits = [name for name in splits if table[name].kind in ("text", "flag")]
+def reader_for(model: ModelSpec, table: Table, y: Foreign) -> Reader:
+    """Settle, from what each term needs and what each column holds, which inputs are numbers and which are labels."""
     for term in model.all_terms:
-        if (by := getattr(term, "by", None)) and table[by].kind in ("date", "zoned date"):
-            raise GpostError(f"`by` takes labels or numbers, but {by!r} holds dates. Convert it to one of those.")
-        if isinstance(term, GP):
-            numeric += term.on
-        if isinstance(term, Group):
-            levelled.append(term.on)
-            numeric += [term.by] if term.by else []
-        for name in term.on if isinstance(term, Linear) else [term.by] if isinstance(term, GP) and term.by else []:
-            (levelled if table[name].kind == "text" or name in splits else numeric).append(name)
-    for name in (name for name in splits if name in numeric and table[name].kind == "flag"):
-        raise GpostError(
-            f"{name!r} gives a curve per level, and is also used as a number. Write numeric({name}) for that."
-        )
+        if term.by and table[term.by].kind in ("date", "zoned date"):
+            raise GpostError(f"`by` takes labels or numbers, but {term.by!r} holds dates. Convert it to one of those.")
+    uses = [use for term in model.all_terms for use in term.uses]
+    splits = [name for name, role in uses if role is Role.SPLIT and table[name].kind in ("text", "flag")]
+
+    def is_levelled(name: str, role: Role) -> bool:
+        if role in (Role.NUMBERS, Role.LEVELS):
+            return role is Role.LEVELS
+        return table[name].kind == "text" or name in splits
+
+    levelled = [name for name, role in uses if is_levelled(name, role)]
+    numeric = [name for name, role in uses if not is_levelled(name, role)]
+    for name in splits:
+        if name in numeric and table[name].kind == "flag":
+            raise GpostError(
+                f"{name!r} gives a curve per level, and is also used as a number. Write numeric({name}) for that."
+            )
     kinds = {name: table[name].kind if table[name].kind in TIME_KINDS else "number" for name in numeric}
     return Reader(kinds, tuple(dict.fromkeys(levelled)), y, model.likelihood)

@@ -1,14 +1,16 @@
 """Encoded rows, as the numerical code sees them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from gpost.data.clock import offsets
 from gpost.data.expressions import derived
 from gpost.spec.base import Array
+
+STEP_JITTER = 0.02  # of a step: how far from a whole number of steps a gap on a regular grid may be
+SINGLE_STEPS = 0.05  # the share of gaps that must be the smallest, lest one chance pair of close values set the step
 
 
 @dataclass(frozen=True)
@@ -25,26 +27,31 @@ class Rows:
     def __len__(self) -> int:
         return self.size
 
-    def _combine(self, size: int, change: Callable[[Callable[["Rows"], Array]], Array]) -> "Rows":
-        def changed(group: Callable[["Rows"], dict[str, Array]]) -> dict[str, Array]:
-            return {name: change(lambda rows: group(rows)[name]) for name in group(self)}  # noqa: B023
-
-        return replace(
-            self,
-            size=size,
-            numbers=changed(lambda rows: rows.numbers),
-            codes=changed(lambda rows: rows.codes),
-            known=changed(lambda rows: rows.known),
-            y=change(lambda rows: rows.y) if len(self.y) == self.size else self.y,
+    def __getitem__(self, index: slice | Array) -> "Rows":
+        """The rows in a slice, or at an array of positions."""
+        return Rows(
+            size=len(range(self.size)[index]) if isinstance(index, slice) else len(index),
+            numbers=_select(self.numbers, index),
+            codes=_select(self.codes, index),
+            known=_select(self.known, index),
+            y=self.y[index] if self._has_response else self.y,
+            zones=self.zones,
         )
 
-    def __getitem__(self, index: Any) -> "Rows":
-        """The rows in a slice, or at an array of positions."""
-        size = len(range(self.size)[index]) if isinstance(index, slice) else len(index)
-        return self._combine(size, lambda column: column(self)[index])
-
     def __add__(self, other: "Rows") -> "Rows":
-        return self._combine(self.size + other.size, lambda column: np.concatenate([column(self), column(other)]))
+        """These rows, and then the other's."""
+        return Rows(
+            size=self.size + other.size,
+            numbers=_join(self.numbers, other.numbers),
+            codes=_join(self.codes, other.codes),
+            known=_join(self.known, other.known),
+            y=np.concatenate([self.y, other.y]) if self._has_response else self.y,
+            zones=self.zones,
+        )
+
+    @property
+    def _has_response(self) -> bool:
+        return len(self.y) == self.size
 
     def matrix(self, names: Sequence[str]) -> Array:
         """The named columns as (input, row)."""
@@ -57,6 +64,14 @@ class Rows:
             values = _clear_of_clock_changes(values, self.zones[name], abs(step))
         moved = {each: derived(each, name, values + step) for each in self.numbers}
         return replace(self, numbers={each: self.numbers[each] if new is None else new for each, new in moved.items()})
+
+
+def _select(columns: dict[str, Array], index: slice | Array) -> dict[str, Array]:
+    return {name: values[index] for name, values in columns.items()}
+
+
+def _join(first: dict[str, Array], second: dict[str, Array]) -> dict[str, Array]:
+    return {name: np.concatenate([values, second[name]]) for name, values in first.items()}
 
 
 def _clear_of_clock_changes(days: Array, zone: str, reach: float) -> Array:
@@ -75,5 +90,8 @@ def spans(size: int, length: int) -> Iterator[slice]:
 def usual_step(gaps: Array) -> float:
     """Of the gaps between an input's distinct values. A sample of a long series skips steps, so its smallest is one."""
     multiples = gaps / gaps.min()
-    regular = np.allclose(multiples, np.round(multiples), rtol=0, atol=0.02) and np.mean(multiples < 1.5) > 0.05
-    return float(gaps[multiples < 1.5].mean() if regular else np.median(gaps))
+    single = multiples < 1.5  # nearer to one step than to two
+    on_grid = np.allclose(multiples, np.round(multiples), rtol=0, atol=STEP_JITTER)
+    if on_grid and single.mean() > SINGLE_STEPS:
+        return float(gaps[single].mean())
+    return float(np.median(gaps))

@@ -31,7 +31,7 @@ class Extent:
     def of(cls, values: Array, raw: Raw) -> "Extent":
         """`values` are the complete rows of `raw`."""
         if not len(values):
-            return cls(0, np.inf, 0.0, 0.0, values, 0.0, raw.zone)
+            return cls(count=0, low=np.inf, mean=0.0, variance=0.0, highest=values, rounding=0.0, zone=raw.zone)
         seen = np.unique(values)
         return cls(
             count=len(values),
@@ -67,7 +67,7 @@ class Extent:
         whole = self.low.is_integer() and high.is_integer() and abs(high) <= EXACT_INTEGERS
         tolerance = 0.0 if whole else self.rounding * abs(high)
         if high - self.low <= tolerance or (tolerance and _one_number_in_two_precisions(self.highest)):
-            return Column(kind, high, high, high, 0.0, zone=self.zone)
+            return Column(kind, low=high, high=high, mean=high, sd=0.0, zone=self.zone)
         gaps = np.diff(self.highest)
         step = usual_step(gaps[gaps >= min(tolerance, gaps.max())])
         return Column(kind, self.low, high, self.mean, sqrt(self.variance), step, self.zone)

@@ -3,11 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
-from gpost.data.columns import Raw, as_array, read
+from gpost.data.columns import Foreign, Raw, as_array, read
 from gpost.data.expressions import TRANSFORMED, TRANSFORMS, source_of
 from gpost.data.levels import as_factor, distinct
 from gpost.errors import GpostError, unknown
@@ -20,7 +19,7 @@ class Table:
     A named pandas index can be read like a column. It is not among `names`, so only a model that names it uses it.
     """
 
-    def __init__(self, data: Any, names: Sequence[str] | None = None) -> None:
+    def __init__(self, data: Foreign, names: Sequence[str] | None = None) -> None:
         """`names` are the columns expected, in order: data without names of its own takes them."""
         if hasattr(data, "collect") and not hasattr(data, "shape"):
             raise GpostError("X is a lazy frame. Call .collect() on it first.")
@@ -29,33 +28,32 @@ class Table:
         self.index = data.index if hasattr(data, "iloc") else None
         self._read: dict[str, Raw] = {}
         if self.named:
-            keys = data.keys() if isinstance(data, Mapping) else getattr(data, "column_names", None) or data.columns
-            self._columns = {str(key): data[key] for key in keys}
-            if len(self._columns) < len(set(keys)):
-                raise GpostError("Two columns of X have names that read the same, as 1 and '1' do. Rename one.")
+            self._columns = _named_columns(data)
         else:
-            columns = _split(data)
-            if names is None and isinstance(own := getattr(data, "name", None), str) and own:
-                names, self.named = [own], True
-            elif names is None:
-                names = ["x"] if len(columns) == 1 else [f"x{i + 1}" for i in range(len(columns))]
-            elif len(names) != len(columns):
-                raise GpostError(
-                    f"X has {len(columns)} column(s), but the model needs {len(names)}: {', '.join(names)}. "
-                    f"Pass a frame with those columns, or an array of shape (rows, {len(names)})."
-                )
-            self._columns = dict(zip(names, columns, strict=True))
-        lengths = {name: len(each) for name, each in self._columns.items() if is_sequence(each)}
-        if len(set(lengths.values())) > 1:
-            raise GpostError(f"The columns of X differ in length: {lengths}. Give each one value per row.")
+            series_name = getattr(data, "name", None)
+            if names is None and isinstance(series_name, str) and series_name:
+                names = [series_name]
+                self.named = True
+            self._columns = _with_names(_split(data), names)
         self.names = tuple(self._columns)
-        self.size = next(iter(lengths.values()), int(bool(self.names))) if self.index is None else len(self.index)
-        for name in self._columns.keys() - lengths:  # one value stands for every row
-            self._columns[name] = [self._columns[name]] * self.size
+        self.size = self._count_rows()
+        for name, column in self._columns.items():
+            if not is_sequence(column):  # one value stands for every row
+                self._columns[name] = [column] * self.size
         if self.named and self.index is not None:
             for position, name in enumerate(self.index.names):
                 if isinstance(name, str):
                     self._columns.setdefault(name, self.index.get_level_values(position))
+
+    def _count_rows(self) -> int:
+        lengths = {name: len(column) for name, column in self._columns.items() if is_sequence(column)}
+        if len(set(lengths.values())) > 1:
+            raise GpostError(f"The columns of X differ in length: {lengths}. Give each one value per row.")
+        if self.index is not None:
+            return len(self.index)
+        if lengths:
+            return next(iter(lengths.values()))
+        return 1 if self._columns else 0
 
     @property
     def readable(self) -> tuple[str, ...]:
@@ -69,7 +67,7 @@ class Table:
         """The column that `name` reads: itself, or the x of log(x) or factor(x)."""
         return source_of(name, self._columns)
 
-    def resolve(self, key: Any) -> str:
+    def resolve(self, key: object) -> str:
         """The name of a column given by name or position."""
         if isinstance(key, Integral) and str(key) not in self._columns:
             if not -len(self.names) <= int(key) < len(self.names):
@@ -96,7 +94,9 @@ class Table:
             return as_factor(self[inner], inner)
         if match["base"]:
             raise GpostError(f"Only factor takes a base. Write {function}({inner}).")
-        return _as_numeric(self[inner], inner) if function == "numeric" else _transform(function, self[inner], inner)
+        if function == "numeric":
+            return _as_numeric(self[inner], inner)
+        return _transform(function, self[inner], inner)
 
 
 def _as_numeric(raw: Raw, name: str) -> Raw:
@@ -125,7 +125,9 @@ def _transform(function: str, raw: Raw, name: str) -> Raw:
         raise GpostError(f"{function}({name}) needs numbers, but {name!r} holds {raw.kind} values.")
     with np.errstate(all="ignore"):
         values = TRANSFORMS[function](raw.values.astype(float))
-    for row in np.flatnonzero(~np.isfinite(values) & ~raw.missing)[:1]:
+    undefined = ~np.isfinite(values) & ~raw.missing
+    if undefined.any():
+        row = np.argmax(undefined)
         raise GpostError(
             f"{function}({name}) is not finite in row {row}, where {name!r} is {raw.values[row]:g}. "
             "Remove the row, or use another transform."
@@ -133,16 +135,37 @@ def _transform(function: str, raw: Raw, name: str) -> Raw:
     return Raw("number", values, raw.missing)
 
 
-def _by_column(data: Any) -> Any:
+def _by_column(data: Foreign) -> Foreign:
     """A structured array, or a list with a dict for each row, as a dict of columns."""
     if isinstance(data, np.ndarray) and data.dtype.names:
         return {name: data[name] for name in data.dtype.names}
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
-        return {key: [row.get(key) for row in data] for key in dict.fromkeys(key for row in data for key in row)}
+        keys = dict.fromkeys(key for row in data for key in row)
+        return {key: [row.get(key) for row in data] for key in keys}
     return data
 
 
-def _split(data: Any) -> list[Any]:
+def _named_columns(data: Foreign) -> dict[str, Foreign]:
+    """The columns of a dict or a frame. Arrow's `columns` are the values, so its names are asked for first."""
+    keys = data.keys() if isinstance(data, Mapping) else getattr(data, "column_names", None) or data.columns
+    columns = {str(key): data[key] for key in keys}
+    if len(columns) < len(set(keys)):
+        raise GpostError("Two columns of X have names that read the same, as 1 and '1' do. Rename one.")
+    return columns
+
+
+def _with_names(columns: list[Foreign], names: Sequence[str] | None) -> dict[str, Foreign]:
+    if names is None:
+        names = ["x"] if len(columns) == 1 else [f"x{position + 1}" for position in range(len(columns))]
+    if len(names) != len(columns):
+        raise GpostError(
+            f"X has {len(columns)} column(s), but the model needs {len(names)}: {', '.join(names)}. "
+            f"Pass a frame with those columns, or an array of shape (rows, {len(names)})."
+        )
+    return dict(zip(names, columns, strict=True))
+
+
+def _split(data: Foreign) -> list[Foreign]:
     """The columns of data that has no column names."""
     if getattr(data, "ndim", None) == 1 or (hasattr(data, "to_numpy") and len(data.shape) == 1):
         return [data]

@@ -12,7 +12,7 @@ from gpost.data.encoding import Column
 from gpost.data.rows import usual_step
 from gpost.errors import GpostError
 from gpost.spec.base import Array
-from gpost.spec.kernels import Periodic, Stationary
+from gpost.spec.kernels import Stationary
 from gpost.spec.lengths import MONTH, YEAR, Days
 from gpost.spec.priors import LogNormal, Prior, Shifted
 from gpost.spec.terms import GP
@@ -22,21 +22,31 @@ GRID_SHARE = 0.9  # of the gaps must be whole steps, which leaves room for chang
 FEWEST_GAPS = 3  # that make a grid
 CYCLES = {"1h": 1 / 24, "1D": 1.0, "1W": 7.0, "1Y": YEAR}  # what people count the steps of, in days
 SAME_CYCLE = 0.005  # relative: 52 weeks are meant as a year
+PERIOD_SPREAD = 1.2  # the sd of the log of a period: its central 95% spans two orders of magnitude
+MONTH_JITTER = 0.11  # of a step: February is a tenth shorter than the usual month, and months count as regular
+LONGEST_QUANTILE = 0.99  # where the prior of a period is taken to end
 
 
 def default_period(x: Array, sd: float) -> Prior:
     """On a regular grid, every period under two steps is the alias of a longer one, and so is ruled out."""
-    prior, gaps = LogNormal(log(sd / 2), 1.2), np.diff(np.unique(x))
-    step = usual_step(gaps) if len(gaps) > 2 else np.nan
-    on_grid = np.abs(gaps / step - np.maximum(np.round(gaps / step), 1)) < 0.11  # months count as regular
-    return Shifted(prior, 2 * step) if on_grid.sum() > 0.9 * len(gaps) else prior
+    prior = LogNormal(log(sd / 2), PERIOD_SPREAD)
+    gaps = np.diff(np.unique(x))
+    if len(gaps) < FEWEST_GAPS:
+        return prior
+    step = usual_step(gaps)
+    return Shifted(prior, 2 * step) if _is_grid(gaps / step, MONTH_JITTER) else prior
+
+
+def _is_grid(steps: Array, jitter: float) -> bool:
+    """Whether nearly all the gaps, measured in steps, are within `jitter` of a whole number above 0."""
+    nearest = np.maximum(np.round(steps), 1)
+    return bool(np.mean(np.abs(steps - nearest) < jitter) > GRID_SHARE)
 
 
 def check_durations(term: GP, part: Stationary, data: Dataset) -> None:
     """Refuse a stated lengthscale or period that cannot mean what it seems to on these inputs."""
     columns = [data.encoding.columns[name] for name in term.on]
-    for option in "lengthscale", "period":
-        value = getattr(part, option, None)
+    for option, value in part.stated_lengths.items():
         values = value if isinstance(value, tuple) else [value] * len(columns)
         for name, column, own in zip(term.on, columns, values, strict=True):
             if isinstance(own, Days) and column.kind not in TIME_KINDS:
@@ -44,11 +54,15 @@ def check_durations(term: GP, part: Stationary, data: Dataset) -> None:
                     f"The {option} of {term.name} is a duration, but {name!r} holds plain numbers, whose unit is "
                     f"unknown. Give the {option} as a number in that column's units, or convert the column to dates."
                 )
-    if isinstance(part, Periodic) and part.period is not None:
-        for name, column in zip(term.on, columns, strict=True):
-            subject = f"The period of {term.name}"
-            _check_steps(subject, part.period, name, column, data.sample.numbers[name])
-            _check_clock(subject, part.period, name, column)
+    period = part.stated_lengths.get("period")
+    if not isinstance(period, float | Prior):
+        return
+    subject = f"The period of {term.name}"
+    for name, column in zip(term.on, columns, strict=True):
+        step = _grid_step(column, data.sample.numbers[name])
+        _refuse_count_of_rows(subject, period, name, column, step)
+        _refuse_under_two_steps(subject, period, name, column, step)
+        _check_clock(subject, period, name, column)
 
 
 def _grid_step(column: Column, x: Array) -> float:
@@ -58,25 +72,30 @@ def _grid_step(column: Column, x: Array) -> float:
         return 0.0
     if months := months_per_step(column, seen, column.step):
         return months * MONTH
-    steps = np.diff(seen) / column.step
-    whole = np.abs(steps - np.maximum(np.round(steps), 1)) < GRID_JITTER
-    return column.step if whole.mean() > GRID_SHARE else 0.0
+    return column.step if _is_grid(np.diff(seen) / column.step, GRID_JITTER) else 0.0
 
 
-def _check_steps(subject: str, period: float | Prior, name: str, column: Column, x: Array) -> None:
-    """Refuse a period that the rows are too far apart to show, or one that was meant as a number of rows."""
-    step = _grid_step(column, x)
+def _refuse_count_of_rows(subject: str, period: float | Prior, name: str, column: Column, step: float) -> None:
+    """On dates a plain number counts days. Refuse one that was plainly meant as rows, such as 12 on monthly data."""
+    if isinstance(period, Prior | Days) or column.kind not in TIME_KINDS:
+        return
+    rows_are_days = abs(step - 1) <= GRID_JITTER
+    if rows_are_days or period <= 1 or period in CYCLES.values():
+        return
+    for spelling, cycle in CYCLES.items():
+        if abs(period * step / cycle - 1) < SAME_CYCLE:
+            literal = f", or period='{period:g}D' if days are meant" if period >= 2 * step else ""
+            raise GpostError(
+                f"{subject} is {period:g}, and on {name!r} a plain number counts days, not rows. "
+                f"Write period={spelling!r} for {period:g} of the data's steps{literal}."
+            )
+
+
+def _refuse_under_two_steps(subject: str, period: float | Prior, name: str, column: Column, step: float) -> None:
+    """Refuse a period that the rows are too far apart to show."""
     dated = column.kind in TIME_KINDS
     unit = " days" if dated else ""
-    if isinstance(period, float) and not isinstance(period, Days) and dated and abs(step - 1) > GRID_JITTER:
-        for spelling, cycle in CYCLES.items():
-            if period > 1 and period not in CYCLES.values() and abs(period * step / cycle - 1) < SAME_CYCLE:
-                literal = f", or period='{period:g}D' if days are meant" if period >= 2 * step else ""
-                raise GpostError(
-                    f"{subject} is {period:g}, and on {name!r} a plain number counts days, not rows. "
-                    f"Write period={spelling!r} for {period:g} of the data's steps{literal}."
-                )
-    longest = float(period.quantile(np.array(0.99))) if isinstance(period, Prior) else period
+    longest = float(period.quantile(np.array(LONGEST_QUANTILE))) if isinstance(period, Prior) else period
     if longest < 2 * step * (1 - SAME_CYCLE):
         remedy = f"Give a longer one, in the units of {name!r} and not as a number of rows."
         if dated:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,44 +16,12 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.inference.trace import Trace
 from gpost.posterior.record import Info, Posterior
-from gpost.spec import discrete, kernels, likelihoods, priors, terms
 from gpost.spec.base import Array, Spec
+from gpost.spec.catalogue import MODEL_PARTS
 from gpost.spec.model import ModelSpec
 
 # These names, and those of the classes' fields, are the file format. Add to them, but never change one.
-CLASSES: dict[str, type] = {
-    "Normal": priors.Normal,
-    "LogNormal": priors.LogNormal,
-    "HalfNormal": priors.HalfNormal,
-    "Exponential": priors.Exponential,
-    "Gamma": priors.Gamma,
-    "InverseGamma": priors.InverseGamma,
-    "StudentT": priors.StudentT,
-    "HalfStudentT": priors.HalfStudentT,
-    "Uniform": priors.Uniform,
-    "OnVariance": priors.OnVariance,
-    "Shifted": priors.Shifted,
-    "SquaredExponential": kernels.SquaredExponential,
-    "Matern12": kernels.Matern12,
-    "Matern32": kernels.Matern32,
-    "Matern52": kernels.Matern52,
-    "RationalQuadratic": kernels.RationalQuadratic,
-    "Periodic": kernels.Periodic,
-    "Product": kernels.Product,
-    "Gaussian": likelihoods.Gaussian,
-    "StudentTNoise": likelihoods.StudentTNoise,
-    "Bernoulli": discrete.Bernoulli,
-    "Binomial": discrete.Binomial,
-    "Poisson": discrete.Poisson,
-    "NegativeBinomial": discrete.NegativeBinomial,
-    "Categorical": discrete.Categorical,
-    "GP": terms.GP,
-    "Linear": terms.Linear,
-    "Group": terms.Group,
-    "Nugget": terms.Nugget,
-    "Exact": terms.Exact,
-    "HSGP": terms.HSGP,
-    "Inducing": terms.Inducing,
+RECORDS: dict[str, type] = {
     "Dense": Dense,
     "Hilbert": Hilbert,
     "Anchors": Anchors,
@@ -66,15 +34,18 @@ CLASSES: dict[str, type] = {
     "Posterior": Posterior,
     "Info": Info,
 }
+CLASSES: dict[str, type] = {name: kind for parts in MODEL_PARTS for name, kind in parts.stored.items()} | RECORDS
 NAMES = {kind: name for name, kind in CLASSES.items()}
-DTYPES = {"f": "<f8", "i": "<i8", "u": "<i8", "b": "i1"}
+DTYPES = {"f": "<f8", "i": "<i8", "u": "<i8", "b": "i1"}  # in the file, for each of NumPy's kinds
+
+Json: TypeAlias = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
 
 
 class CustomClassError(GpostError):
     """The file needs a class of the user's own, which was not given or no longer matches."""
 
 
-def pack(value: Any, path: str, arrays: dict[str, Array]) -> Any:
+def pack(value: object, path: str, arrays: dict[str, Array]) -> Json:
     """`value` as strict JSON. Its arrays go into `arrays`, each under its path in the record."""
     if isinstance(value, np.generic) and value.dtype.kind in "biufU":
         value = value.item()
@@ -85,29 +56,44 @@ def pack(value: Any, path: str, arrays: dict[str, Array]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in DTYPES:
         return _pack_array(value, path, arrays)
     if isinstance(value, Spec) or type(value) in NAMES:
-        names = value._fields if isinstance(value, Trace) else [each.name for each in dataclasses.fields(value)]
-        fields = {name: pack(getattr(value, name), f"{path}.{name}", arrays) for name in names}
-        if name := "Model" if isinstance(value, ModelSpec) else NAMES.get(type(value)):
-            return {"type": name, "fields": fields}
-        return {"type": "custom", "name": type(value).__name__, "fields": fields}
-    if isinstance(value, tuple | list | dict):
-        # Paths use positions, as a column's name may hold characters that netCDF forbids.
-        entries = value.items() if isinstance(value, dict) else enumerate(value)
-        items = [(key, pack(each, f"{path}.{index}", arrays)) for index, (key, each) in enumerate(entries)]
-        if isinstance(value, dict):
-            return {"type": "dict", "items": [[pack(key, path, arrays), each] for key, each in items]}
-        values = [each for _, each in items]
-        return values if isinstance(value, tuple) else {"type": "list", "items": values}
-    if not isinstance(value, np.ndarray) and (raw := read([value], path)).kind != "text":
-        number = float(raw.values[0])
-        return {"type": "time", "kind": raw.kind, "days": number} if raw.kind in TIME_KINDS else number
+        return _pack_record(value, path, arrays)
+    if isinstance(value, tuple):
+        return _pack_items(value, path, arrays)
+    if isinstance(value, list):
+        return {"type": "list", "items": _pack_items(value, path, arrays)}
+    if isinstance(value, dict):
+        keys = [pack(key, path, arrays) for key in value]
+        items = _pack_items(list(value.values()), path, arrays)
+        return {"type": "dict", "items": [[key, item] for key, item in zip(keys, items, strict=True)]}
+    if not isinstance(value, np.ndarray):
+        raw = read([value], path)  # a date, a duration, or a number of another library's type
+        if raw.kind in TIME_KINDS:
+            return {"type": "time", "kind": raw.kind, "days": float(raw.values[0])}
+        if raw.kind != "text":
+            return float(raw.values[0])
     raise GpostError(
         f"Cannot save the {type(value).__name__} in {path}: a file holds only numbers, text, arrays of numbers and "
         "priors. Make it a method or a ClassVar of your class, or pickle the fit."
     )
 
 
-def _pack_array(array: Array, path: str, arrays: dict[str, Array]) -> dict[str, Any]:
+def _pack_record(record: Any, path: str, arrays: dict[str, Array]) -> Json:
+    """A dataclass or a named tuple."""
+    names = [each.name for each in dataclasses.fields(record)] if dataclasses.is_dataclass(record) else record._fields
+    fields = {name: pack(getattr(record, name), f"{path}.{name}", arrays) for name in names}
+    if isinstance(record, ModelSpec):
+        return {"type": "Model", "fields": fields}
+    if type(record) in NAMES:
+        return {"type": NAMES[type(record)], "fields": fields}
+    return {"type": "custom", "name": type(record).__name__, "fields": fields}
+
+
+def _pack_items(items: Sequence[object], path: str, arrays: dict[str, Array]) -> list[Json]:
+    # Paths use positions, as a column's name may hold characters that netCDF forbids.
+    return [pack(item, f"{path}.{position}", arrays) for position, item in enumerate(items)]
+
+
+def _pack_array(array: Array, path: str, arrays: dict[str, Array]) -> Json:
     if array.size:  # to netCDF, a dimension of length 0 is an unlimited one
         arrays[path] = np.ascontiguousarray(array, DTYPES[array.dtype.kind])
     # BLAS rounds differently by memory order, and a loaded fit must predict to the last digit.
@@ -117,13 +103,17 @@ def _pack_array(array: Array, path: str, arrays: dict[str, Array]) -> dict[str, 
 
 @dataclasses.dataclass(frozen=True)
 class Unpacker:
+    """The inverse of `pack`. `custom` has the classes of the user's own, by name."""
+
     arrays: Mapping[str, Array]
     model_class: type[ModelSpec]
     custom: Mapping[str, type]
 
     def __call__(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return tuple(map(self, node))
         if not isinstance(node, dict):
-            return tuple(map(self, node)) if isinstance(node, list) else node
+            return node
         match node["type"]:
             case "float":
                 return float(node["value"])
@@ -140,15 +130,18 @@ class Unpacker:
         fields = {name: self(each) for name, each in node["fields"].items()}
         if node["type"] == "Model":
             return self.model_class(*fields.pop("terms"), **fields)
-        return self._custom(node["name"], fields) if node["type"] == "custom" else CLASSES[node["type"]](**fields)
+        if node["type"] == "custom":
+            return self._custom(node["name"], fields)
+        return CLASSES[node["type"]](**fields)
 
-    def _custom(self, name: str, fields: dict[str, Any]) -> Any:
+    def _custom(self, name: str, fields: dict[str, object]) -> object:
         if name not in self.custom:
             raise CustomClassError(
                 f"This fit uses {name!r}, a class of your own, and a saved file holds no code. "
                 f"Define or import the class, and pass it: gpost.load(path, custom=[{name}])."
             )
-        if set(own := [each.name for each in dataclasses.fields(self.custom[name])]) != set(fields):
+        own = [each.name for each in dataclasses.fields(self.custom[name])]
+        if set(own) != set(fields):
             raise CustomClassError(
                 f"This fit's {name} has the fields {list(fields)}, but the class you passed has {own}. "
                 "Pass the class as it was when the fit was saved."
@@ -156,8 +149,9 @@ class Unpacker:
         return self.custom[name](**fields)
 
 
-def _time(kind: str, days: float) -> Any:
-    value = Column(kind, 0, 0, 0, 0).decode(days)[()]
+def _time(kind: str, days: float) -> object:
+    """A date or a duration, from its days."""
+    value = Column(kind, low=0, high=0, mean=0, sd=0).decode(days)[()]
     if kind != "zoned date":
         return value
     import pandas as pd

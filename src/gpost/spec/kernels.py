@@ -1,6 +1,6 @@
 """Kernels: k = amplitude² · correlation, with the correlation a function of scaled distance."""
 
-import dataclasses
+from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY
 from math import gamma, inf, log, pi, sqrt
 from typing import Any, ClassVar
@@ -14,14 +14,30 @@ from gpost.spec.lengths import length
 from gpost.spec.priors import Gamma, Parameter, parameter
 
 STEP = 1e-6  # relative step of the finite differences that stand in for derivatives not written out
+TINY_STEP = 1e-300  # stands in for a step of 0 in a divisor
+COMMON_FIELDS = ("amplitude", "lengthscale", "isotropic", "period")  # any other field of a kernel is a shape parameter
+LARGEST_EXPONENT = 60.0  # exp(−60) is as good as 0, and keeps subnormal numbers, a hundred times slower, out of LAPACK
+TINY = 1e-200  # stands in for 0 under a root or a log
+SHARPEST_SEASON = 1e8  # the largest 1/ℓ² of a periodic kernel; SciPy's scaled Bessel function fails not far above it
 
 
-class Kernel(Spec):
-    """One stationary kernel, or a product of them."""
+class Kernel(Spec, ABC):
+    """A covariance function: amplitude² times the product of the correlations of its `parts`.
+
+    Each part is a `Stationary`, whose correlation is 1 at distance 0 and positive definite. Its `slope` and
+    `shape_slope` are the derivatives of `of_squared`, and are finite at every distance. Where a `Spectral` part
+    `has_spectrum`, `log_spectrum` is the log of the Fourier transform of its correlation.
+    """
 
     @property
+    @abstractmethod
     def parts(self) -> tuple["Stationary", ...]:
-        raise NotImplementedError
+        """The factors of a product, or else the kernel alone."""
+
+    @property
+    @abstractmethod
+    def is_periodic(self) -> bool:
+        """Whether any of its parts has a period."""
 
     def __mul__(self, other: object) -> "Product":
         if not isinstance(other, Kernel):
@@ -35,9 +51,30 @@ class Kernel(Spec):
 
 
 class Stationary(Kernel):
-    """The base of every kernel. A subclass needs only `correlation`; any fields it adds are shape parameters.
+    """The base of every kernel. Subclass it, and write `correlation`, for a kernel of your own.
 
-    `lengthscale` is one per input unless `isotropic`. One prior or number applies to each; a list gives one each.
+    Any field that the subclass adds is a shape parameter. It holds a prior or a number, and its value is passed to
+    `correlation` after `r`.
+
+    Parameters
+    ----------
+    amplitude : prior or float, optional
+        The function's standard deviation. A number fixes it. By default, a prior scaled to the data.
+    lengthscale : prior, float, duration or sequence of them, optional
+        In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
+    isotropic : bool, default False
+        Whether the inputs share one lengthscale.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> class Cauchy(gpost.Stationary):
+    ...     power: gpost.Parameter = gpost.Gamma(4, 4)
+    ...
+    ...     def correlation(self, r, power):
+    ...         return (1 + r**2) ** -power
+    >>> gpost.GP(Cauchy(power=2))
+    GP(kernel=Cauchy(power=2))
     """
 
     _: KW_ONLY
@@ -66,7 +103,7 @@ class Stationary(Kernel):
         for name in self.shape_names:
             self._set(name, self._check_shape(name, getattr(self, name)))
 
-    def _check_shape(self, name: str, value: Any) -> Parameter:
+    def _check_shape(self, name: str, value: object) -> Parameter:
         if value is None:
             raise GpostError(f"{type(self).__name__} needs a prior or a number for `{name}`.")
         return parameter(value, name, positive=False)
@@ -76,28 +113,97 @@ class Stationary(Kernel):
         return (self,)
 
     @property
-    def shape_names(self) -> tuple[str, ...]:
-        common = ("amplitude", "lengthscale", "isotropic", "period")
-        return tuple(field.name for field in dataclasses.fields(self) if field.name not in common)
+    def is_periodic(self) -> bool:
+        return False
 
-    def correlation(self, r: Array, *shape: Any) -> Array:
-        """The correlation at distance `r`, measured in lengthscales."""
+    @property
+    def shape_names(self) -> tuple[str, ...]:
+        """The names of its shape parameters, in the order in which its methods take them."""
+        return tuple(name for name in self._options() if name not in COMMON_FIELDS)
+
+    @property
+    def stated_lengths(self) -> dict[str, object]:
+        """The options that may be given as durations, by name."""
+        return {"lengthscale": self.lengthscale}
+
+    def correlation(self, r: Array, *shape: Array | float) -> Array:
+        """The correlation, which is 1 at distance 0.
+
+        Parameters
+        ----------
+        r : ndarray
+            Distances, in lengthscales.
+        *shape : float
+            The value of each shape parameter.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `r`.
+        """
         raise GpostError(f"{type(self).__name__} must define correlation(self, r).")
 
-    def of_squared(self, r2: Array, *shape: Any) -> Array:
-        """The correlation as a function of r², which is what the solvers hold."""
+    def of_squared(self, r2: Array, *shape: Array | float) -> Array:
+        """The correlation as a function of r², which is what the solvers hold.
+
+        Parameters
+        ----------
+        r2 : ndarray
+            Squared distances, in lengthscales.
+        *shape : float
+            The value of each shape parameter.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `r2`.
+        """
         return self.correlation(np.sqrt(r2), *shape)
 
-    def slope(self, r2: Array, value: Array, *shape: Any) -> Array:
-        """The derivative of the correlation in r². It is only ever used times r², so r = 0 may give any number."""
-        rise = self.of_squared(r2 * (1 + STEP), *shape) - self.of_squared(r2 * (1 - STEP), *shape)
-        return rise / np.maximum(2 * STEP * r2, 1e-300)
+    def slope(self, r2: Array, value: Array, *shape: Array | float) -> Array:
+        """The derivative of the correlation in r². It is only used times r², so r = 0 may give any finite number.
 
-    def shape_slope(self, index: int, r2: Array, value: Array, *shape: Any) -> Array:
-        """The derivative of the correlation in one shape parameter."""
+        Parameters
+        ----------
+        r2 : ndarray
+            Squared distances, in lengthscales.
+        value : ndarray
+            `of_squared` at `r2`.
+        *shape : float
+            The value of each shape parameter.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `r2`.
+        """
+        rise = self.of_squared(r2 * (1 + STEP), *shape) - self.of_squared(r2 * (1 - STEP), *shape)
+        return rise / np.maximum(2 * STEP * r2, TINY_STEP)
+
+    def shape_slope(self, index: int, r2: Array, value: Array, *shape: float) -> Array:
+        """The derivative of the correlation in one shape parameter.
+
+        Parameters
+        ----------
+        index : int
+            The parameter's place in `shape_names`.
+        r2 : ndarray
+            Squared distances, in lengthscales.
+        value : ndarray
+            `of_squared` at `r2`.
+        *shape : float
+            The value of each shape parameter.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `r2`.
+        """
         step = np.zeros(len(shape))
         step[index] = STEP * (abs(shape[index]) or 1)
-        return (self.of_squared(r2, *(shape + step)) - self.of_squared(r2, *(shape - step))) / (2 * step[index])
+        above = self.of_squared(r2, *(shape + step))
+        below = self.of_squared(r2, *(shape - step))
+        return (above - below) / (2 * step[index])
 
 
 class Spectral(Stationary):
@@ -105,115 +211,248 @@ class Spectral(Stationary):
 
     has_spectrum: ClassVar[bool] = True
 
+    @abstractmethod
     def log_spectrum(self, q: Array, dimensions: int) -> Array:
-        """The log spectral density at unit amplitude and lengthscale, with q = |ω|²."""
-        raise NotImplementedError
+        """The log spectral density at unit amplitude and lengthscale.
 
-    def spectrum_slope(self, q: Array, dimensions: int) -> Any:
-        """The derivative of `log_spectrum` in q."""
-        raise NotImplementedError
+        Parameters
+        ----------
+        q : ndarray
+            Squared angular frequencies, |ω|².
+        dimensions : int
+            The number of inputs.
+
+        Returns
+        -------
+        ndarray
+            With the shape of `q`.
+        """
+
+    @abstractmethod
+    def spectrum_slope(self, q: Array, dimensions: int) -> Array | float:
+        """The derivative of `log_spectrum` in q.
+
+        Parameters
+        ----------
+        q : ndarray
+            Squared angular frequencies, |ω|².
+        dimensions : int
+            The number of inputs.
+
+        Returns
+        -------
+        ndarray or float
+            It broadcasts against `q`.
+        """
 
 
 class SquaredExponential(Spectral):
-    """exp(−r²/2): infinitely smooth functions."""
+    """The correlation exp(−r²/2), at r lengthscales: infinitely smooth functions.
 
-    def of_squared(self, r2: Array, *shape: Any) -> Array:
+    Parameters
+    ----------
+    amplitude : prior or float, optional
+        The function's standard deviation. A number fixes it. By default, a prior scaled to the data.
+    lengthscale : prior, float, duration or sequence of them, optional
+        In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
+    isotropic : bool, default False
+        Whether the inputs share one lengthscale.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.SquaredExponential(lengthscale=[0.5, gpost.LogNormal(0, 1)])
+    SquaredExponential(lengthscale=[0.5, LogNormal(0, 1)])
+    """
+
+    def of_squared(self, r2: Array, *shape: Array | float) -> Array:
         return gaussian_decay(r2)
 
-    def slope(self, r2: Array, value: Array, *shape: Any) -> Array:
+    def slope(self, r2: Array, value: Array, *shape: Array | float) -> Array:
         return -0.5 * value
 
     def log_spectrum(self, q: Array, dimensions: int) -> Array:
         return dimensions / 2 * log(2 * pi) - q / 2
 
-    def spectrum_slope(self, q: Array, dimensions: int) -> Any:
+    def spectrum_slope(self, q: Array, dimensions: int) -> Array | float:
         return -0.5
 
 
 def gaussian_decay(r2: Array) -> Array:
-    # The cap keeps subnormal numbers, which are a hundred times slower, out of the factorisations.
-    exponent = np.minimum(r2, 120.0)
+    """exp(−r²/2), with one temporary array."""
+    exponent = np.minimum(r2, 2 * LARGEST_EXPONENT)
     exponent *= -0.5
     return np.exp(exponent, out=exponent)
 
 
 class Matern(Spectral):
-    """The Matérn family, in t = √(2ν) r."""
+    """The Matérn family, in t = √(2ν) r: Rasmussen and Williams (2006), equations 4.14 to 4.17."""
 
     def _decay(self, r2: Array) -> tuple[Array, Array]:
-        t = np.minimum(np.sqrt(r2) * sqrt(2 * self.smoothness), 60.0)
+        """t and exp(−t)."""
+        t = np.minimum(np.sqrt(r2) * sqrt(2 * self.smoothness), LARGEST_EXPONENT)
         return t, np.exp(-t)
 
     def log_spectrum(self, q: Array, dimensions: int) -> Array:
-        nu, power = self.smoothness, self.smoothness + dimensions / 2
+        nu = self.smoothness
+        power = nu + dimensions / 2
         constant = (4 * pi) ** (dimensions / 2) * gamma(power) * (2 * nu) ** nu / gamma(nu)
         return log(constant) - power * np.log(2 * nu + q)
 
-    def spectrum_slope(self, q: Array, dimensions: int) -> Any:
+    def spectrum_slope(self, q: Array, dimensions: int) -> Array | float:
         return -(self.smoothness + dimensions / 2) / (2 * self.smoothness + q)
 
 
 class Matern12(Matern):
-    """exp(−r): continuous functions with no slope."""
+    """The correlation exp(−r), at r lengthscales: continuous functions with no slope.
+
+    Parameters
+    ----------
+    amplitude : prior or float, optional
+        The function's standard deviation. A number fixes it. By default, a prior scaled to the data.
+    lengthscale : prior, float, duration or sequence of them, optional
+        In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
+    isotropic : bool, default False
+        Whether the inputs share one lengthscale.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Matern12(isotropic=True)
+    Matern12(isotropic=True)
+    """
 
     smoothness: ClassVar[float] = 0.5
 
-    def of_squared(self, r2: Array, *shape: Any) -> Array:
+    def of_squared(self, r2: Array, *shape: Array | float) -> Array:
         return self._decay(r2)[1]
 
-    def slope(self, r2: Array, value: Array, *shape: Any) -> Array:
-        return value / (-2 * np.sqrt(np.maximum(r2, 1e-200)))
+    def slope(self, r2: Array, value: Array, *shape: Array | float) -> Array:
+        return value / (-2 * np.sqrt(np.maximum(r2, TINY)))
 
 
 class Matern32(Matern):
-    """(1 + t) exp(−t) with t = √3 r: functions with one derivative."""
+    """The correlation (1 + t) exp(−t), with t = √3 r at r lengthscales: functions with one derivative.
+
+    Parameters
+    ----------
+    amplitude : prior or float, optional
+        The function's standard deviation. A number fixes it. By default, a prior scaled to the data.
+    lengthscale : prior, float, duration or sequence of them, optional
+        In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
+    isotropic : bool, default False
+        Whether the inputs share one lengthscale.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Matern32(lengthscale="2W").lengthscale  # in days
+    14.0
+    """
 
     smoothness: ClassVar[float] = 1.5
 
-    def of_squared(self, r2: Array, *shape: Any) -> Array:
+    def of_squared(self, r2: Array, *shape: Array | float) -> Array:
         t, decay = self._decay(r2)
         return (1 + t) * decay
 
-    def slope(self, r2: Array, value: Array, *shape: Any) -> Array:
+    def slope(self, r2: Array, value: Array, *shape: Array | float) -> Array:
         return -1.5 * value / (1 + np.sqrt(3 * r2))
 
 
 class Matern52(Matern):
-    """(1 + t + t²/3) exp(−t) with t = √5 r: functions with two derivatives."""
+    """The correlation (1 + t + t²/3) exp(−t), with t = √5 r at r lengthscales: functions with two derivatives.
+
+    Parameters
+    ----------
+    amplitude : prior or float, optional
+        The function's standard deviation. A number fixes it. By default, a prior scaled to the data.
+    lengthscale : prior, float, duration or sequence of them, optional
+        In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
+    isotropic : bool, default False
+        Whether the inputs share one lengthscale.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Matern52(amplitude=gpost.HalfNormal(2))
+    Matern52(amplitude=HalfNormal(2))
+    """
 
     smoothness: ClassVar[float] = 2.5
 
-    def of_squared(self, r2: Array, *shape: Any) -> Array:
+    def of_squared(self, r2: Array, *shape: Array | float) -> Array:
         t, decay = self._decay(r2)
         return (1 + t * (1 + t / 3)) * decay
 
-    def slope(self, r2: Array, value: Array, *shape: Any) -> Array:
+    def slope(self, r2: Array, value: Array, *shape: Array | float) -> Array:
         t = np.sqrt(5 * r2)
         return -5 / 6 * value * (1 + t) / (1 + t * (1 + t / 3))
 
 
 class RationalQuadratic(Stationary):
-    """(1 + r²/2α)^−α: a mixture of squared exponentials over lengthscales, wider as α falls."""
+    """The correlation (1 + r²/2α)^−α, at r lengthscales: a mixture of squared exponentials over lengthscales.
+
+    Parameters
+    ----------
+    amplitude : prior or float, optional
+        The function's standard deviation. A number fixes it. By default, a prior scaled to the data.
+    lengthscale : prior, float, duration or sequence of them, optional
+        In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
+    isotropic : bool, default False
+        Whether the inputs share one lengthscale.
+    alpha : prior or float, default Gamma(2, 0.5)
+        The smaller, the wider the mixture.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.RationalQuadratic(alpha=1)
+    RationalQuadratic(alpha=1)
+    """
 
     _: KW_ONLY
     alpha: Parameter = Gamma(2, 0.5)
 
-    def _check_shape(self, name: str, value: Any) -> Parameter:
+    def _check_shape(self, name: str, value: object) -> Parameter:
         return parameter(value, name) or RationalQuadratic.alpha
 
-    def of_squared(self, r2: Array, *shape: Any) -> Array:
-        return gaussian_decay(2 * shape[0] * np.log1p(r2 / (2 * shape[0])))
+    def of_squared(self, r2: Array, *shape: Array | float) -> Array:
+        alpha = shape[0]
+        return gaussian_decay(2 * alpha * np.log1p(r2 / (2 * alpha)))
 
-    def slope(self, r2: Array, value: Array, *shape: Any) -> Array:
-        return value / (-2 - r2 / shape[0])
+    def slope(self, r2: Array, value: Array, *shape: Array | float) -> Array:
+        alpha = shape[0]
+        return value / (-2 - r2 / alpha)
 
-    def shape_slope(self, index: int, r2: Array, value: Array, *shape: Any) -> Array:
-        ratio = r2 / (2 * shape[0])
+    def shape_slope(self, index: int, r2: Array, value: Array, *shape: float) -> Array:
+        alpha = shape[0]
+        ratio = r2 / (2 * alpha)
         return value * (ratio / (1 + ratio) - np.log1p(ratio))
 
 
 class Periodic(Stationary):
-    """exp(−2 sin²(πτ/period)/ℓ²): a squared exponential of the chord 2 sin(πτ/period). ℓ has no unit."""
+    """The correlation exp(−2 sin²(πτ/period)/ℓ²), at the lag τ: functions that repeat exactly.
+
+    It is a squared exponential of the chord 2 sin(πτ/period). Multiply it by another kernel to let the cycle drift.
+
+    Parameters
+    ----------
+    period : prior, float or duration, optional
+        In the input's units, or such as "1Y" for dates. Left out, it is learnt.
+    amplitude : prior or float, optional
+        The function's standard deviation. A number fixes it. By default, a prior scaled to the data.
+    lengthscale : prior, float or sequence of them, optional
+        ℓ, which has no unit. The smaller, the more detail within a cycle.
+    isotropic : bool, default False
+        Whether the inputs share one lengthscale.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Periodic("1W") * gpost.Matern32()
+    Periodic(period=7) * Matern32()
+    """
 
     period: Any = None
     has_spectrum: ClassVar[bool] = True
@@ -224,19 +463,46 @@ class Periodic(Stationary):
         if isinstance(self.period, tuple):
             raise GpostError("Periodic has one period. For several seasons, use one GP term each.")
 
-    def of_squared(self, r2: Array, *shape: Any) -> Array:
+    @property
+    def is_periodic(self) -> bool:
+        return True
+
+    @property
+    def stated_lengths(self) -> dict[str, object]:
+        return {"lengthscale": self.lengthscale, "period": self.period}
+
+    def of_squared(self, r2: Array, *shape: Array | float) -> Array:
         return gaussian_decay(r2)
 
-    def slope(self, r2: Array, value: Array, *shape: Any) -> Array:
+    def slope(self, r2: Array, value: Array, *shape: Array | float) -> Array:
         return -0.5 * value
 
     @staticmethod
-    def series(harmonics: int, lengthscale: Any) -> tuple[Array, Array]:
-        """The variance of harmonics 0, 1, …, and the derivative of its log in log ℓ."""
-        order, a = np.arange(harmonics + 2), np.minimum(lengthscale**-2, 1e8)
-        bessel = np.maximum(ive(order, a), 1e-200)
-        slope = -2 * (a * (bessel[..., 1:] / bessel[..., :-1] - 1) + order[:-1])  # as Iⱼ′ = Iⱼ₊₁ + j Iⱼ / a
-        return np.where(order == 0, 1, 2)[:-1] * bessel[..., :-1], slope
+    def series(harmonics: int, lengthscale: Array | float) -> tuple[Array, Array]:
+        """The kernel as a Fourier series (Solin and Särkkä, 2014).
+
+        With a = 1/ℓ², harmonic j has the variance 2 Iⱼ(a) exp(−a), and the constant has half of that.
+
+        Parameters
+        ----------
+        harmonics : int
+            The highest harmonic.
+        lengthscale : float or ndarray of shape (..., 1)
+            ℓ.
+
+        Returns
+        -------
+        variances, slopes : ndarray of shape (..., harmonics + 1)
+            The variance of harmonics 0, 1, …, and the derivative of its log in log ℓ.
+        """
+        orders = np.arange(harmonics + 2)  # one more, for the derivative
+        a = np.minimum(lengthscale**-2, SHARPEST_SEASON)
+        bessel = np.maximum(ive(orders, a), TINY)
+        own = bessel[..., :-1]
+        following = bessel[..., 1:]
+        variances = np.where(orders[:-1] == 0, 1, 2) * own
+        slopes = -2 * (a * (following / own - 1) + orders[:-1])  # as Iⱼ′ = Iⱼ₊₁ + j Iⱼ / a
+        return variances, slopes
 
 
 class Product(Kernel):
@@ -252,9 +518,14 @@ class Product(Kernel):
     def parts(self) -> tuple[Stationary, ...]:
         return self.factors
 
+    @property
+    def is_periodic(self) -> bool:
+        return any(factor.is_periodic for factor in self.factors)
+
     def __repr__(self) -> str:
         return " * ".join(map(repr, self.factors))
 
 
 def amplitude_of(kernel: Kernel) -> Parameter:
+    """The stated amplitude, on whichever part holds it."""
     return next((part.amplitude for part in kernel.parts if part.amplitude is not None), None)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpost.errors import GpostError
 from gpost.spec.base import is_sequence, number
-from gpost.spec.priors import parameter
+from gpost.spec.priors import Parameter, parameter
 
 YEAR = 365.25  # days, on average from 1901 to 2099
 MONTH = YEAR / 12
@@ -24,7 +24,7 @@ class Days(float):
     """A length that was given as a duration, and so suits only an input of dates or durations."""
 
 
-def length(value: Any, name: str) -> Any:
+def length(value: Any, name: str) -> Parameter | tuple[object, ...]:
     """Check a lengthscale or period: one parameter, or one per input. A duration becomes days."""
     if is_sequence(value):
         if not len(value) or any(map(is_sequence, value)):
@@ -43,21 +43,24 @@ def months(duration: object) -> float | None:
     return None
 
 
-def days(duration: Any, name: str) -> float:
+def days(duration: object, name: str) -> float:
     """A duration in days. Years, quarters and months have their average length."""
     import pandas as pd
 
     if isinstance(duration, str) and (count := months(duration)) is not None:
         return count * MONTH
     try:
-        spelt = duration
-        if isinstance(duration, str):
-            if not any(letter.isalpha() for letter in duration):
-                raise ValueError("no unit")
-            spelt = re.sub(r"(?<![a-zA-Z])(d|w|weeks?)\b", lambda unit: unit[0][0].upper(), duration)  # for pandas
+        spelt = _as_pandas_spells(duration) if isinstance(duration, str) else duration
         return float(pd.Timedelta(spelt) / pd.Timedelta(days=1))
     except (ValueError, OverflowError):
         raise GpostError(
             f"{name} got {duration!r}, which is not a duration. Write a number and its unit, "
             "as in '1Y', '1Q', '3M', '1W', '10D', '12h' or '30min'."
         ) from None
+
+
+def _as_pandas_spells(duration: str) -> str:
+    """With D for days and W for weeks. A bare number is refused, as pandas would take it for nanoseconds."""
+    if not any(letter.isalpha() for letter in duration):
+        raise ValueError("no unit")
+    return re.sub(r"(?<![a-zA-Z])(d|w|weeks?)\b", lambda unit: unit[0][0].upper(), duration)

@@ -2,34 +2,13 @@
 
 from typing import Any, Self
 
-from gpost.errors import GpostError, unknown
-from gpost.spec.base import Spec, refuse_class, show
-from gpost.spec.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
+from gpost.errors import GpostError
+from gpost.spec.base import Spec, show
+from gpost.spec.catalogue import as_likelihood
 from gpost.spec.kernels import Kernel
-from gpost.spec.likelihoods import Gaussian, Likelihood, StudentTNoise, VaryingGaussian
+from gpost.spec.likelihoods import Gaussian, Likelihood, VaryingGaussian
 from gpost.spec.priors import Parameter, parameter
 from gpost.spec.terms import GP, Term
-
-LIKELIHOODS: dict[str, type[Likelihood]] = {
-    "gaussian": Gaussian,
-    "bernoulli": Bernoulli,
-    "binomial": Binomial,
-    "poisson": Poisson,
-    "negative_binomial": NegativeBinomial,
-    "student_t": StudentTNoise,
-    "categorical": Categorical,
-}
-
-
-def as_likelihood(value: Any) -> Likelihood:
-    if isinstance(value, Likelihood):
-        return value
-    refuse_class(value, "likelihood")
-    spelling = str(value).lower().replace("-", "").replace("_", "")
-    for name, kind in LIKELIHOODS.items():
-        if spelling in (name.replace("_", ""), kind.__name__.lower()):
-            return kind()
-    raise unknown("likelihood", value, LIKELIHOODS)
 
 
 class ModelSpec(Spec, init=False):

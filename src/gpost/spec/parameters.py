@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf, log
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtr
 
 from gpost.spec.base import Array
-from gpost.spec.priors import Prior, quantile_spread
+from gpost.spec.priors import Parameter, Prior, quantile_spread
+
+SMALLEST = 1e-100  # of a positive value, so that its log is finite
+LARGEST = 1e100  # so that a value's square is finite
+EDGE = 1e-9  # the share of a bounded range that is kept clear at each end, so that the logit is finite
+WIDEST_SPREAD = 3  # in θ: a very vague prior must not scatter the starting points over many orders of magnitude
 
 
 def pick(values: Array, slot: int) -> Any:
@@ -18,46 +23,71 @@ def pick(values: Array, slot: int) -> Any:
 
 
 class Coordinate:
-    """An unconstrained coordinate for one prior: a log, a logit, or a shift and scale."""
+    """An unconstrained coordinate for one prior: a shift and scale, a log, or a logit, as its support requires."""
 
     def __init__(self, prior: Prior) -> None:
         self.prior = prior
         self.low, self.high = prior.support
         self.centre, self.spread = quantile_spread(prior)
 
-    def constrain(self, theta: Any) -> tuple[Any, Any, Any, Any]:
-        """The value, its derivative in θ, the log of that derivative, and the slope of the log."""
+    def constrain(self, theta: Array) -> tuple[Array, Array | float, Array | float, Array | float]:
+        """The value x, its stretch dx/dθ, the log of the stretch, and the derivative of that log in θ.
+
+        The tuple is plain because this runs for every prior at every step of a sampler.
+        """
         if self.low == -inf:
             return self.centre + self.spread * theta, self.spread, log(self.spread), 0.0
         if self.high == inf:
             excess = np.exp(theta)
             return self.low + excess, excess, theta, 1.0
-        share, width = expit(theta), self.high - self.low
+        share = expit(theta)
+        width = self.high - self.low
         stretch = width * share * expit(-theta)
         return self.low + width * share, stretch, np.log(stretch), 1 - 2 * share
 
-    def unconstrain(self, value: Any) -> Any:
+    def unconstrain(self, value: Array) -> Array:
         if self.low == -inf:
             return (value - self.centre) / self.spread
         if self.high == inf:
-            return np.log(np.maximum(value - self.low, 1e-100))
-        return logit(np.clip((value - self.low) / (self.high - self.low), 1e-9, 1 - 1e-9))
+            return np.log(np.maximum(value - self.low, SMALLEST))
+        share = (value - self.low) / (self.high - self.low)
+        return logit(np.clip(share, EDGE, 1 - EDGE))
+
+
+class _Group(NamedTuple):
+    """The sampled entries that share one prior. For a single entry the indices are integers, which is faster."""
+
+    coordinate: Coordinate
+    positions: Array | int  # in θ
+    slots: Array | int  # in the values
+
+
+class Differentiated(NamedTuple):
+    """The parameters at one θ, with what a gradient in θ needs."""
+
+    values: Array  # of every parameter
+    log_prior: float  # the density of θ, Jacobian included
+    gradient: Array  # of `log_prior` in θ
+    stretches: Array  # the derivative of each sampled value in its coordinate
 
 
 @dataclass
 class Parameters:
-    """`values` holds every parameter, fixed or sampled; θ holds one coordinate for each sampled one."""
+    """`values` holds every parameter, fixed or sampled; θ holds one coordinate for each sampled one.
+
+    `add` each parameter, and then call `finish` once.
+    """
 
     entries: list[Prior | float] = field(default_factory=list)
-    slots: dict[str, Array] = field(default_factory=dict)
+    slots: dict[str, Array] = field(default_factory=dict)  # the places in `values` of each named parameter
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    free: list[int] = field(default_factory=list)
+    free: list[int] = field(default_factory=list)  # the place in `values` of each coordinate of θ
     _positions: dict[Prior, list[int]] = field(default_factory=dict)
-    _groups: list[tuple[Coordinate, Any, Any]] = field(default_factory=list)
-    _fixed: Array = field(default_factory=lambda: np.empty(0))
+    _groups: list[_Group] = field(default_factory=list)
+    _fixed: Array = field(default_factory=lambda: np.empty(0))  # NaN where sampled
 
     def add(self, name: str, entries: Sequence[Any], labels: Sequence[str] = ()) -> Array:
-        """Add a named parameter with one or more entries, and return their places in `values`."""
+        """Add a named parameter with a prior or a number for each entry, and return their places in `values`."""
         self.slots[name] = np.arange(len(entries)) + len(self.entries)
         self.labels[name] = tuple(labels)
         for entry in entries:
@@ -67,56 +97,67 @@ class Parameters:
             self.entries.append(entry)
         return self.slots[name]
 
-    def add_one(self, name: str, entry: Any) -> int:
+    def add_one(self, name: str, entry: Parameter) -> int:
         return int(self.add(name, [entry])[0])
 
     def finish(self) -> None:
         """Group the entries that share a prior, so that each group costs one vectorised call."""
         self._fixed = np.array([np.nan if isinstance(entry, Prior) else entry for entry in self.entries], float)
-        for prior, positions in self._positions.items():
-            at = positions[0] if len(positions) == 1 else np.array(positions)
-            self._groups.append((Coordinate(prior), at, np.array(self.free)[at]))
+        free = np.array(self.free)
+        for prior, listed in self._positions.items():
+            positions = listed[0] if len(listed) == 1 else np.array(listed)
+            self._groups.append(_Group(Coordinate(prior), positions, free[positions]))
 
     @property
     def size(self) -> int:
+        """The length of θ."""
         return len(self.free)
 
     def evaluate(self, thetas: Array) -> tuple[Array, Array]:
         """The values, and the log prior density of θ, for each row of `thetas`."""
-        values, terms = self._fixed[None].repeat(len(thetas), 0), np.empty(thetas.shape)
-        for coordinate, at, slots in self._groups:
-            value, _, log_stretch, _ = coordinate.constrain(thetas[:, at])
-            values[:, slots], terms[:, at] = value, coordinate.prior.log_density(value) + log_stretch
-        return values, np.fmax(terms.sum(1), -inf)
+        values = self._fixed[None].repeat(len(thetas), 0)
+        log_densities = np.empty(thetas.shape)
+        for coordinate, positions, slots in self._groups:
+            value, _, log_stretch, _ = coordinate.constrain(thetas[:, positions])
+            values[:, slots] = value
+            log_densities[:, positions] = coordinate.prior.log_density(value) + log_stretch
+        return values, np.fmax(log_densities.sum(1), -inf)  # NaN, from an overflow, counts as impossible
 
     def values(self, theta: Array) -> Array:
-        return self.evaluate(np.atleast_2d(theta))[0].reshape(*theta.shape[:-1], len(self._fixed))
+        """The values at one θ, or at each of a stack of them."""
+        values, _ = self.evaluate(np.atleast_2d(theta))
+        return values.reshape(*theta.shape[:-1], len(self._fixed))
 
-    def differentiate(self, theta: Array) -> tuple[Array, float, Array, Array]:
-        """The values, the log prior, its gradient, and the derivative of each sampled value in its coordinate."""
-        values, (terms, gradient, stretches) = self._fixed.copy(), np.empty((3, len(theta)))
-        for coordinate, at, slots in self._groups:
-            value, stretch, log_stretch, bend = coordinate.constrain(theta[at])
-            values[slots], stretches[at] = value, stretch
-            terms[at] = coordinate.prior.log_density(value) + log_stretch
-            gradient[at] = coordinate.prior.slope(value) * stretch + bend
-        return values, terms.sum(), gradient, stretches
+    def differentiate(self, theta: Array) -> Differentiated:
+        values = self._fixed.copy()
+        log_densities = np.empty(len(theta))
+        gradient = np.empty(len(theta))
+        stretches = np.empty(len(theta))
+        for coordinate, positions, slots in self._groups:
+            value, stretch, log_stretch, log_stretch_slope = coordinate.constrain(theta[positions])
+            values[slots] = value
+            stretches[positions] = stretch
+            log_densities[positions] = coordinate.prior.log_density(value) + log_stretch
+            gradient[positions] = coordinate.prior.slope(value) * stretch + log_stretch_slope
+        return Differentiated(values, log_densities.sum(), gradient, stretches)
 
     def unconstrain(self, values: Array) -> Array:
         theta = np.empty((*values.shape[:-1], self.size))
-        for coordinate, at, slots in self._groups:
-            theta[..., at] = coordinate.unconstrain(values[..., slots])
+        for coordinate, positions, slots in self._groups:
+            theta[..., positions] = coordinate.unconstrain(values[..., slots])
         return theta
 
     def from_normal(self, z: Array) -> Array:
         """θ at the same quantile of the prior as `z` is of the standard normal."""
         theta = np.empty(z.shape)
-        for coordinate, at, _ in self._groups:
-            value = coordinate.prior.quantile(ndtr(z[..., at]))
-            theta[..., at] = coordinate.unconstrain(np.clip(value, 1e-100, 1e100) if coordinate.low >= 0 else value)
+        for coordinate, positions, _ in self._groups:
+            value = coordinate.prior.quantile(ndtr(z[..., positions]))
+            if coordinate.low >= 0:
+                value = np.clip(value, SMALLEST, LARGEST)
+            theta[..., positions] = coordinate.unconstrain(value)
         return theta
 
     def centre_and_spread(self) -> tuple[Array, Array]:
         """The prior's median in θ, and a width to match its central 95%."""
         low, centre, high = self.from_normal(np.outer([-2, 0, 2], np.ones(self.size)))
-        return centre, np.minimum((high - low) / 4, 3)
+        return centre, np.minimum((high - low) / 4, WIDEST_SPREAD)

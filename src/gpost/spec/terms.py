@@ -1,62 +1,57 @@
-"""The terms of an additive model, and the approximations that a GP term may ask for."""
+"""The terms of an additive model."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
+from enum import Enum, auto
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Self
 
 from gpost.errors import GpostError, unknown
-from gpost.spec.base import Spec, count, flag, is_sequence, refuse_class
-from gpost.spec.kernels import Kernel, SquaredExponential
+from gpost.spec.approximations import HSGP, Approximation, Automatic, Exact, Inducing
+from gpost.spec.base import Spec, flag, is_sequence, refuse_class
+from gpost.spec.kernels import Kernel, SquaredExponential, amplitude_of
 from gpost.spec.priors import Parameter, parameter
+from gpost.spec.registry import Entry, Registry
+
+MOST_NAMED_INPUTS = 4  # a GP's default name lists so many, and beyond that only the first
+
+APPROXIMATIONS = Registry[Approximation](
+    "approx",
+    Entry("Exact", Exact, ("exact",)),
+    Entry("HSGP", HSGP, ("hsgp",)),
+    Entry("Inducing", Inducing, ("inducing",)),
+)
 
 
-class Approximation(Spec):
-    """How a GP term is computed."""
+class Role(Enum):
+    """What a term needs a column to be."""
+
+    NUMBERS = auto()
+    LEVELS = auto()
+    COVARIATE = auto()  # levels if it holds text, and otherwise numbers
+    SPLIT = auto()  # levels, with a curve each, if it holds text or flags; otherwise numbers that multiply one curve
 
 
-class Exact(Approximation):
-    """The GP itself. Its cost grows as the cube of the rows."""
+class Use(NamedTuple):
+    column: str
+    role: Role
 
 
-class HSGP(Approximation):
-    """The Hilbert-space basis: `m` functions on `bounds`, per axis or for all. Either may be left out.
+class Term(Spec, ABC):
+    """One additive part of the latent function.
 
-    For a `Periodic` kernel `m` counts harmonics. For a periodic times another kernel it is the other's.
+    A term is a description, and holds no data. An implementation says which columns it reads and as what (`inputs`,
+    `uses`), takes other names for them (`with_columns`), and offers a name for itself (`default_name`). Where it has
+    no field `by` or `amplitude`, that attribute is None. Until the data is seen a column may be given by its position,
+    or left out. From then on each is a name.
     """
-
-    m: Any = None
-    bounds: Any = None
-
-    def __post_init__(self) -> None:
-        if self.m is not None:
-            several = is_sequence(self.m) and len(self.m) > 0
-            self._set("m", tuple(count(m, "m") for m in self.m) if several else count(self.m, "m"))
-        if self.bounds is not None:
-            nested = is_sequence(self.bounds) and any(map(is_sequence, self.bounds))
-            pairs = self.bounds if nested else [self.bounds]
-            if not all(is_sequence(pair) and len(pair) == 2 for pair in pairs):
-                raise GpostError(f"bounds must be (low, high), or one such pair per input, not {self.bounds!r}.")
-            self._set("bounds", tuple(map(tuple, pairs)) if nested else tuple(self.bounds))
-
-
-class Inducing(Approximation):
-    """The GP interpolated from `m` of the rows, chosen by pivoted Cholesky. `m` may be left out."""
-
-    m: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.m is not None:
-            self._set("m", count(self.m, "m"))
-
-
-APPROXIMATIONS = {"exact": Exact, "hsgp": HSGP, "inducing": Inducing}
-
-
-class Term(Spec):
-    """One additive part of the latent function."""
 
     _: KW_ONLY
     name: str | None = None
+
+    takes_columns: ClassVar[bool] = True  # whether its positional arguments in a formula are columns
+    may_repeat: ClassVar[bool] = True  # whether a formula can mean it twice, as with two GPs of different scales
 
     def __post_init__(self) -> None:
         if self.name is not None and not (isinstance(self.name, str) and self.name):
@@ -65,27 +60,134 @@ class Term(Spec):
     def __add__(self, other: object) -> "Term":
         raise GpostError("Terms add inside a model. List them: Model(first, second).")
 
+    @classmethod
+    def from_formula(cls, columns: Sequence[str], options: Mapping[str, Any]) -> Self:
+        """The term that a formula writes as kind(columns, options), if it `takes_columns`.
 
-def column(value: Any, option: str) -> Any:
+        Parameters
+        ----------
+        columns : sequence of str
+            The positional arguments.
+        options : mapping
+            The named ones.
+
+        Returns
+        -------
+        Term
+        """
+        return cls(**{"on": columns or None, **options})
+
+    @property
+    @abstractmethod
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that it is a function of, apart from `by`. Empty while they are left out."""
+
+    @property
+    @abstractmethod
+    def uses(self) -> tuple[Use, ...]:
+        """Each of `inputs`, and then `by`, with what the term needs it to be."""
+
+    @property
+    def by(self) -> str | None:
+        """The column that splits or multiplies it."""
+        return None
+
+    @property
+    def amplitude(self) -> Parameter:
+        """The stated prior or value of its standard deviation."""
+        return None
+
+    @property
+    def takes_other_columns(self) -> bool:
+        """Whether its inputs are left out, and so are all the columns that are not the response's or its `by`."""
+        return self.takes_columns and not self.inputs
+
+    def _with_inputs(self, names: Sequence[str]) -> Self:
+        return self.replace(on=names)
+
+    def with_columns(self, resolve: Callable[[str], str], others: Sequence[str]) -> Self:
+        """A copy in which every column is spelt out as a name.
+
+        Parameters
+        ----------
+        resolve : callable
+            Gives the name of a column that is stated by name or position.
+        others : sequence of str
+            The inputs of a term that `takes_other_columns`.
+
+        Returns
+        -------
+        Term
+        """
+        term = self if self.by is None else self.replace(by=resolve(self.by))
+        keys = others if self.takes_other_columns else self.inputs
+        return term._with_inputs([resolve(key) for key in keys]) if keys else term
+
+    @abstractmethod
+    def default_name(self, show: Callable[[str], str]) -> str:
+        """What results call the term if it has no `name`.
+
+        Parameters
+        ----------
+        show : callable
+            Gives a column's name as results show it.
+
+        Returns
+        -------
+        str
+        """
+
+
+def _check_column(value: object, option: str) -> None:
     if isinstance(value, bool) or not isinstance(value, str | Integral):
         raise GpostError(f"`{option}` takes a column's name or position, not {value!r}.")
-    return value
 
 
-def columns(value: Any) -> Any:
+def _checked_columns(value: Any) -> tuple[str | int, ...] | None:
     if value is None:
         return None
-    names = tuple(column(each, "on") for each in (value if is_sequence(value) else [value]))
-    if not names or len(set(names)) < len(names):
+    keys = tuple(value) if is_sequence(value) else (value,)
+    for key in keys:
+        _check_column(key, "on")
+    if not keys or len(set(keys)) < len(keys):
         raise GpostError(f"`on` must name at least one column, and each only once, not {value!r}.")
-    return names
+    return keys
+
+
+def _checked_approximation(value: object) -> Approximation | str:
+    refuse_class(value, "approx")
+    if isinstance(value, Approximation):
+        return value
+    if value == "auto":
+        return "auto"
+    kind = APPROXIMATIONS.find(str(value))
+    if kind is None:
+        raise unknown("approx", value, ["auto", *APPROXIMATIONS.spellings])
+    return kind()
 
 
 class GP(Term):
-    """A Gaussian process on the columns `on`: by default, all but the response, trials, exposure and `by`.
+    """A Gaussian process: a smooth or rough function of some columns. In a formula, ``gp(x1, x2)``.
 
-    `by` names a text column, for a curve per level, or a numeric one that multiplies the curve. Whole numbers that
-    repeat could be either, so say which: `by="factor(id)"` or `by="numeric(dose)"`.
+    Parameters
+    ----------
+    kernel : kernel, default SquaredExponential()
+        Its covariance, such as ``Matern52()`` or ``Periodic("1Y") * Matern32()``.
+    on : str, int or sequence of them, optional
+        The inputs, by name or position. By default, all columns but the response, trials, exposure and `by`.
+    by : str or int, optional
+        A text column, for a curve per level, or a numeric one that multiplies the curve. Whole numbers that
+        repeat could be either, so say which: ``by="factor(id)"`` or ``by="numeric(dose)"``.
+    approx : {"auto", "exact", "hsgp", "inducing"}, Exact, HSGP or Inducing, default "auto"
+        How it is computed. "auto" chooses from the data.
+    name : str, optional
+        What results call it. By default, one such as "gp(x1, x2)".
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.GP(gpost.Matern32(), on="day", by="shop")
+    GP(kernel=Matern32(), on=['day'], by='shop')
     """
 
     kernel: Kernel = SquaredExponential()
@@ -101,21 +203,61 @@ class GP(Term):
             raise GpostError(
                 f"GP takes a kernel first, such as Matern52(), not {self.kernel!r}. Name its columns with `on=`."
             )
-        self._set("on", columns(self.on))
+        self._set("on", _checked_columns(self.on))
         if self.by is not None:
-            column(self.by, "by")
-        refuse_class(self.approx, "approx")
-        if not isinstance(self.approx, Approximation) and self.approx != "auto":
-            if not isinstance(self.approx, str) or self.approx not in APPROXIMATIONS:
-                raise unknown("approx", self.approx, ["auto", *APPROXIMATIONS])
-            self._set("approx", APPROXIMATIONS[self.approx]())
+            _check_column(self.by, "by")
+        self._set("approx", _checked_approximation(self.approx))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.on or ()
+
+    @property
+    def uses(self) -> tuple[Use, ...]:
+        axes = tuple(Use(name, Role.NUMBERS) for name in self.inputs)
+        return axes if self.by is None else (*axes, Use(self.by, Role.SPLIT))
+
+    @property
+    def amplitude(self) -> Parameter:
+        return amplitude_of(self.kernel)
+
+    @property
+    def approximation(self) -> Approximation:
+        """`approx`, as an object even where it is "auto"."""
+        return Automatic() if self.approx == "auto" else self.approx
+
+    def default_name(self, show: Callable[[str], str]) -> str:
+        arguments = [show(name) for name in self.inputs]
+        if len(arguments) > MOST_NAMED_INPUTS:
+            arguments = [arguments[0], "..."]
+        if self.by:
+            arguments.append(f"by={show(self.by)}")
+        function = "periodic" if self.kernel.is_periodic else "gp"
+        return f"{function}({', '.join(arguments)})"
 
 
 class Linear(Term):
-    """A coefficient for each numeric column of `on`, and for each level but the first of a text column.
+    """A coefficient for each numeric column, and for each level but the first of a text column.
 
     Levels are sorted, unless the column's type declares an order. "factor(arm, base='placebo')" chooses the first.
-    `centred` subtracts each numeric column's mean. It is the default when the model's intercept is left out.
+    In a formula, a bare column or ``linear(x1, x2)``.
+
+    Parameters
+    ----------
+    on : str, int or sequence of them, optional
+        The columns, by name or position. By default, all but the response, trials and exposure.
+    coefficients : prior, float or sequence of them, optional
+        One for all, or one each. A number fixes it. By default, a prior scaled to the data.
+    centred : bool, optional
+        Whether to subtract each numeric column's mean. It is the default when the model's intercept is left out.
+    name : str, optional
+        What results call it. By default, the names of its columns.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Linear(["age", "dose"], coefficients=gpost.Normal(0, 2))
+    Linear(on=['age', 'dose'], coefficients=Normal(0, 2))
     """
 
     on: Any = None
@@ -123,19 +265,51 @@ class Linear(Term):
     coefficients: Any = None
     centred: bool | None = None
 
+    may_repeat: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("on", columns(self.on))
+        self._set("on", _checked_columns(self.on))
         if self.centred is not None:
             self._set("centred", flag(self.centred, "centred"))
         if is_sequence(self.coefficients):
-            self._set("coefficients", tuple(parameter(each, "coefficients", False) for each in self.coefficients))
+            each_checked = tuple(parameter(each, "coefficients", positive=False) for each in self.coefficients)
+            self._set("coefficients", each_checked)
         else:
-            self._set("coefficients", parameter(self.coefficients, "coefficients", False))
+            self._set("coefficients", parameter(self.coefficients, "coefficients", positive=False))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.on or ()
+
+    @property
+    def uses(self) -> tuple[Use, ...]:
+        return tuple(Use(name, Role.COVARIATE) for name in self.inputs)
+
+    def default_name(self, show: Callable[[str], str]) -> str:
+        return ", ".join(map(show, self.inputs))
 
 
 class Group(Term):
-    """An effect ~ Normal(0, amplitude) for each level of a column, times the numeric column `by` if given."""
+    """An effect ~ Normal(0, amplitude) for each level of a column. In a formula, ``group(site)``.
+
+    Parameters
+    ----------
+    on : str or int
+        The column of labels, by name or position.
+    amplitude : prior or float, optional
+        The standard deviation of the effects. A number fixes it. By default, a prior scaled to the data.
+    by : str or int, optional
+        A numeric column that multiplies the effect, which makes it a slope per level.
+    name : str, optional
+        What results call it. By default, the name of its column.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Group("subject", by="day")
+    Group('subject', by='day')
+    """
 
     on: Any
     _: KW_ONLY
@@ -144,17 +318,67 @@ class Group(Term):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        column(self.on, "on")
+        _check_column(self.on, "on")
         if self.by is not None:
-            column(self.by, "by")
+            _check_column(self.by, "by")
         self._set("amplitude", parameter(self.amplitude, "amplitude"))
+
+    @classmethod
+    def from_formula(cls, columns: Sequence[str], options: Mapping[str, Any]) -> Self:
+        if len(columns) != 1:
+            raise GpostError("group takes one column, as in group(site). For a slope per level, add by=x.")
+        return cls(columns[0], **options)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.on,)
+
+    @property
+    def uses(self) -> tuple[Use, ...]:
+        labels = Use(self.on, Role.LEVELS)
+        return (labels,) if self.by is None else (labels, Use(self.by, Role.NUMBERS))
+
+    def _with_inputs(self, names: Sequence[str]) -> Self:
+        return self.replace(on=names[0])
+
+    def default_name(self, show: Callable[[str], str]) -> str:
+        return f"group({show(self.on)}, by={show(self.by)})" if self.by else show(self.on)
 
 
 class Nugget(Term):
-    """An independent effect ~ Normal(0, amplitude) for each row, new rows included."""
+    """An independent effect ~ Normal(0, amplitude) for each row, new rows included. In a formula, ``nugget()``.
+
+    It gives counts and proportions the scatter that their likelihood alone does not allow.
+
+    Parameters
+    ----------
+    amplitude : prior or float, optional
+        The standard deviation of the effects. A number fixes it. By default, a prior scaled to the data.
+    name : str, default "nugget"
+        What results call it.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Nugget(gpost.HalfNormal(0.5))
+    Nugget(amplitude=HalfNormal(0.5))
+    """
 
     amplitude: Parameter = None
+
+    takes_columns: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("amplitude", parameter(self.amplitude, "amplitude"))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def uses(self) -> tuple[Use, ...]:
+        return ()
+
+    def default_name(self, show: Callable[[str], str]) -> str:
+        return "nugget"

@@ -1,0 +1,100 @@
+"""Every built-in part. A line here gives a class its public name, its spelling in formulas and its place in files.
+
+The first text of an entry, and the names of its class's fields, are the file format: add to them, but never change
+one. The approximations are listed in `terms`, because `GP` reads their spellings.
+"""
+
+from gpost.spec.base import refuse_class
+from gpost.spec.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
+from gpost.spec.kernels import (
+    Kernel,
+    Matern12,
+    Matern32,
+    Matern52,
+    Periodic,
+    Product,
+    RationalQuadratic,
+    SquaredExponential,
+)
+from gpost.spec.likelihoods import Gaussian, Likelihood, StudentTNoise
+from gpost.spec.methods import ADVI, HMC, NUTS, Auto, Method
+from gpost.spec.priors import (
+    Exponential,
+    Gamma,
+    HalfNormal,
+    HalfStudentT,
+    InverseGamma,
+    LogNormal,
+    Normal,
+    OnVariance,
+    Prior,
+    Shifted,
+    StudentT,
+    Uniform,
+)
+from gpost.spec.registry import Entry, Registry
+from gpost.spec.terms import APPROXIMATIONS, GP, Group, Linear, Nugget, Term
+
+PRIORS = Registry[Prior](
+    "prior",
+    Entry("Normal", Normal),
+    Entry("LogNormal", LogNormal),
+    Entry("HalfNormal", HalfNormal),
+    Entry("Exponential", Exponential),
+    Entry("Gamma", Gamma),
+    Entry("InverseGamma", InverseGamma),
+    Entry("StudentT", StudentT),
+    Entry("HalfStudentT", HalfStudentT),
+    Entry("Uniform", Uniform),
+    Entry("OnVariance", OnVariance),
+    Entry("Shifted", Shifted),
+)
+
+KERNELS = Registry[Kernel](
+    "kernel",
+    Entry("SquaredExponential", SquaredExponential, ("squared_exponential", "se", "rbf")),
+    Entry("Matern12", Matern12, ("matern12",)),
+    Entry("Matern32", Matern32, ("matern32",)),
+    Entry("Matern52", Matern52, ("matern52",)),
+    Entry("RationalQuadratic", RationalQuadratic, ("rational_quadratic",)),
+    Entry("Periodic", Periodic, ("periodic",)),
+    Entry("Product", Product, public=False),  # written as a * b
+)
+
+TERMS = Registry[Term](
+    "term",
+    Entry("GP", GP, ("gp",)),
+    Entry("Linear", Linear, ("linear",)),
+    Entry("Group", Group, ("group",)),
+    Entry("Nugget", Nugget, ("nugget",)),
+)
+
+LIKELIHOODS = Registry[Likelihood](
+    "likelihood",
+    Entry("Gaussian", Gaussian, ("gaussian",)),
+    Entry("Bernoulli", Bernoulli, ("bernoulli",)),
+    Entry("Binomial", Binomial, ("binomial",)),
+    Entry("Poisson", Poisson, ("poisson",)),
+    Entry("NegativeBinomial", NegativeBinomial, ("negative_binomial",)),
+    Entry("StudentTNoise", StudentTNoise, ("student_t",)),
+    Entry("Categorical", Categorical, ("categorical",)),
+)
+
+METHODS = Registry[Method](
+    "method",
+    Entry("Auto", Auto, ("auto",), public=False),
+    Entry("NUTS", NUTS, ("nuts",)),
+    Entry("HMC", HMC, ("hmc",)),
+    Entry("ADVI", ADVI, ("advi",)),
+)
+
+MODEL_PARTS: tuple[Registry[object], ...] = (PRIORS, KERNELS, TERMS, APPROXIMATIONS, LIKELIHOODS)  # a file holds these
+REGISTRIES: tuple[Registry[object], ...] = (*MODEL_PARTS, METHODS)
+
+
+def as_likelihood(value: object) -> Likelihood:
+    """A likelihood as it is, or the one that `value` names, with its default options."""
+    if isinstance(value, Likelihood):
+        return value
+    refuse_class(value, "likelihood")
+    return LIKELIHOODS.lookup(value)()
