@@ -4,20 +4,21 @@
 """
 
 import inspect
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Set
 
 from gpost.errors import OptionError, unknown
-from gpost.plots.additive import draw_all, noise_painters, term_painters, terms
-from gpost.plots.canvas import is_one_axes
+from gpost.plots import responses, structure
+from gpost.plots.additive import overview, terms
+from gpost.plots.canvas import Drawn, Target, is_one_axes
 from gpost.plots.checks import agreement, calibration, predicted, predictive
+from gpost.plots.convergence import elbo, rank, trace
 from gpost.plots.curves import curve, effects
-from gpost.plots.fields import maps, surface
-from gpost.plots.inputs import Fits, Fitted, Inputs, by_name, columns_of
-from gpost.plots.parameters import elbo, posterior, rank, trace
+from gpost.plots.fields import maps
+from gpost.plots.fitted import Fits, by_name
+from gpost.plots.inputs import Inputs
+from gpost.plots.parameters import posterior
+from gpost.plots.surfaces import surface
 from gpost.spec.base import choice
-from gpost.spec.terms import GP
 
 __all__ = [
     "agreement",
@@ -36,39 +37,83 @@ __all__ = [
     "trace",
 ]
 
-
-def plot(fit: Fits, kind: str = "auto", ax: Any = None, **options: Any) -> Any:
-    """Draw with the function of this module that `kind` names. "auto" picks the one that suits the model."""
-    choice(kind, "kind", ("auto", *(name for name in __all__ if name != "plot")))
-    function = _suitable(fit, ax, options) if kind == "auto" else globals()[kind]
-    if "known" not in (accepted := inspect.signature(function).parameters):
-        for name in options.keys() - accepted:
-            raise unknown(f"option of {function.__name__!r}", name, list(accepted)[2:], OptionError)
-    return function(fit, ax, **options)
+_PICTURES: dict[str, Callable[..., Drawn]] = {name: globals()[name] for name in __all__ if name != "plot"}
 
 
-def _suitable(fits: Fits, ax: Any, options: dict[str, Any]) -> Callable[..., Any]:
+def plot(fit: Fits, kind: str = "auto", ax: Target = None, **options: object) -> Drawn:
+    """Draw the picture that suits the model, or a named one.
+
+    Parameters
+    ----------
+    fit : Fit or dict of str to Fit
+        A fit, or several for a picture that overlays them.
+    kind : str, default "auto"
+        The name of a function of `gpost.plots`. "auto" takes `curve` for one input, `maps` for a GP of two, `effects`
+        for one term of more, and `terms` for several terms. With one numeric input in all, the whole curve comes first.
+    ax : Axes, array of Axes, Figure or SubFigure, optional
+        As many axes as there are panels, or a figure to fill. By default, a new pyplot figure.
+    **options
+        Those of the function that draws.
+
+    Returns
+    -------
+    Axes or ndarray of Axes, shape (panel,)
+        The axes, in an array if there are several.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpost
+    >>> rng = np.random.default_rng(1)
+    >>> x = np.linspace(0, 6, 40)
+    >>> data = {"x": x, "y": np.sin(x) + rng.normal(0, 0.2, 40)}
+    >>> fit = gpost.fit("y ~ gp(x)", data, seed=1)
+    >>> gpost.plots.plot(fit).get_xlabel()
+    'x'
+    >>> gpost.plots.plot(fit, "trace", names="noise").get_title()
+    'noise'
+    """
+    choice(kind, "kind", ("auto", *_PICTURES))
+    picture = _suitable(fit, ax, options.keys()) if kind == "auto" else _PICTURES[kind]
+    _check_options(picture, options.keys())
+    return picture(fit, ax, **options)
+
+
+def _check_options(picture: Callable[..., Drawn], options: Set[str]) -> None:
+    parameters = inspect.signature(picture).parameters
+    if "known" in parameters:  # it takes any name, and checks them against the likelihood's
+        return
+    accepted = [name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY]
+    for name in options - set(accepted):
+        raise unknown(f"option of {picture.__name__!r}", name, accepted, OptionError)
+
+
+def _suitable(fits: Fits, ax: Target, options: Set[str]) -> Callable[..., Drawn]:
+    """The picture that "auto" stands for."""
     fit = next(iter(by_name(fits).values()))
-    inputs, model = Inputs(fit), fit.posterior.model
-    own = [term for term in model.terms if columns_of(term)]
-    if not own or fit is not fits:
-        return curve if len(inputs.varying()) == 1 else posterior
-    if len(own) > 1 or getattr(own[0], "by", None) in inputs.columns:
-        if len(own) == 1 or len(inputs.varying()) != 1:
-            return terms
-    elif isinstance(own[0], GP) and len(inputs.varying(own[0].on)) == 2:
-        return maps
-    elif len(set(columns_of(own[0])) & set(inputs.everything())) > 1:
-        return effects
-    elif not model.noise_model:
-        return curve
-    if "names" in options or "centred" in options:
+    inputs = Inputs(fit)
+    drawable = structure.drawable_terms(fit.posterior)
+    one_numeric_input = len(inputs.varying()) == 1
+    if isinstance(fits, Mapping) or not drawable:
+        return curve if one_numeric_input else posterior
+    if len(drawable) > 1:
+        return _whole_or_parts(ax, options) if one_numeric_input else terms
+
+    (term,) = drawable
+    columns = structure.columns_of(term)
+    if inputs.is_numeric(structure.by_of(term)):
         return terms
-    return curve if is_one_axes(ax) or options.keys() - {"level"} else overview
+    if structure.is_gp(term) and len(inputs.varying(columns)) == 2:
+        return maps
+    if len(set(columns) & set(inputs.everything())) > 1:
+        return effects
+    return _whole_or_parts(ax, options) if responses.has_modelled_noise(fit.posterior) else curve
 
 
-def overview(fit: Fitted, ax: Any = None, *, level: float = 0.9) -> Any:
-    """For a model of one numeric input: the whole curve, then its parts."""
-    several = sum(bool(columns_of(term)) for term in fit.posterior.model.terms) > 1
-    parts = term_painters(fit, level=level) if several else noise_painters(fit, level)
-    return draw_all([partial(curve, fit, level=level), *parts], ax)
+def _whole_or_parts(ax: Target, options: Set[str]) -> Callable[..., Drawn]:
+    """For a curve that has parts: both, unless the axes or the options suit only one."""
+    if options & {"names", "centred"}:
+        return terms
+    if is_one_axes(ax) or options - {"level"}:
+        return curve
+    return overview

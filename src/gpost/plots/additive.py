@@ -1,124 +1,220 @@
 """A panel for each term of an additive model."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
-from scipy.special import ndtri
 
 from gpost.data.expressions import plain_name
 from gpost.errors import GpostError, unknown
-from gpost.plots.canvas import GREY, INK, MOST_PANELS, dots, note_left_out, panels, plain, returned, title
-from gpost.plots.curves import WIDE, Sweep, curve
-from gpost.plots.fields import Plane
-from gpost.plots.inputs import SEED, Fitted, Inputs, columns_of, draws_for
+from gpost.plots import canvas, responses, structure
+from gpost.plots.canvas import GREY, INK, MOST_PANELS, WIDE, Drawn, Size, Target, plain
+from gpost.plots.curves import curve
+from gpost.plots.fitted import SEED, Fitted, Names, as_list
+from gpost.plots.inputs import Frame, Inputs, Varied
+from gpost.plots.planes import DIVERGING, ColourScale, Layer, Plane
+from gpost.plots.sweeps import Band, Resolution, Sweep, normal_reach
+from gpost.posterior.prediction import Prediction
 from gpost.spec.base import Array, fraction
-from gpost.spec.terms import GP, Group, Term
+from gpost.spec.terms import Term
 
-CENTRING_DRAWS = 64
-Painter = Callable[[Any], Any]
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Draws one panel. Listing these first tells how many axes to make, before anything is predicted.
+Painter: TypeAlias = Callable[["Axes"], object]
+
+TERM_PANEL = Size(4.8, 3.2)
+MOST_IN_TWO_COLUMNS = 6
+TERM_RESOLUTION = Resolution(least=60, most=300)
+CENTRING_DRAWS = 64  # they give the band's width to about 1 / √(2 · 64), or 9%
+REPEATING_CYCLES = 2  # enough to see that a season repeats
+DRIFTING_CYCLES = 8  # enough to see its shape change
 
 
-def terms(fit: Fitted, ax: Any = None, *, names: Any = None, level: float = 0.9, centred: bool = True) -> Any:
-    """Each term's part of f along its inputs, and the noise if it varies. `names` chooses the terms.
+def terms(
+    fit: Fitted, ax: Target = None, *, names: Names | None = None, level: float = 0.9, centred: bool = True
+) -> Drawn:
+    """Draw each term's part of f along its inputs, and the noise if it varies.
 
-    A term's height trades off against the intercept, which would widen its band and hide its shape. So each is
-    `centred`: every draw has its own average over the panel taken away.
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    ax : Axes, array of Axes, Figure or SubFigure, optional
+        As many axes as there are panels, or a figure to fill. By default, a new pyplot figure.
+    names : str or list of str, optional
+        The terms to draw. By default, all. At most 16 panels are drawn.
+    level : float, default 0.9
+        The probability inside each band.
+    centred : bool, default True
+        Whether to take from every draw its own average over the panel. A term's height trades off against the
+        intercept, which would otherwise widen its band and hide its shape.
+
+    Returns
+    -------
+    Axes or ndarray of Axes, shape (panel,)
+        The axes, in an array if there are several.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpost
+    >>> rng = np.random.default_rng(1)
+    >>> x, z = rng.uniform(0, 6, (2, 40))
+    >>> data = {"x": x, "z": z, "y": np.sin(x) + np.cos(z) + rng.normal(0, 0.2, 40)}
+    >>> fit = gpost.fit("y ~ gp(x) + z", data, seed=1)
+    >>> gpost.plots.terms(fit, names="gp(x)").get_ylabel()
+    'effect on y'
     """
-    return draw_all(term_painters(fit, names, level, centred), ax)
+    return _draw_all(_term_painters(fit, names, level, centred), ax)
 
 
-def draw_all(painters: list[Painter], ax: Any) -> Any:
+def overview(fit: Fitted, ax: Target = None, *, level: float = 0.9) -> Drawn:
+    """For a model of one numeric input: the whole curve, then its parts."""
+    whole = partial(curve, fit, level=level)
+    if len(structure.drawable_terms(fit.posterior)) > 1:
+        parts = _term_painters(fit, None, level, centred=True)
+    else:
+        parts = _noise_painters(fit, level)
+    return _draw_all([whole, *parts], ax)
+
+
+def _draw_all(painters: list[Painter], target: Target) -> Drawn:
     shown = painters[:MOST_PANELS]
-    axes = panels(ax, len(shown), (4.8, 3.2) if shown[1:] else WIDE, columns=2 if len(shown) <= 6 else 0)
-    for each, paint in zip(axes, shown, strict=True):
-        paint(each)
-    note_left_out(axes, len(painters), "first", "names")
-    return returned(axes)
+    size = TERM_PANEL if len(shown) > 1 else WIDE
+    axes = canvas.panels(target, len(shown), size, columns=2 if len(shown) <= MOST_IN_TWO_COLUMNS else None)
+    for ax, paint in zip(axes, shown, strict=True):
+        paint(ax)
+    canvas.note_left_out(axes, len(painters), "first", "names")
+    return canvas.returned(axes)
 
 
-def term_painters(fit: Fitted, names: Any = None, level: float = 0.9, centred: bool = True) -> list[Painter]:
-    inputs, model = Inputs(fit), fit.posterior.model
-    drawable = {str(term.name): term for term in model.terms if columns_of(term)}
-    painters: list[Painter] = []
-    for name in [names] if isinstance(names, str) else drawable if names is None else names:
+def _term_painters(fit: Fitted, names: Names | None, level: float, centred: bool) -> list[Painter]:
+    inputs = Inputs(fit)
+    drawable = {str(term.name): term for term in structure.drawable_terms(fit.posterior)}
+    painters = []
+    for name in as_list(drawable if names is None else names):
         if name not in drawable:
             raise unknown("term", name, drawable)
-        term = drawable[name]
-        by, on = getattr(term, "by", None), columns_of(term)
-        split = by if by not in inputs.columns else None
-        along = on if isinstance(term, Group) else [*inputs.varying(on), *(n for n in on if n not in inputs.columns)]
-        if isinstance(term, GP) and len(along) == 2:
-            plane = Plane.over(inputs, along, None, None)
-            painters += [partial(_map, fit, term, plane, layer, centred) for layer in plane.layers(split)]
-            continue
-        for each in along:
-            limits = _window(inputs, term, each) if isinstance(term, GP) else None
-            sweep = Sweep.along(inputs, each, split, limits, name, (60, 300))
-            painters.append(partial(_profile, fit, term, sweep, fraction(level, "level"), centred))
-    painters += noise_painters(fit, level) if names is None else []
+        painters += _Part(inputs, drawable[name], fraction(level, "level"), centred).painters()
+    if names is None:
+        painters += _noise_painters(fit, level)
     if not painters:
         raise GpostError("No term has an input that varies. Use 'posterior'.")
     return painters
 
 
-def noise_painters(fit: Fitted, level: float) -> list[Painter]:
-    model = fit.posterior.model.noise_model
-    names = dict.fromkeys(name for term in (model.terms if model else ()) for name in columns_of(term))
-    return [partial(curve, fit, x=name, by=None, quantity="noise", level=level) for name in names]
+def _noise_painters(fit: Fitted, level: float) -> list[Painter]:
+    names = [name for term in responses.noise_terms(fit.posterior) for name in structure.columns_of(term)]
+    return [partial(curve, fit, x=name, by=None, quantity="noise", level=level) for name in dict.fromkeys(names)]
 
 
-def _window(inputs: Inputs, term: GP, name: str) -> tuple[float, float]:
-    """The last few cycles of a seasonal term, as all of them would be a blur."""
-    (low, high), period = inputs.limits(name), inputs.scales(name, term.name)[1]
-    cycles = 2 if len(term.kernel.parts) == 1 else 8
-    return (max(low, high - cycles * period) if period else low), high
+@dataclass(frozen=True)
+class _Part:
+    """One term's part of f."""
 
+    inputs: Inputs
+    term: Term
+    level: float
+    centred: bool
 
-def _unit_multiplier(inputs: Inputs, term: Term, size: int) -> dict[str, Array]:
-    by = getattr(term, "by", None)
-    return {by: np.ones(size)} if by in inputs.columns else {}
+    @property
+    def multiplier(self) -> str | None:
+        """A numeric `by`. The term is drawn per unit of it: a slope, whose height means something and is kept."""
+        by = structure.by_of(self.term)
+        return by if self.inputs.is_numeric(by) else None
 
+    @property
+    def label(self) -> str:
+        posterior = self.inputs.posterior
+        scale = posterior.encoding.response if responses.latent_is_on_response_scale(posterior) else "f"
+        per_unit = f" per {plain_name(self.multiplier)}" if self.multiplier else ""
+        return plain(f"effect on {scale}{per_unit}", width=36)
 
-def _effect_label(inputs: Inputs, term: Term) -> str:
-    by = getattr(term, "by", None)
-    scale = "f" if inputs.posterior.assembly.likelihood.discrete else inputs.encoding.response
-    return f"effect on {scale}" + (f" per {plain_name(str(by))}" if by in inputs.columns else "")
+    def painters(self) -> list[Painter]:
+        """Maps for a GP of two inputs, and otherwise a panel along each input."""
+        split = None if self.multiplier else structure.by_of(self.term)
+        names = self._drawn_inputs()
+        if structure.is_gp(self.term) and len(names) == 2:
+            plane = Plane.over(self.inputs, names)
+            return [partial(self._draw_map, plane, layer) for layer in plane.layers(split)]
+        sweeps = [
+            Sweep.along(self.inputs, name, TERM_RESOLUTION, split, self._window(name), self.term.name) for name in names
+        ]
+        return [partial(self._draw_profile, sweep) for sweep in sweeps]
 
+    def _drawn_inputs(self) -> list[str]:
+        columns = structure.columns_of(self.term)
+        if structure.is_group(self.term):
+            return list(columns)
+        factors = [name for name in columns if not self.inputs.is_numeric(name)]
+        return self.inputs.varying(columns) + factors
 
-def _profile(fit: Fitted, term: Term, sweep: Sweep, level: float, centred: bool, ax: Any) -> None:
-    inputs, varied = sweep.inputs, sweep.varied
-    multiplier = _unit_multiplier(inputs, term, len(varied[sweep.name]))
-    frame = inputs.frame(multiplier | varied)
-    result = fit.predict(frame, "latent", level, terms=term.name, draws=draws_for(fit))
-    bands = [result.mean, result.lower, result.upper]
-    if centred and not multiplier:
+    def _window(self, name: str) -> tuple[float, float] | None:
+        """The last few cycles of a seasonal term, as all of them would be a blur. None for any other term."""
+        period = structure.scales(self.inputs.posterior, name, self.term.name).period
+        if not period:
+            return None
+        cycles = REPEATING_CYCLES if structure.has_one_kernel(self.term) else DRIFTING_CYCLES
+        low, high = self.inputs.limits(name)
+        return max(low, high - cycles * period), high
+
+    def _frame(self, varied: Varied, size: int) -> Frame:
+        unit = {self.multiplier: np.ones(size)} if self.multiplier else {}
+        return self.inputs.frame(unit | varied)
+
+    def _predict(self, frame: Frame) -> Prediction:
+        draws = responses.rough_draws(self.inputs.posterior)
+        return self.inputs.fit.predict(frame, "latent", self.level, terms=self.term.name, draws=draws)
+
+    def _draw_profile(self, sweep: Sweep, ax: Axes) -> None:
+        frame = self._frame(sweep.varied, sweep.size)
+        band = Band.of(self._predict(frame))
+        if self.centred and not self.multiplier:
+            band = self._centred_band(sweep, frame, band.mean)
+        ax.axhline(0, color=GREY, linewidth=0.6)
+        entries = sweep.draw(ax, band)
+        sweep.legend(ax, entries)
+        sweep.rug(ax)
+        ax.set_ylabel(self.label)
+        if self.term.name != plain_name(sweep.name):
+            canvas.title(ax, self.term.name)
+
+    def _centred_band(self, sweep: Sweep, frame: Frame, mean: Array) -> Band:
+        """A normal band, from joint draws that have each lost their own average."""
         # Where the levels have a term of their own, each curve's height trades off against that.
-        own_terms = {plain_name(name) for other in fit.posterior.model.terms for name in columns_of(other)}
-        apart = sweep.by is not None and plain_name(sweep.by) in own_terms
-        draws = np.r_[result.mean[None], fit.sample(frame, CENTRING_DRAWS, "latent", terms=term.name, seed=SEED)]
-        parts = np.split(draws, len(sweep.codes) if apart else 1, axis=1)
-        draws = np.concatenate([part - part.mean(1, keepdims=True) for part in parts], axis=1)
-        reach = ndtri((1 + level) / 2) * np.sqrt(((draws[1:] - draws[0]) ** 2).mean(0))
-        bands = [draws[0], draws[0] - reach, draws[0] + reach]
-    ax.axhline(0, color=GREY, linewidth=0.6)
-    sweep.legend(ax, sweep.draw(ax, bands))
-    sweep.rug(ax)
-    ax.set_ylabel(plain(_effect_label(inputs, term), 36))
-    if term.name != plain_name(sweep.name):
-        title(ax, term.name)
+        pieces = len(sweep.codes) if sweep.by and self._has_own_term(sweep.by) else 1
+        draws = self.inputs.fit.sample(frame, CENTRING_DRAWS, "latent", terms=self.term.name, seed=SEED)
+        draws = _centre(draws, pieces)
+        (mean,) = _centre(mean[None], pieces)
+        sd = np.sqrt(np.mean((draws - mean) ** 2, axis=0))
+        reach = normal_reach(self.level) * sd
+        return Band(mean, mean - reach, mean + reach)
+
+    def _has_own_term(self, column: str) -> bool:
+        names = [name for term in self.inputs.posterior.model.terms for name in structure.columns_of(term)]
+        return plain_name(column) in map(plain_name, names)
+
+    def _draw_map(self, plane: Plane, layer: Layer, ax: Axes) -> None:
+        mean = self._predict(self._frame(layer.varied, plane.size)).mean
+        if self.centred and structure.by_of(self.term) is None:
+            mean = mean - mean.mean(axis=0)
+        if mean.ndim == 2:
+            plane.paint_classes(ax, mean)
+        else:
+            reach = np.abs(mean).max()
+            bar = plane.paint(ax, mean, ColourScale(DIVERGING, -reach, reach))
+            bar.set_label(self.label)
+        ax.scatter(*plane.places(layer.rows), color=INK, **canvas.faint_dots(len(layer.rows)))
+        canvas.title(ax, f"{self.term.name}{layer.suffix}")
 
 
-def _map(fit: Fitted, term: Term, plane: Plane, layer: Any, centred: bool, ax: Any) -> None:
-    inputs, (heading, varied, rows) = plane.inputs, layer
-    multiplier = _unit_multiplier(inputs, term, plane.grid[0].size)
-    mean = fit.predict(inputs.frame(multiplier | varied), "latent", terms=term.name, draws=draws_for(fit)).mean
-    mean = mean - mean.mean(0) if centred and not (multiplier or heading) else mean
-    if mean.ndim == 2:
-        plane.paint_classes(ax, mean)
-    else:
-        filled = plane.paint(ax, mean, "RdBu_r", -np.abs(mean).max(), np.abs(mean).max())
-        filled.colorbar.set_label(plain(_effect_label(inputs, term), 36))
-    ax.scatter(*plane.places(rows), color=INK, **dots(4 * len(rows)))
-    title(ax, f"{term.name}{heading}")
+def _centre(draws: Array, pieces: int) -> Array:
+    """(draw, row, ...), less each draw's average over each of `pieces` equal runs of rows."""
+    runs = np.split(draws, pieces, axis=1)
+    return np.concatenate([run - run.mean(axis=1, keepdims=True) for run in runs], axis=1)

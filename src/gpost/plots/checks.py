@@ -1,133 +1,349 @@
 """Predictions against observations: on held-out rows `X` and `y` if given, and otherwise on the training rows."""
 
-from typing import Any
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import betaincinv, ndtri
+from scipy.special import betaincinv
 
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
-from gpost.plots.canvas import GREY, INK, diagonal, dots, legend, name_ticks, panel, plain, title
-from gpost.plots.inputs import SEED, Fits, Fitted, Frame, Inputs, by_name, draws_for, some
+from gpost.plots import canvas, responses
+from gpost.plots.canvas import GREY, INK, Legend, Target, colour, plain
+from gpost.plots.fitted import SEED, Fits, Fitted, UserData, by_name
+from gpost.plots.inputs import Frame, Inputs, encoded, some
+from gpost.plots.sweeps import normal_reach
+from gpost.posterior.record import Posterior
 from gpost.spec.base import Array, count, fraction
 
-MOST_TRAINING_ROWS = 1000
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+MOST_TRAINING_ROWS = 1000  # they give a frequency to about 0.016, which is as fine as the eye reads it
 MOST_JOINT_ROWS = 400  # joint draws cost the cube of the rows
+MOST_INTERVALS = 1000  # more merge into a block
+CHANCE = 0.9  # the probability inside the bars and the band of `calibration`
+FEWEST_BINS = 6
+MOST_BINS = 20  # about 20 rows in each, of the most that are simulated
+SIMULATED_QUANTILES = (0.002, 0.998)  # so that a heavy tail does not set the bins
 
 
-def _cases(fit: Fitted, X: Any, y: Any, known: dict[str, Any], most: int | None = None) -> tuple[Frame, Rows]:
-    inputs = Inputs(fit)
-    if X is None and (y is not None or known):
-        raise GpostError(f"{next(iter(known), 'y')!r} is not an option here, or needs the held-out rows `X` too.")
-    rows = some(inputs.rows, MOST_TRAINING_ROWS) if X is None else inputs.read(X, y, **known)
-    rows = some(rows, most or len(rows))
-    return inputs.frame_of(rows), rows
+@dataclass(frozen=True)
+class _Check:
+    """A fit, and the rows that it is checked on."""
+
+    fit: Fitted
+    rows: Rows
+    frame: Frame  # their inputs
+    held_out: bool
+
+    @classmethod
+    def on(cls, fit: Fitted, X: UserData, y: UserData, known: dict[str, UserData], most: int | None = None) -> _Check:
+        inputs = Inputs(fit)
+        if X is not None:
+            rows = inputs.read(X, y, **known)
+        elif y is not None or known:
+            raise GpostError(f"{next(iter(known), 'y')!r} is not an option here, or needs the held-out rows `X` too.")
+        else:
+            rows = some(inputs.rows, MOST_TRAINING_ROWS)
+        if most is not None:
+            rows = some(rows, most)
+        return cls(fit, rows, inputs.frame(encoded(rows)), held_out=X is not None)
+
+    @property
+    def heading(self) -> str:
+        return f"{len(self.rows):,} {'held-out' if self.held_out else 'training'} rows"
+
+    @property
+    def known(self) -> dict[str, UserData]:
+        """The rows' trials, exposure or noise, as options of `predict` and `sample`."""
+        return self.rows.known
 
 
-def _heading(X: Any, rows: Rows) -> str:
-    return f"{len(rows):,} {'training' if X is None else 'held-out'} rows"
+def calibration(
+    fits: Fits, ax: Target = None, *, X: UserData = None, y: UserData = None, bins: int = 10, **known: UserData
+) -> Axes:
+    """Draw stated probabilities against observed frequencies: of the labels, or else of falling in central intervals.
 
+    A calibrated fit follows the diagonal. The bars or the grey band show what chance allows, at 90%.
 
-def calibration(fits: Fits, ax: Any = None, *, X: Any = None, y: Any = None, bins: int = 10, **known: Any) -> Any:
-    """Stated probabilities against observed frequencies: of the labels, or else of falling in central intervals.
+    Parameters
+    ----------
+    fits : Fit or dict of str to Fit
+        A fit, or several to overlay under their names.
+    ax : Axes, Figure or SubFigure, optional
+        Where to draw. By default, a new pyplot figure.
+    X : frame, dict or array, optional
+        Held-out rows. By default, some of the training rows, which flatter a fit.
+    y : array of shape (row,) or str, optional
+        Their responses, or a column of `X`. By default, the column that was fitted.
+    bins : int, default 10
+        For labels, how many equal ranges of probability to count in.
+    **known
+        `trials`, `exposure` or `noise` for each held-out row, if not a column of `X`.
 
-    The bars or the grey band show what chance allows, at 90%. Training rows flatter a fit. A dict is overlaid.
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpost
+    >>> rng = np.random.default_rng(1)
+    >>> x = np.linspace(0, 6, 40)
+    >>> data = {"x": x, "y": np.sin(x) + rng.normal(0, 0.2, 40)}
+    >>> fit = gpost.fit("y ~ gp(x)", data, seed=1)
+    >>> gpost.plots.calibration(fit).get_title()
+    'calibration, 40 training rows'
     """
-    cases = {name: (fit, *_cases(fit, X, y, known)) for name, fit in by_name(fits).items()}
-    ax, lines, bins = panel(ax), {}, count(bins, "bins")
-    for place, (name, (fit, frame, rows)) in enumerate(cases.items()):
-        if fit.posterior.encoding.labels:
-            lines[name] = _reliability(ax, fit.predict(frame, draws=draws_for(fit)).mean, rows.y, bins, f"C{place}")
-            ax.set(xlabel="predicted probability", ylabel="observed frequency")
-            continue
-        result = fit.predict(frame, "response", draws=draws_for(fit), **rows.known)
-        above = result.exceeds(rows.y)
-        if fit.posterior.model.likelihood.discrete:  # a count takes a random place within its own probability
-            above += np.random.default_rng(SEED).random(len(rows)) * (result.exceeds(rows.y - 1) - above)
-        stated = np.linspace(0, 1, 101)
-        (lines[name],) = ax.plot(stated, (np.abs(2 * above - 1) <= stated[:, None]).mean(1), color=f"C{place}")
-        if not place:
-            chance = ndtri(0.95) * np.sqrt(stated * (1 - stated) / len(rows))
-            ax.fill_between(stated, stated - chance, stated + chance, color=GREY, alpha=0.2, linewidth=0)
-        ax.set(xlabel="probability of the central interval", ylabel="share of responses inside")
+    checks = {name: _Check.on(fit, X, y, known) for name, fit in by_name(fits).items()}
+    bins = count(bins, "bins")
+    ax = canvas.panel(ax)
+    lines: Legend = {}
+    for place, (name, check) in enumerate(checks.items()):
+        if responses.has_labels(check.fit.posterior):
+            lines[name] = _draw_reliability(ax, check, bins, colour(place))
+        else:
+            lines[name] = _draw_coverage(ax, check, colour(place), with_chance=place == 0)
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    diagonal(ax)
-    title(ax, f"calibration, {_heading(X, rows)}")
-    legend(ax, {name: line for name, line in lines.items() if name}, loc="upper left")
+    canvas.diagonal(ax)
+    canvas.title(ax, f"calibration, {check.heading}")
+    canvas.legend(ax, lines, loc="upper left")
     return ax
 
 
-def _reliability(ax: Any, p: Array, y: Array, bins: int, colour: str) -> Any:
-    """With several classes, every class of every row counts as a forecast."""
-    p, happened = (p.ravel(), (y[:, None] == np.arange(p.shape[1])).ravel()) if p.ndim == 2 else (p, y)
-    which = np.unique(np.minimum(p * bins, bins - 1).astype(int), return_inverse=True)[1]
-    rows, hits, stated = np.bincount(which), np.bincount(which, happened), np.bincount(which, p)
-    lower, upper = (betaincinv(hits + 0.5, rows - hits + 0.5, tail) for tail in (0.05, 0.95))  # Jeffreys' interval
-    share = hits / rows
-    ax.vlines(stated / rows, np.minimum(lower, share), np.maximum(upper, share), color=colour, alpha=0.5)
-    return ax.plot(stated / rows, share, "o", color=colour, markersize=5)[0]
+def _draw_reliability(ax: Axes, check: _Check, bins: int, shade: str) -> Artist:
+    """How often a label came, in each bin of its predicted probability."""
+    posterior = check.fit.posterior
+    probability = check.fit.predict(check.frame, draws=responses.rough_draws(posterior)).mean
+    happened = check.rows.y
+    if responses.has_probability_per_class(posterior):  # every class of every row counts as a forecast
+        happened = (happened[:, None] == np.arange(probability.shape[1])).ravel()
+        probability = probability.ravel()
+    bin_of = np.minimum(probability * bins, bins - 1).astype(int)
+    _, bin_of = np.unique(bin_of, return_inverse=True)  # numbered again, without the empty ones
+    forecasts = np.bincount(bin_of)
+    hits = np.bincount(bin_of, happened)
+    stated = np.bincount(bin_of, probability) / forecasts
+    frequency = hits / forecasts
+    # Jeffreys' interval: the quantiles of Beta(hits + ½, misses + ½).
+    tail = (1 - CHANCE) / 2
+    lower, upper = (betaincinv(hits + 0.5, forecasts - hits + 0.5, each) for each in (tail, 1 - tail))
+    ax.vlines(stated, np.minimum(lower, frequency), np.maximum(upper, frequency), color=shade, alpha=0.5)
+    ax.set(xlabel="predicted probability", ylabel="observed frequency")
+    return ax.plot(stated, frequency, "o", color=shade, markersize=5)[0]
+
+
+def _draw_coverage(ax: Axes, check: _Check, shade: str, with_chance: bool) -> Artist:
+    """How often the response fell in the central interval of each probability."""
+    posterior = check.fit.posterior
+    y = check.rows.y
+    prediction = check.fit.predict(check.frame, "response", draws=responses.rough_draws(posterior), **check.known)
+    above = prediction.exceeds(y)
+    if responses.is_discrete(posterior):
+        # A count takes a random place within its own probability: the randomised probability integral transform.
+        own_probability = prediction.exceeds(y - 1) - above
+        above += np.random.default_rng(SEED).random(len(y)) * own_probability
+    narrowest = np.abs(2 * above - 1)  # the probability of the narrowest central interval that holds each response
+    stated = np.linspace(0, 1, 101)
+    inside = np.mean(narrowest <= stated[:, None], axis=1)
+    (line,) = ax.plot(stated, inside, color=shade)
+    if with_chance:
+        reach = normal_reach(CHANCE) * np.sqrt(stated * (1 - stated) / len(y))
+        ax.fill_between(stated, stated - reach, stated + reach, color=GREY, alpha=0.2, linewidth=0)
+    ax.set(xlabel="probability of the central interval", ylabel="share of responses inside")
+    return line
 
 
 def predictive(
-    fit: Fitted, ax: Any = None, *, X: Any = None, y: Any = None, n: int = 50, level: float = 0.9, **known: Any
-) -> Any:
-    """The histogram of the responses, against those of `n` data sets simulated from the posterior."""
-    frame, rows = _cases(fit, X, y, known, MOST_JOINT_ROWS)
-    encoding, tail = fit.posterior.encoding, (1 - fraction(level, "level")) / 2
-    simulated = fit.sample(frame, n, "response", seed=SEED, **rows.known)
-    if encoding.labels:
+    fit: Fitted,
+    ax: Target = None,
+    *,
+    X: UserData = None,
+    y: UserData = None,
+    n: int = 50,
+    level: float = 0.9,
+    **known: UserData,
+) -> Axes:
+    """Draw the histogram of up to 400 responses, against those of data sets simulated from the posterior.
+
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    ax : Axes, Figure or SubFigure, optional
+        Where to draw. By default, a new pyplot figure.
+    X : frame, dict or array, optional
+        Held-out rows. By default, some of the training rows, which flatter a fit.
+    y : array of shape (row,) or str, optional
+        Their responses, or a column of `X`. By default, the column that was fitted.
+    n : int, default 50
+        How many data sets to simulate.
+    level : float, default 0.9
+        The share of the simulated counts inside each bar.
+    **known
+        `trials`, `exposure` or `noise` for each held-out row, if not a column of `X`.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpost
+    >>> rng = np.random.default_rng(1)
+    >>> x = np.linspace(0, 6, 40)
+    >>> data = {"x": x, "y": np.sin(x) + rng.normal(0, 0.2, 40)}
+    >>> fit = gpost.fit("y ~ gp(x)", data, seed=1)
+    >>> gpost.plots.predictive(fit, n=20).get_title()
+    'predictive check, 40 training rows'
+    """
+    check = _Check.on(fit, X, y, known, MOST_JOINT_ROWS)
+    encoding = fit.posterior.encoding
+    tail = (1 - fraction(level, "level")) / 2
+    simulated = fit.sample(check.frame, n, "response", seed=SEED, **check.known)
+    if responses.has_labels(fit.posterior):  # as codes, like the observed ones
         simulated = np.argmax([simulated == label for label in encoding.labels], axis=0)
-        edges = np.arange(len(encoding.labels) + 1) - 0.5
-    else:
-        low, high = np.quantile(np.r_[np.quantile(simulated, [0.002, 0.998]), rows.y], [0, 1])
-        if fit.posterior.model.likelihood.discrete:
-            width = np.ceil((high - low + 1) / 20)
-            edges = np.arange(np.floor(low), high + width + 0.5, width) - 0.5
-        else:
-            edges = np.histogram_bin_edges([low, high], int(np.clip(np.sqrt(len(rows)), 6, 20)))
-    centres, counts = (edges[1:] + edges[:-1]) / 2, [np.histogram(each, edges)[0] for each in simulated]
-    lower, middle, upper = np.quantile(counts, [tail, 0.5, 1 - tail], axis=0)
-    ax = panel(ax)
-    bars = ax.bar(centres, np.histogram(rows.y, edges)[0], 0.9 * np.diff(edges), color="C0", alpha=0.4)
-    marks = ax.errorbar(centres, middle, [middle - lower, upper - middle], fmt="o", color=INK, markersize=3, lw=1)
-    if encoding.labels:
-        name_ticks(ax, encoding.labels)
-    ax.set(xlabel=plain(encoding.response), ylabel="rows", ylim=(0, 1.2 * ax.get_ylim()[1]))
-    title(ax, f"predictive check, {_heading(X, rows)}")
-    legend(ax, {"observed": bars, f"simulated, {100 * level:g}% range": marks})
+    edges = _bin_edges(fit.posterior, check.rows.y, simulated)
+    centres = (edges[1:] + edges[:-1]) / 2
+    observed_counts, _ = np.histogram(check.rows.y, edges)
+    simulated_counts = [np.histogram(each, edges)[0] for each in simulated]
+    lower, median, upper = np.quantile(simulated_counts, [tail, 0.5, 1 - tail], axis=0)
+
+    ax = canvas.panel(ax)
+    bars = ax.bar(centres, observed_counts, 0.9 * np.diff(edges), color=colour(0), alpha=0.4)
+    ranges = ax.errorbar(centres, median, [median - lower, upper - median], fmt="o", color=INK, markersize=3, lw=1)
+    if responses.has_labels(fit.posterior):
+        canvas.name_ticks(ax, encoding.labels)
+    _, top = ax.get_ylim()
+    ax.set(xlabel=plain(encoding.response), ylabel="rows", ylim=(0, 1.2 * top))  # with room for the legend
+    canvas.title(ax, f"predictive check, {check.heading}")
+    canvas.legend(ax, {"observed": bars, f"simulated, {canvas.percent(level)} range": ranges})
     return ax
 
 
-def predicted(fits: Fits, ax: Any = None, *, X: Any = None, y: Any = None, level: float = 0.9, **known: Any) -> Any:
-    """Predicted against true responses, with the RMSE. One fit also gets its intervals; a dict is overlaid."""
-    cases = {name: (fit, *_cases(fit, X, y, known)) for name, fit in by_name(fits).items()}
-    if any(fit.posterior.encoding.labels for fit, _, _ in cases.values()):
+def _bin_edges(posterior: Posterior, observed: Array, simulated: Array) -> Array:
+    """Bins that hold every observed response and nearly every simulated one."""
+    if responses.has_labels(posterior):
+        return np.arange(len(posterior.encoding.labels) + 1) - 0.5
+    covered = np.concatenate([np.quantile(simulated, SIMULATED_QUANTILES), observed])
+    low, high = covered.min(), covered.max()
+    if responses.is_discrete(posterior):  # as many whole numbers in each bin
+        width = np.ceil((high - low + 1) / MOST_BINS)
+        return np.arange(np.floor(low), high + width + 0.5, width) - 0.5
+    bins = int(np.clip(np.sqrt(len(observed)), FEWEST_BINS, MOST_BINS))
+    return np.histogram_bin_edges([low, high], bins)
+
+
+def predicted(
+    fits: Fits, ax: Target = None, *, X: UserData = None, y: UserData = None, level: float = 0.9, **known: UserData
+) -> Axes:
+    """Draw predicted against true responses, with the RMSE. It does not apply to labels.
+
+    Parameters
+    ----------
+    fits : Fit or dict of str to Fit
+        A fit, or several to overlay under their names.
+    ax : Axes, Figure or SubFigure, optional
+        Where to draw. By default, a new pyplot figure.
+    X : frame, dict or array, optional
+        Held-out rows. By default, some of the training rows, which flatter a fit.
+    y : array of shape (row,) or str, optional
+        Their responses, or a column of `X`. By default, the column that was fitted.
+    level : float, default 0.9
+        The probability inside each row's interval. Intervals are drawn for one fit, on up to 1,000 rows.
+    **known
+        `trials`, `exposure` or `noise` for each held-out row, if not a column of `X`.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpost
+    >>> rng = np.random.default_rng(1)
+    >>> x = np.linspace(0, 6, 40)
+    >>> data = {"x": x, "y": np.sin(x) + rng.normal(0, 0.2, 40)}
+    >>> fit = gpost.fit("y ~ gp(x)", data, seed=1)
+    >>> ax = gpost.plots.predicted(fit, X={"x": [1.0, 2.0, 4.0]}, y=[0.8, 1.0, -0.7])
+    >>> ax.get_title()
+    '3 held-out rows'
+    """
+    checks = {name: _Check.on(fit, X, y, known) for name, fit in by_name(fits).items()}
+    if any(responses.has_labels(check.fit.posterior) for check in checks.values()):
         raise GpostError("Labels have no scale to draw them on. Use 'calibration'.")
-    ax, marks = panel(ax), {}
-    for place, (name, (fit, frame, rows)) in enumerate(cases.items()):
-        result = fit.predict(frame, "response", level, **rows.known)
-        label = f"{name}{': ' * bool(name)}RMSE {np.sqrt(np.mean((result.mean - rows.y) ** 2)):.4g}"
-        if len(cases) == 1 and len(rows) <= MOST_TRAINING_ROWS:
-            ax.vlines(rows.y, result.lower, result.upper, color="C0", alpha=0.12, linewidth=0.8)
-        marks[label] = ax.scatter(rows.y, result.mean, color=f"C{place}", **dots(len(rows)))
-    response = plain(fit.posterior.encoding.response, 36)
+    ax = canvas.panel(ax)
+    marks: Legend = {}
+    for place, (name, check) in enumerate(checks.items()):
+        true = check.rows.y
+        prediction = check.fit.predict(check.frame, "response", level, **check.known)
+        if len(checks) == 1 and len(true) <= MOST_INTERVALS:
+            ax.vlines(true, prediction.lower, prediction.upper, color=colour(0), alpha=0.12, linewidth=0.8)
+        rmse = np.sqrt(np.mean((prediction.mean - true) ** 2))
+        label = f"{name}: RMSE {rmse:.4g}" if name else f"RMSE {rmse:.4g}"
+        marks[label] = ax.scatter(true, prediction.mean, color=colour(place), **canvas.dots(len(true)))
+    response = plain(check.fit.posterior.encoding.response, width=36)
     ax.set(xlabel=f"true {response}", ylabel=f"predicted {response}")
-    diagonal(ax)
-    title(ax, _heading(X, rows))
-    legend(ax, marks, loc="upper left")
+    canvas.diagonal(ax)
+    canvas.title(ax, check.heading)
+    canvas.legend(ax, marks, loc="upper left")
     return ax
 
 
-def agreement(fits: Fits, ax: Any = None, *, X: Any = None, quantity: str = "mean") -> Any:
-    """The posterior means of the second of two fits against the first's, at the same rows."""
-    if len(named := by_name(fits)) != 2:
+def agreement(fits: Fits, ax: Target = None, *, X: UserData = None, quantity: str = "mean") -> Axes:
+    """Draw the posterior means of one fit against another's, at the same rows.
+
+    Parameters
+    ----------
+    fits : dict of str to Fit
+        Two fits. The first goes across, and the second up.
+    ax : Axes, Figure or SubFigure, optional
+        Where to draw. By default, a new pyplot figure.
+    X : frame, dict or array, optional
+        The rows to predict at. By default, up to 1,000 of the first fit's training rows.
+    quantity : {"mean", "latent", "response", "noise"}, default "mean"
+        What to draw: the `kind` of `Fit.predict`.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpost
+    >>> rng = np.random.default_rng(1)
+    >>> x = np.linspace(0, 6, 40)
+    >>> data = {"x": x, "y": np.sin(x) + rng.normal(0, 0.2, 40)}
+    >>> fit = gpost.fit("y ~ gp(x)", data, seed=1)
+    >>> line = gpost.fit("y ~ x", data, seed=1)
+    >>> gpost.plots.agreement({"curve": fit, "line": line}).get_ylabel()
+    'y, line'
+    """
+    named = by_name(fits)
+    if len(named) != 2:
         raise GpostError("agreement takes a dict of two fits, as in {'exact': fit_a, 'HSGP': fit_b}.")
-    frame = _cases(next(iter(named.values())), None, None, {})[0] if X is None else X
-    first, second = (fit.predict(frame, quantity).mean.ravel() for fit in named.values())
-    ax = panel(ax)
-    ax.scatter(first, second, color="C0", **dots(len(first)))
+    first, second = named.values()
+    if X is None:
+        X = _Check.on(first, X=None, y=None, known={}).frame
+    across = first.predict(X, quantity).mean.ravel()
+    up = second.predict(X, quantity).mean.ravel()
+    ax = canvas.panel(ax)
+    ax.scatter(across, up, color=colour(0), **canvas.dots(len(across)))
     for axis, (name, fit) in zip((ax.xaxis, ax.yaxis), named.items(), strict=True):
-        axis.set_label_text(plain(f"{Inputs(fit).quantity_label(quantity)}, {name}"))
-    diagonal(ax)
-    title(ax, f"RMS difference {np.sqrt(np.nanmean((first - second) ** 2)):.2g}")
+        axis.set_label_text(plain(f"{responses.quantity_label(fit.posterior, quantity)}, {name}"))
+    canvas.diagonal(ax)
+    difference = np.sqrt(np.nanmean((across - up) ** 2))
+    canvas.title(ax, f"RMS difference {difference:.2g}")
     return ax

@@ -1,213 +1,158 @@
-"""Predictions over two inputs: maps of the mean and sd, and surfaces in three dimensions."""
+"""Maps of the posterior mean and sd over two inputs."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpost.data.expressions import plain_name
-from gpost.data.rows import Rows
-from gpost.errors import GpostError
-from gpost.plots.canvas import GREY, INK, dots, is_one_axes, legend, panel, panels, plain, returned, title
-from gpost.plots.curves import read_truth, split_by
-from gpost.plots.inputs import SEED, Fitted, Inputs, draws_for, some
-from gpost.spec.base import Array, count, is_sequence
+from gpost.plots import canvas, responses
+from gpost.plots.canvas import INK, Drawn, Size, Style, Target, colour
+from gpost.plots.fitted import Fitted, UserData
+from gpost.plots.inputs import Inputs
+from gpost.plots.planes import DIVERGING, ColourScale, Layer, Plane
+from gpost.posterior.prediction import Prediction
 
-MOST_LEVELS = 4
-MAP = 4.9, 3.8
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-
-@dataclass(frozen=True)
-class Plane:
-    """A grid over two inputs."""
-
-    inputs: Inputs
-    names: tuple[str, str]
-    grid: tuple[Array, ...]
-
-    @classmethod
-    def over(cls, inputs: Inputs, names: Any, limits: Any, points: int | None, margin: float = 0.06) -> "Plane":
-        names = inputs.varying()[:2] if names is None else names
-        if not is_sequence(names) or len(set(names)) != 2:
-            raise GpostError(f"This picture needs two numeric inputs, but has {names!r}. For one, use 'curve'.")
-        pairs = limits if is_sequence(limits) and len(limits) == 2 and is_sequence(limits[0]) else (limits, limits)
-        names = [inputs.check(name, numeric=True) for name in names]
-        axes = []
-        for name, pair in zip(names, pairs, strict=True):
-            low, high = inputs.limits(name, pair, margin)
-            size = np.clip(3 * abs(high - low) / inputs.scales(name)[0], 40, 80) if points is None else points
-            axes.append(np.linspace(low, high, count(int(size) if points is None else size, "points", 2)))
-        return cls(inputs, tuple(names), np.meshgrid(*axes))
-
-    @property
-    def varied(self) -> dict[str, Array]:
-        return {name: each.ravel() for name, each in zip(self.names, self.grid, strict=True)}
-
-    @property
-    def shown(self) -> list[Array]:
-        return [self.inputs.shown(name, each) for name, each in zip(self.names, self.grid, strict=True)]
-
-    def places(self, rows: Rows) -> list[Array]:
-        return [self.inputs.shown(name, rows.numbers[name]) for name in self.names]
-
-    def layers(self, by: str | None) -> list[tuple[str, dict[str, Array], Rows]]:
-        """For each level of `by` that gets a map: a heading, the inputs of the grid, and the data."""
-        rows = self.inputs.rows
-        if by is None:
-            return [("", self.varied, some(rows))]
-        return [
-            (
-                f", {plain_name(by)} = {self.inputs.levels[by][code]}",
-                self.varied | {by: np.full(self.grid[0].size, code)},
-                some(rows[np.flatnonzero(rows.codes[by] == code)]),
-            )
-            for code in self.inputs.commonest(by, MOST_LEVELS)
-        ]
-
-    def paint(self, ax: Any, values: Array, colours: str, low: float, high: float) -> Any:
-        """Filled contours with a colour bar."""
-        from matplotlib.ticker import MaxNLocator
-
-        levels = np.asarray(MaxNLocator(20).tick_values(low, high))
-        filled = ax.contourf(*self.shown, values.reshape(self.grid[0].shape), levels, cmap=colours)
-        ax.figure.colorbar(filled, ax=ax, ticks=MaxNLocator(6), pad=0.02).outline.set_visible(False)
-        self.frame(ax)
-        return filled
-
-    def paint_classes(self, ax: Any, scores: Array) -> None:
-        """The leading class's colour, paler where its lead is small."""
-        from matplotlib.colors import to_rgba_array
-
-        ordered, labels = np.sort(scores, axis=1), self.inputs.encoding.labels
-        lead, colours = ordered[:, -1] - ordered[:, -2], to_rgba_array([f"C{code}" for code in range(len(labels))])
-        image = 1 - (1 - colours[scores.argmax(1), :3]) * 0.6 * lead[:, None] / max(lead.max(), 1)
-        ax.pcolormesh(*self.shown, image.reshape(*self.grid[0].shape, 3), shading="gouraud", rasterized=True)
-        legend(ax, {label: ax.scatter([], [], color=each) for label, each in zip(labels, colours, strict=True)})
-        self.frame(ax)
-
-    def frame(self, ax: Any) -> None:
-        x, y = self.shown
-        ax.set(xlim=(x[0, 0], x[-1, -1]), ylim=(y[0, 0], y[-1, -1]))
-        self.inputs.label_axis(ax.xaxis, self.names[0])
-        self.inputs.label_axis(ax.yaxis, self.names[1])
+MAP = Size(4.9, 3.8)  # about square, beside its colour bar
+PROBABILITY_SCALE = ColourScale(DIVERGING, 0, 1)  # white at even odds
 
 
 def maps(
     fit: Fitted,
-    ax: Any = None,
+    ax: Target = None,
     *,
-    inputs: Any = None,
-    by: Any = "auto",
+    inputs: Sequence[str] | None = None,
+    by: str | None = "auto",
     quantity: str = "mean",
-    limits: Any = None,
+    limits: UserData = None,
     points: int | None = None,
-    at: Mapping[str, Any] | None = None,
+    at: Mapping[str, object] | None = None,
     data: bool = True,
-) -> Any:
-    """Maps of the posterior mean and sd over two `inputs`, with the data. On a single `ax`, the mean alone.
+) -> Drawn:
+    """Draw maps of the posterior mean and sd over two inputs. For classes, the first shows the most probable one.
 
-    `limits` is (low, high) for both inputs, or one such pair for each. The rest is as for `curve`.
+    Parameters
+    ----------
+    fit : Fit
+        The fit to draw.
+    ax : Axes, array of Axes, Figure or SubFigure, optional
+        Two axes for each level of `by`, or a figure to fill. One axes gets the mean alone. By default, a new figure.
+    inputs : (str, str), optional
+        Two numeric inputs. By default, the first two.
+    by : str or None, default "auto"
+        A column whose four commonest levels each get a row of maps. "auto" chooses as `curve` does.
+    quantity : {"mean", "latent", "response", "noise"}, default "mean"
+        What to draw: the `kind` of `Fit.predict`.
+    limits : (low, high), or one such pair for each input, optional
+        The ends of the axes, which may reach beyond the data.
+    points : int, optional
+        The grid's points along each input. By default 40 to 80, to suit the lengthscale.
+    at : dict, optional
+        Values for the columns that are held still. By default, their medians and commonest levels, and no `Group`'s
+        effect.
+    data : bool, default True
+        Whether to show the training rows.
+
+    Returns
+    -------
+    Axes or ndarray of Axes, shape (panel,)
+        The mean's and then the sd's, for each level of `by`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpost
+    >>> rng = np.random.default_rng(1)
+    >>> x, z = rng.uniform(0, 6, (2, 40))
+    >>> data = {"x": x, "z": z, "y": np.sin(x) + np.cos(z) + rng.normal(0, 0.2, 40)}
+    >>> fit = gpost.fit("y ~ gp(x, z)", data, seed=1)
+    >>> mean, sd = gpost.plots.maps(fit, points=20)
+    >>> mean.get_title(), sd.get_title()
+    ('mean of y', 'sd of y')
     """
     table = Inputs(fit, at)
-    plane, label = Plane.over(table, inputs, limits, points), table.quantity_label(quantity)
-    by = split_by(table, "", by)
-    layers, held = plane.layers(by)[: 1 if is_one_axes(ax) else None], table.held(*plane.names, by)
+    plane = Plane.over(table, inputs, limits, points)
+    by = table.split_by(by)
+    mean_alone = canvas.is_one_axes(ax)
+    layers = plane.layers(by)[:1] if mean_alone else plane.layers(by)
     terms = table.terms(*plane.names, by)
-    results = [fit.predict(table.frame(varied), quantity, terms=terms, draws=draws_for(fit)) for _, varied, _ in layers]
-    axes = panels(ax, 1 if is_one_axes(ax) else 2 * len(layers), MAP, columns=2)
-    probability = bool(table.encoding.labels) and quantity != "latent"
-    means, widest = np.array([each.mean for each in results]), max(each.sd.max() for each in results)
-    scale = ("RdBu_r", 0, 1) if probability else ("viridis", means.min(), means.max())
-    for place, ((heading, _, rows), result) in enumerate(zip(layers, results, strict=True)):
-        left, sd, observed = axes[2 * place], result.sd, table.observed(rows, quantity)
-        colours: dict[str, Any] = {"color": INK}
-        if result.mean.ndim == 2:
-            plane.paint_classes(left, result.mean)
-            sd, colours = sd[np.arange(len(sd)), result.mean.argmax(1)], {"c": [f"C{int(code)}" for code in rows.y]}
-            title(left, f"most probable {table.encoding.response}{heading}")
-        else:
-            filled = plane.paint(left, result.mean, *scale)
-            colours = colours if observed is None else {"c": observed, "cmap": filled.cmap, "norm": filled.norm}
-            title(left, f"mean of {label}{heading}")
-        if held:
-            left.set_title(f"{left.get_title()}\n{plain(held)}", fontsize="medium")
-        style = dots(len(rows))
-        marked = style | {"s": 2 * style["s"], "alpha": 1, "linewidths": style["s"] / 20, "edgecolors": "white"}
+    draws = responses.rough_draws(fit.posterior)
+    predictions = [fit.predict(table.frame(layer.varied), quantity, terms=terms, draws=draws) for layer in layers]
+
+    # All layers share their scales, so that their colours compare.
+    means = np.array([each.mean for each in predictions])
+    is_probability = responses.has_labels(fit.posterior) and quantity != "latent"
+    mean_scale = PROBABILITY_SCALE if is_probability else ColourScale("viridis", means.min(), means.max())
+    sd_scale = ColourScale("Purples", 0, max(each.sd.max() for each in predictions))
+
+    axes = canvas.panels(ax, 1 if mean_alone else 2 * len(layers), MAP, columns=2)
+    for place, (layer, prediction) in enumerate(zip(layers, predictions, strict=True)):
+        field = _Field(plane, layer, prediction)
+        marks = field.paint_mean(axes[2 * place], mean_scale, table.held(*plane.names, by))
         if data:
-            left.scatter(*plane.places(rows), **colours, **marked)
-        for right in axes[2 * place + 1 : 2 * place + 2]:
-            plane.paint(right, sd, "Purples", 0, widest)
-            title(right, f"sd of {'its probability' if result.mean.ndim == 2 else label}{heading}")
-            if data:
-                right.scatter(*plane.places(rows), **colours | marked if probability else style | {"color": INK})
-    return returned(axes)
+            field.scatter(axes[2 * place], marks)
+        if mean_alone:
+            break
+        field.paint_sd(axes[2 * place + 1], sd_scale)
+        if data:
+            # Doubt about a label depends on the labels nearby, and doubt about a number only on where the rows lie.
+            plain_dots = canvas.dots(len(layer.rows)) | {"color": INK}
+            field.scatter(axes[2 * place + 1], marks if is_probability else plain_dots)
+    return canvas.returned(axes)
 
 
-def surface(
-    fit: Fitted,
-    ax: Any = None,
-    *,
-    inputs: Any = None,
-    quantity: str = "mean",
-    level: float = 0.8,
-    limits: Any = None,
-    points: int = 25,
-    at: Mapping[str, Any] | None = None,
-    data: bool = True,
-    paths: int = 8,
-    test: Any = None,
-    truth: Any = None,
-) -> Any:
-    """Joint draws as wireframes over the posterior mean, or over `truth`, with bands along the edges.
+@dataclass(frozen=True)
+class _Field:
+    """A prediction over one layer."""
 
-    The box on the floor holds the training rows. The options are those of `curve` and `maps`.
-    """
-    from matplotlib.dates import date2num
-    from mpl_toolkits.mplot3d.art3d import Poly3DCollection
+    plane: Plane
+    layer: Layer
+    prediction: Prediction
 
-    table = Inputs(fit, at)
-    if fit.posterior.assembly.categorical:
-        raise GpostError("A Categorical fit has no single surface. Use 'maps'.")
-    plane, entries = Plane.over(table, inputs, limits, points, margin=0), {}
-    frame, shape = table.frame(plane.varied), plane.grid[0].shape
-    terms = table.terms(*plane.names)
-    result = fit.predict(frame, quantity, level, terms=terms)
-    ax = panel(ax, (6.5, 5.5), projection="3d")
-    if ax.name != "3d":
-        raise GpostError("A surface needs 3-D axes. Make them with projection='3d', or leave `ax` out.")
-    ax.computed_zorder = False  # Matplotlib's own depth order would hide whole layers
+    @property
+    def per_class(self) -> bool:
+        return self.prediction.mean.ndim == 2
 
-    def flat(values: list[Array]) -> list[Array]:
-        return [date2num(each) if each.dtype.kind == "M" else each for each in values]
+    @property
+    def label(self) -> str:
+        return responses.quantity_label(self.plane.inputs.posterior, self.prediction.kind)
 
-    x, y = flat(plane.shown)
-    where, heights = [x.ravel(), y.ravel()], result.mean
-    if truth is not None:
-        rows, heights = read_truth(table, truth)
-        where = flat(plane.places(rows))
-    sheet = ax.plot_trisurf(*where, heights, color="#dddddd", alpha=0.55, linewidth=0, zorder=1)
-    entries["mean" if truth is None else "truth"] = ax.plot([], [], [], color="#bbbbbb", linewidth=6)[0]
-    sheet.set_rasterized(True)
-    for path in fit.sample(frame, paths, quantity, terms=terms, seed=SEED) if paths != 0 else ():
-        style = {"rcount": 9, "ccount": 9, "color": "C0", "linewidth": 0.5, "alpha": 0.45, "zorder": 3}
-        entries["draws"] = ax.plot_wireframe(x, y, path.reshape(shape), **style)
-    lower, upper = (np.stack([x, y, each.reshape(shape)], -1) for each in (result.lower, result.upper))
-    walls = [np.r_[lower[edge], upper[edge][::-1]] for edge in (0, -1, np.s_[:, 0], np.s_[:, -1])]
-    ax.add_collection3d(Poly3DCollection(walls, facecolor="C1", alpha=0.45, linewidth=0, zorder=4))
-    entries[f"{100 * level:g}% band"] = ax.plot([], [], [], color="C1", alpha=0.45, linewidth=6)[0]
-    marks = [("training rows", table.rows, INK)] if data else []
-    for name, rows, colour in marks + ([("held out", table.read(*test), "C3")] if test is not None else []):
-        if (observed := table.observed(rows := some(rows), quantity)) is not None:
-            style = dots(4 * len(rows)) | {"color": colour, "depthshade": False, "zorder": 2}
-            entries[name] = ax.scatter(*flat(plane.places(rows)), observed, **style)
-    (left, right), (front, back) = flat([table.shown(name, np.array(table.limits(name))) for name in plane.names])
-    floor, ceiling = ax.get_zlim()
-    corners = [left, right, right, left, left], [front, front, back, back, front], floor
-    (entries["training box"],) = ax.plot(*corners, color=GREY, linestyle="--", linewidth=1, zorder=0)
-    ax.set(zlim=(floor, ceiling), zlabel=plain(table.quantity_label(quantity)))
-    ax.set_box_aspect((4, 4, 3), zoom=0.92)
-    for axis, name in zip((ax.xaxis, ax.yaxis), plane.names, strict=True):
-        table.label_axis(axis, name)
-    legend(ax, entries, table.held(*plane.names) or None, loc="upper center", ncols=3)
-    return ax
+    def paint_mean(self, ax: Axes, scale: ColourScale, subtitle: str) -> Style:
+        """Returns the style that shows each training row's response in the map's own colours."""
+        posterior = self.plane.inputs.posterior
+        rows = self.layer.rows
+        style = _ringed_dots(len(rows))
+        if self.per_class:
+            self.plane.paint_classes(ax, self.prediction.mean)
+            canvas.title(ax, f"most probable {posterior.encoding.response}{self.layer.suffix}", subtitle)
+            return style | {"c": [colour(int(code)) for code in rows.y]}
+        bar = self.plane.paint(ax, self.prediction.mean, scale)
+        canvas.title(ax, f"mean of {self.label}{self.layer.suffix}", subtitle)
+        observed = responses.observed(posterior, rows, self.prediction.kind)
+        if observed is None:
+            return style | {"color": INK}
+        return style | {"c": observed, "cmap": bar.mappable.cmap, "norm": bar.mappable.norm}
+
+    def paint_sd(self, ax: Axes, scale: ColourScale) -> None:
+        """With classes, the sd is that of the most probable one."""
+        sd = self.prediction.sd
+        if self.per_class:
+            sd = sd[np.arange(len(sd)), self.prediction.mean.argmax(axis=1)]
+        self.plane.paint(ax, sd, scale)
+        subject = "its probability" if self.per_class else self.label
+        canvas.title(ax, f"sd of {subject}{self.layer.suffix}")
+
+    def scatter(self, ax: Axes, style: Style) -> None:
+        ax.scatter(*self.plane.places(self.layer.rows), **style)
+
+
+def _ringed_dots(rows: int) -> Style:
+    """Large, solid and ringed in white, to be seen against their own colour."""
+    style = canvas.dots(rows)
+    area = style["s"]
+    return style | {"s": 2 * area, "alpha": 1, "linewidths": area / 20, "edgecolors": "white"}

@@ -1,27 +1,35 @@
-"""A fit's columns as pictures need them: grids to predict on, the rows that were observed, and names for axes."""
+"""A fit's columns as pictures need them: grids to predict on, the rows that were observed, and names for axes.
 
-from collections.abc import Mapping
-from typing import Any, Protocol, TypeAlias
+An *input* is a name that a term reads, such as "log(x)" or "factor(id)". Its *source* is the column of the data.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from gpost.covariance.design import Hilbert
 from gpost.data.clock import UTC
 from gpost.data.columns import read
-from gpost.data.dataset import known_arguments
 from gpost.data.encoding import to_numbers
 from gpost.data.expressions import TRANSFORMED, plain_name
 from gpost.data.rows import Rows
 from gpost.errors import GpostError, unknown
+from gpost.plots import responses, structure
 from gpost.plots.canvas import plain
-from gpost.posterior.prediction import Prediction
+from gpost.plots.fitted import SEED, Fitted, UserData, one_fit
 from gpost.posterior.query import make_query
-from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array, is_sequence
-from gpost.spec.discrete import Binomial, Counts
-from gpost.spec.terms import GP, Group, Linear, Term
+from gpost.spec.terms import Group
 
-INVERSES: dict[str, Any] = {
+if TYPE_CHECKING:
+    from matplotlib.axis import Axis
+
+Frame: TypeAlias = dict[str, UserData]  # by source and in the user's units, as `predict` takes it
+Varied: TypeAlias = dict[str, Array]  # by input, and encoded
+
+INVERSES: dict[str, Callable[[Array], Array]] = {
     "log": np.exp,
     "log2": np.exp2,
     "log10": lambda x: 10.0**x,
@@ -31,48 +39,22 @@ INVERSES: dict[str, Any] = {
     "factor": np.asarray,
     "numeric": np.asarray,
 }
-DRAWS = 128  # enough for a mean or an sd by eye, though not for the edges of a band
-MOST_DOTS = 3000
-SEED = 0x6770_6F73  # not one that simulated data are likely to share, which would put a pattern in the jitter
-
-Frame: TypeAlias = dict[str, Any]
-
-
-class Fitted(Protocol):
-    """What pictures use of a `Fit`."""
-
-    posterior: Posterior
-    info: Info
-
-    def predict(self, X: Any, *arguments: Any, **options: Any) -> Prediction: ...
-
-    def sample(self, X: Any, *arguments: Any, **options: Any) -> Array: ...
-
-    def description(self) -> list[tuple[str, str]]: ...
-
-
-Fits: TypeAlias = Fitted | Mapping[str, Fitted]
-
-
-def by_name(fits: Fits) -> dict[str, Fitted]:
-    """Fits to overlay. One alone has the empty name."""
-    named = {str(name): fit for name, fit in fits.items()} if isinstance(fits, Mapping) else {"": fits}
-    if not named or not all(hasattr(fit, "posterior") for fit in named.values()):
-        raise GpostError("Pass a fit, or a dict of fits to overlay, as in {'a': fit_a, 'b': fit_b}.")
-    return named
-
-
-def draws_for(fit: Fitted) -> int | None:
-    """A Gaussian likelihood averages over few draws as it is."""
-    return None if fit.posterior.model.conjugate else DRAWS
-
-
-def columns_of(term: Term) -> tuple[str, ...]:
-    return (term.on,) if isinstance(term, Group) else term.on if isinstance(term, GP | Linear) else ()
+MOST_DOTS = 3000  # more only darken a scatter
+MOST_NAMED_IN_TITLE = 2  # inputs held still, whose values fit on one line
+MOST_AUTOMATIC_LEVELS = 6  # whose bands can be told apart, when nobody asked for a curve each
 
 
 def some(rows: Rows, most: int = MOST_DOTS) -> Rows:
-    return rows if len(rows) <= most else rows[np.sort(np.random.default_rng(SEED).choice(len(rows), most, False))]
+    """At most so many rows, in order, and the same ones each time."""
+    if len(rows) <= most:
+        return rows
+    chosen = np.random.default_rng(SEED).choice(len(rows), most, replace=False)
+    return rows[np.sort(chosen)]
+
+
+def encoded(rows: Rows) -> Varied:
+    """Each input's values: numbers where it has them, and otherwise the codes of its levels."""
+    return rows.codes | rows.numbers
 
 
 def _short(value: object) -> str:
@@ -80,204 +62,233 @@ def _short(value: object) -> str:
 
 
 class Inputs:
-    """Values are encoded, as in `Rows`: days for dates, codes for levels, and the log itself for "log(x)"."""
+    """The inputs of one fit. Values are encoded: days for dates, codes for levels, and the log itself for "log(x)".
 
-    def __init__(self, fit: Fitted, at: Mapping[str, Any] | None = None) -> None:
-        """`at` holds columns at the given values, in place of their medians and commonest levels."""
-        if not hasattr(fit, "posterior"):
-            raise GpostError(f"This picture takes one fit, not a {type(fit).__name__}.")
-        self.posterior, self.at = fit.posterior, dict(at or {})
-        self.encoding, self.rows = fit.posterior.encoding, fit.posterior.sample
-        self.columns, self.levels = self.encoding.columns, self.encoding.levels
-        # One name for each column of the data that has levels, as id and factor(id) have the same.
+    `at` holds columns at the given values, in place of their medians and commonest levels.
+    """
+
+    def __init__(self, fit: Fitted, at: Mapping[str, object] | None = None) -> None:
+        self.fit = one_fit(fit)
+        self.at = dict(at or {})
+        self.posterior = fit.posterior
+        self.encoding = fit.posterior.encoding
+        self.rows = fit.posterior.sample
+        self.columns = self.encoding.columns
+        self.levels = self.encoding.levels
+        # The first input with levels for each source, as id and factor(id) have the same.
         self.levelled = {self.encoding.source(name): name for name in reversed(self.levels)}
-        for name in self.at.keys() - {self.source(name)[0] for name in (*self.columns, *self.levels)}:
+        sources = {self._source(name) for name in (*self.columns, *self.levels)}
+        for name in self.at.keys() - sources:
             raise unknown("column in `at`", name, self.encoding.layout)
 
-    def source(self, name: str, values: Any = 1.0) -> tuple[str, Any]:
-        """The column that `name` reads, and its values: x and exp(values) for "log(x)"."""
-        match = name not in self.encoding.layout and TRANSFORMED.fullmatch(name)
-        return self.source(match["inner"], INVERSES[match["function"]](values)) if match else (name, values)
+    # Which inputs there are
 
-    def varying(self, names: Any = None) -> list[str]:
+    def is_numeric(self, name: str | None) -> bool:
+        return name in self.columns
+
+    def varying(self, names: Iterable[str] | None = None) -> list[str]:
         """The numeric inputs that are not constant, counting x and log(x) as one."""
-        first: dict[str, str] = {}
+        first_of_source: dict[str, str] = {}
         for name in self.columns if names is None else names:
-            if name in self.columns and self.columns[name].low < self.columns[name].high:
-                first.setdefault(self.source(name)[0], name)
-        return list(first.values())
+            if self.is_numeric(name) and self.columns[name].low < self.columns[name].high:
+                first_of_source.setdefault(self._source(name), name)
+        return list(first_of_source.values())
 
     def factors(self) -> list[str]:
-        """The columns of levels that are not also numeric inputs."""
+        """The inputs with levels whose source is not also a numeric input."""
         numeric = {self.encoding.source(name) for name in self.columns}
-        return [
-            name for name in self.levels if name in self.levelled.values() and self.encoding.source(name) not in numeric
-        ]
+        distinct = [name for name in self.levels if name in self.levelled.values()]
+        return [name for name in distinct if self.encoding.source(name) not in numeric]
 
     def everything(self) -> list[str]:
         return [*self.varying(), *self.factors()]
 
-    def check(self, name: Any, numeric: bool = False) -> str:
+    def find(self, name: object, numeric: bool = False) -> str:
         """The fit's own name for an input: dose may be numeric(dose), and id factor(id)."""
-        choices = [*self.columns, *(() if numeric else self.levels)]
-        for choice in sorted(choices, key=lambda each: each != name):
+        choices = [*self.columns] if numeric else [*self.columns, *self.levels]
+        if name in choices:
+            return str(name)
+        for choice in choices:
             if plain_name(choice) == plain_name(str(name)):
                 return choice
         raise unknown("numeric input" if numeric else "input", name, dict.fromkeys(map(plain_name, choices)))
+
+    def commonest(self, name: str, most: int) -> Array:
+        """The codes of the commonest levels, in order."""
+        counts = np.bincount(self.rows.codes[name])
+        return np.sort(np.argsort(-counts, kind="stable")[:most])
+
+    def split_by(self, by: str | None, along: str = "") -> str | None:
+        """The input whose levels each get a curve. "auto" is a GP's own, or else the only one if it has few levels."""
+        if by is None:
+            return None
+        source = self.encoding.source
+        choices = {source(name): name for name in self.factors() if source(name) != source(along)}
+        if by != "auto":
+            if source(str(by)) not in choices:
+                raise unknown("column of levels", by, choices)
+            return choices[source(str(by))]
+        free = {column: name for column, name in choices.items() if column not in self.at}
+        for term in filter(structure.is_gp, self.posterior.model.terms):
+            own = structure.by_of(term)
+            if own and source(own) in free:
+                return free[source(own)]
+        if len(free) != 1 or responses.has_probability_per_class(self.posterior):  # classes use up the colours
+            return None
+        (only,) = free.values()
+        return only if len(self.levels[only]) <= MOST_AUTOMATIC_LEVELS else None
+
+    # What is held still while some inputs vary
 
     def pooled(self, *varied: str | None) -> list[Group]:
         """The Group terms that a picture leaves at zero, to show the population and not one level that stands for it.
 
         A group keeps its effect where its level is drawn, is chosen by `at`, or has to be chosen for another term.
         """
-        terms = self.posterior.model.all_terms
         needed = [*varied, *self.at, *self.columns]
-        for term in terms:
-            if not isinstance(term, Group):
-                needed += [*columns_of(term), getattr(term, "by", None)]
-        real = {self.encoding.source(name) for name in needed if name}
-        return [term for term in terms if isinstance(term, Group) and self.encoding.source(term.on) not in real]
+        for term in self.posterior.model.all_terms:
+            if not structure.is_group(term):
+                needed += [*structure.columns_of(term), structure.by_of(term)]
+        sources = {self.encoding.source(name) for name in needed if name}
+        return [group for group in structure.groups(self.posterior) if self.encoding.source(group.on) not in sources]
 
     def terms(self, *varied: str | None) -> list[str]:
         """The `terms` of a prediction along `varied`: all but those that are `pooled`."""
         left_out = {group.name for group in self.pooled(*varied)}
-        functions = self.posterior.assembly.layout.functions
-        return [name for _, intercept, names in functions for name in (intercept, *names) if name not in left_out]
+        return [name for name in structure.term_names(self.posterior) if name not in left_out]
 
-    def _numbers(self, name: str, values: Array) -> Frame:
+    def held(self, *varied: str | None) -> str:
+        """In words, the values of the inputs that a picture holds still. Empty if there are none."""
+        source = self.encoding.source
+        pooled = dict.fromkeys(source(group.on) for group in self.pooled(*varied))
+        unsaid = {source(name) for name in varied if name} | pooled.keys()
+        still = [source(name) for name in self.everything() if source(name) not in unsaid]
+        phrases = []
+        if pooled:
+            phrases.append(f"for a typical {' and '.join(pooled)}")
+        if len(still) > MOST_NAMED_IN_TITLE:
+            phrases.append(f"with {len(still)} other inputs held still")
+        elif still:
+            first = self.find(varied[0])
+            one_row = self.frame({first: encoded(self.rows)[first][:1]})
+            phrases.append("at " + ", ".join(f"{name} = {_short(one_row[name][0])}" for name in still))
+        return ", ".join(phrases)
+
+    # From encoded values to the user's
+
+    def frame(self, varied: Varied) -> Frame:
+        """Rows to predict at, with every input that is not `varied` held still."""
+        size = len(next(iter(varied.values())))
+        frame: Frame = {}
+        for name, values in self.rows.numbers.items():
+            median = np.quantile(values, 0.5, method="lower")
+            frame |= self._decode_numbers(name, np.full(size, median))
+        for name in self.factors():
+            commonest = self.commonest(name, 1)[0]
+            frame |= self._decode_levels(name, np.full(size, commonest))
+        for name, value in self.at.items():
+            frame[name] = [value] * size
+        for name, values in varied.items():
+            decode = self._decode_numbers if self.is_numeric(name) else self._decode_levels
+            frame |= decode(name, values)
+        return frame
+
+    def _undo_transforms(self, name: str, values: Array) -> tuple[str, Array]:
+        """The source of an input, and its values: x and exp(values) for "log(x)"."""
+        while name not in self.encoding.layout and (match := TRANSFORMED.fullmatch(name)):
+            name = match["inner"]
+            values = INVERSES[match["function"]](values)
+        return name, values
+
+    def _source(self, name: str) -> str:
+        return self._undo_transforms(name, np.empty(0))[0]
+
+    def _decode_numbers(self, name: str, values: Array) -> Frame:
         column = self.columns[name]
-        source, raw = self.source(name, values)
+        source, raw = self._undo_transforms(name, values)
         if source in self.levelled:  # only the values that the fit saw have an effect of their own
-            labels = self.levelled[source]
-            seen, first = np.unique(self.rows.numbers[name], return_index=True)
+            seen, first_rows = np.unique(self.rows.numbers[name], return_index=True)
             nearest = np.searchsorted(seen[:-1], values)
             if "date" not in column.kind:
-                return self._codes(labels, self.rows.codes[labels][first][nearest])
+                factor = self.levelled[source]
+                return self._decode_levels(factor, self.rows.codes[factor][first_rows[nearest]])
             raw = seen[nearest]
         if column.kind == "zoned date":
             import pandas as pd
 
-            return {source: pd.Series(column.decode(raw)).dt.tz_localize(UTC).dt.tz_convert(column.zone or UTC)}
+            moments = pd.Series(column.decode(raw)).dt.tz_localize(UTC)
+            return {source: moments.dt.tz_convert(column.zone or UTC)}
         return {source: column.decode(raw)}
 
-    def _codes(self, name: str, codes: Array) -> Frame:
+    def _decode_levels(self, name: str, codes: Array) -> Frame:
         levels = self.levels[name]
         one_type = len(set(map(type, levels))) == 1
         return {self.encoding.source(name): np.array(levels, dtype=None if one_type else object)[codes]}
 
-    def frame(self, varied: Mapping[str, Array]) -> Frame:
-        """Rows to predict at, with every input that is not `varied` held still."""
-        size, frame = len(next(iter(varied.values()))), Frame()
-        for name, values in self.rows.numbers.items():
-            frame |= self._numbers(name, np.full(size, np.quantile(values, 0.5, method="lower")))
-        for name in self.factors():
-            frame |= self._codes(name, np.full(size, self.commonest(name, 1)[0]))
-        frame |= {name: [value] * size for name, value in self.at.items()}
-        for name, values in varied.items():
-            frame |= self._numbers(name, values) if name in self.columns else self._codes(name, values)
-        return frame
+    # From the user's values to encoded ones
 
-    def held(self, *varied: str | None) -> str:
-        """In words, the values of the inputs that a picture holds still. Empty if there are none."""
-        pooled = dict.fromkeys(self.encoding.source(group.on) for group in self.pooled(*varied))
-        unsaid = {self.encoding.source(name) for name in varied if name} | pooled.keys()
-        names = [source for name in self.everything() if (source := self.encoding.source(name)) not in unsaid]
-        phrases = [f"for a typical {' and '.join(pooled)}"] if pooled else []
-        if len(names) > 2:
-            phrases.append(f"with {len(names)} other inputs held still")
-        elif names:
-            first = self.check(varied[0])
-            frame = self.frame({first: (self.rows.codes | self.rows.numbers)[first][:1]})
-            phrases.append("at " + ", ".join(f"{name} = {_short(frame[name][0])}" for name in names))
-        return ", ".join(phrases)
-
-    def frame_of(self, rows: Rows) -> Frame:
-        return self.frame(rows.codes | rows.numbers)
-
-    def commonest(self, name: str, most: int) -> Array:
-        """The codes of the commonest levels, in order."""
-        return np.sort(np.argsort(-np.bincount(self.rows.codes[name]), kind="stable")[:most])
-
-    def read(self, X: Any, y: Any = None, **known: Any) -> Rows:
+    def read(self, X: UserData, y: UserData = None, **known: UserData) -> Rows:
         """Other rows with their responses, less the incomplete ones."""
         response = self.encoding.response if y is None else y
-        rows = make_query(self.posterior, X, "response", None, None, known, response)[0].rows
-        if not len(rows):
+        query, _ = make_query(self.posterior, X, "response", None, None, known, response)
+        if not len(query.rows):
             raise GpostError("No row is complete, so there is nothing to draw.")
-        return rows
+        return query.rows
 
-    def read_inputs(self, X: Any) -> tuple[Rows, Array]:
-        """The complete rows of `X`, and which they are."""
+    def read_inputs(self, X: UserData) -> tuple[Rows, Array]:
+        """The complete rows of `X`, and a mask of which they are."""
         return self.encoding.encode(self.encoding.table(X), {})
 
-    def limits(self, name: str, given: Any = None, margin: float = 0.0) -> tuple[float, float]:
-        """The ends of an axis: those given, or the data's with a margin that stays inside any stated bounds."""
+    def read_truth(self, truth: tuple[UserData, UserData]) -> tuple[Rows, Array]:
+        """The complete rows of (X, values), and their values."""
+        if len(truth) == 2:
+            X, values = truth
+            rows, complete = self.read_inputs(X)
+            if np.shape(values) == (len(complete),):
+                return rows, np.asarray(values, dtype=float)[complete]
+        raise GpostError("truth must be (X, values), with one value for each row of X.")
+
+    # Axes
+
+    def limits(self, name: str, given: UserData = None, margin: float = 0.0) -> tuple[float, float]:
+        """The ends of an axis: those given, or the data's, widened by the share `margin` where the fit can predict."""
         column = self.columns[name]
         if given is not None:
             if not is_sequence(given) or len(given) != 2:
                 raise GpostError(f"The limits of {name!r} must be (low, high), not {given!r}.")
             low, high = to_numbers(read(list(given), "limits"), "limits", np.ones(2, bool), column.kind)
             return low, high
-        margin *= (column.high - column.low) * all(plain_name(each) in self.encoding.layout for each in self.columns)
-        low, high = column.low - margin, column.high + margin
-        for term in self.posterior.model.all_terms:
-            form = self.posterior.forms.get(str(term.name))
-            if isinstance(term, GP) and isinstance(form, Hilbert) and not form.open:
-                walls = dict(zip(term.on, form.bounds, strict=False)).get(name, (low, high))
-                low, high = max(low, walls[0]), min(high, walls[1])
-        return low, high
-
-    def scales(self, name: str, term: str | None = None) -> tuple[float, float]:
-        """Those of `Process.scales`, over one term or all."""
-        values, processes = np.median(self.posterior.values, axis=0), self.posterior.assembly.layout.processes.values()
-        found = [(np.inf, 0.0), *(each.scales(values, name) for each in processes if term in (None, each.term))]
-        return min(length for length, _ in found), max(period for _, period in found)
+        # A margin could leave the domain of a transform, such as log.
+        transformed = any(plain_name(each) not in self.encoding.layout for each in self.columns)
+        extra = 0.0 if transformed else margin * (column.high - column.low)
+        lowest, highest = structure.predictable_range(self.posterior, name)
+        return max(column.low - extra, lowest), min(column.high + extra, highest)
 
     def shown(self, name: str, values: Array) -> Array:
         """Values as an axis takes them: dates as dates, and durations in days."""
         column = self.columns.get(name)
         return column.decode(values) if column and "date" in column.kind else values
 
-    def label_axis(self, axis: Any, name: str) -> None:
-        column = self.columns.get(name)
-        kind = column.kind if column else ""
-        zone = column.zone or UTC if column else UTC
-        axis.set_label_text(plain(plain_name(name) + {"duration": " (days)", "zoned date": f" ({zone})"}.get(kind, "")))
-        if "date" in kind:
-            import pandas as pd
-            from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+    def label_axis(self, axis: Axis, name: str) -> None:
+        """Name an axis after an input, with its unit, and mark it in dates if it holds them."""
+        label = plain_name(name)
+        if column := self.columns.get(name):
+            zone = column.zone or UTC
+            if column.kind == "duration":
+                label += " (days)"
+            if column.kind == "zoned date":
+                label += f" ({zone})"
+            if "date" in column.kind:
+                _date_ticks(axis, zone)
+        axis.set_label_text(plain(label))
 
-            clock = pd.Timestamp(0, tz=zone).tzinfo  # places are in UTC, and the ticks read as local time
-            locator = AutoDateLocator(clock, minticks=3, maxticks=7)
-            axis.set_major_locator(locator)
-            axis.set_major_formatter(ConciseDateFormatter(locator, clock))
 
-    def observed(self, rows: Rows, quantity: str) -> Array | None:
-        """The responses on the scale of a predicted quantity, or None if they are not comparable with it."""
-        likelihood = self.posterior.assembly.likelihood
-        if quantity == "response":
-            return rows.y
-        if quantity == "noise" or (quantity == "latent" and likelihood.discrete):
-            return None
-        known = known_arguments(likelihood, rows)
-        size = known["trials"] if isinstance(likelihood, Binomial) else 1
-        size = known["exposure"] if isinstance(likelihood, Counts) else size
-        return rows.y / np.where(size > 0, size, np.nan)
+def _date_ticks(axis: Axis, zone: str) -> None:
+    """Places along the axis are in UTC, and the ticks read as local time."""
+    import pandas as pd
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
-    def quantity_label(self, quantity: str) -> str:
-        likelihood = self.posterior.assembly.likelihood
-        response = plain_name(self.encoding.response)
-        labels = self.encoding.labels
-        if quantity == "noise":
-            return f"noise sd of {response}"
-        if quantity == "latent":
-            return f"latent f of {response}" if likelihood.discrete else response
-        if labels:
-            return (
-                f"probability of {response}" if self.posterior.assembly.categorical else f"P({response} = {labels[1]})"
-            )
-        if quantity == "mean" and isinstance(likelihood, Binomial):
-            return f"{response} per trial"
-        if quantity == "mean" and isinstance(likelihood, Counts) and not np.array_equal(likelihood.exposure, 1.0):
-            return f"{response} per {likelihood.exposure if isinstance(likelihood.exposure, str) else 'exposure'}"
-        return response
+    clock = pd.Timestamp(0, tz=zone).tzinfo
+    locator = AutoDateLocator(clock, minticks=3, maxticks=7)
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(ConciseDateFormatter(locator, clock))

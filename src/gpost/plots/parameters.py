@@ -1,175 +1,237 @@
-"""Pictures of the parameters' draws, and of how they were made."""
+"""Each parameter's posterior against its prior, and the choice of parameters to draw."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gpost.covariance.resources import numerics
 from gpost.errors import GpostError, unknown
-from gpost.plots.canvas import GREY, INK, MOST_PANELS, legend, note_left_out, panel, panels, returned, title
-from gpost.plots.inputs import Fits, Fitted, Inputs, by_name
+from gpost.plots import canvas, structure
+from gpost.plots.canvas import GREY, MOST_PANELS, SMALL, Drawn, Legend, Target, colour
+from gpost.plots.fitted import Fits, Fitted, Names, as_list, by_name, one_fit
 from gpost.posterior.named import named_draws
 from gpost.posterior.summary import entry_names
 from gpost.spec.base import Array
 from gpost.spec.priors import Prior
-from gpost.spec.terms import Group
 
-RANK_BINS = 20
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+
+GRID_POINTS = 200
+SHOWN_QUANTILES = (0.002, 0.998)  # so that a few stray draws do not set the axis
+MARGIN = 0.15  # of the range between those, for the tails
+KERNEL_CENTRES = 1000  # quantiles that stand for the draws, to bound the cost
+MOST_EFFECTIVE_DRAWS = 2000  # draws are correlated, so a width that trusted more of them would show noise
+TALLEST_PRIOR = 1.5  # times the posterior's peak: a prior's spike is cut off there
+
+# A log axis suits draws whose central 99% reaches this many times above and below their median.
+WIDE_ABOVE = 3.5
+WIDE_BELOW = 2
 
 
 class Entry(NamedTuple):
+    """One sampled number: a row of the summary."""
+
     parameter: str
     draws: Array  # (chain, draw)
     prior: Prior | None
-    by_default: bool
+    by_default: bool  # whether it is drawn without being named
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return self.prior.support if self.prior else (-np.inf, np.inf)
 
 
-def _entries(fit: Fitted) -> dict[str, Entry]:
-    """Each sampled number, under its name in the summary. Group effects are many, and are drawn only if named."""
-    record = Inputs(fit).posterior
-    groups = {term.name for term in record.model.all_terms if isinstance(term, Group)}
+def entries_of(fit: Fitted) -> dict[str, Entry]:
+    """Each sampled number, under its label in the summary. Group effects are many, and are drawn only if named."""
+    record = one_fit(fit).posterior
+    groups = {group.name for group in structure.groups(record)}
     with numerics():
-        named = named_draws(record)
-    return {
-        label: Entry(name, each.draws[..., place], each.priors[place], name not in groups)
-        for name, each in named.items()
-        for place, label in enumerate(entry_names(name, each))
-        if each.priors[place] or np.ptp(each.draws[..., place]) > 0
-    }
+        parameters = named_draws(record)
+    entries = {}
+    for name, named in parameters.items():
+        for place, label in enumerate(entry_names(name, named)):
+            entry = Entry(name, named.draws[..., place], named.priors[place], by_default=name not in groups)
+            if entry.prior or np.ptp(entry.draws) > 0:
+                entries[label] = entry
+    return entries
 
 
-def _choose(entries: dict[str, Entry], names: Any, ax: Any) -> list[tuple[str, Any]]:
-    """The labels of the chosen entries, each with its axes."""
-    labels = [label for label, each in entries.items() if each.by_default] if names is None else []
-    for name in [names] if isinstance(names, str) else names or ():
-        if not (found := [label for label, each in entries.items() if name in (label, each.parameter)]):
-            raise unknown("parameter", name, entries)
-        labels += found
+def choose_panels(entries: dict[str, Entry], names: Names | None, target: Target) -> tuple[list[str], Array]:
+    """The labels of the chosen entries, and an axes for each."""
+    if names is None:
+        labels = [label for label, entry in entries.items() if entry.by_default]
+        shown = labels[:MOST_PANELS]
+    else:
+        labels = [label for name in as_list(names) for label in _labels_named(entries, name)]
+        shown = labels
     if not labels:
         raise GpostError("No parameter is sampled, so there is none to draw.")
-    shown = labels[:MOST_PANELS] if names is None else labels
-    axes = panels(ax, len(shown), (2.9, 2.4))
-    note_left_out(axes, len(labels), "first", "names")
-    return list(zip(shown, axes, strict=True))
+    axes = canvas.panels(target, len(shown), SMALL)
+    canvas.note_left_out(axes, len(labels), "first", "names")
+    return shown, axes
 
 
-def _axes(chosen: list[tuple[str, Any]]) -> Any:
-    return returned(np.array([ax for _, ax in chosen]))
+def _labels_named(entries: dict[str, Entry], name: str) -> list[str]:
+    """One entry by its label, or all those of a parameter."""
+    labels = [label for label, entry in entries.items() if name in (label, entry.parameter)]
+    if not labels:
+        raise unknown("parameter", name, entries)
+    return labels
 
 
-def _is_wide(draws: Array) -> bool:
-    """Whether a log axis shows the draws better."""
-    low, middle, high = np.quantile(draws, [0.005, 0.5, 0.995])
-    return bool(draws.min() > 0 and high > 3.5 * middle and middle > 2 * low)
+class _Overlay(NamedTuple):
+    """One fit's entry in a panel."""
+
+    fit_name: str
+    shade: str
+    entry: Entry
 
 
-def _density(draws: Array, grid: Array, low: float, high: float) -> Array:
-    """A normal kernel estimate with the normal reference width, reflected at the ends of the support."""
-    points = np.quantile(draws, (np.arange(1000) + 0.5) / 1000)
-    width = 1.06 * (min(draws.std(), (points[750] - points[250]) / 1.34) or draws.std()) * min(draws.size, 2000) ** -0.2
-    width = max(width, grid[1] - grid[0])
-    mirrored = np.concatenate([points, *(2 * end - points for end in (low, high) if np.isfinite(end))])
-    return np.exp(-(((grid[:, None] - mirrored) / width) ** 2) / 2).sum(1) / (1000 * width * np.sqrt(2 * np.pi))
+def posterior(fits: Fits, ax: Target = None, *, names: Names | None = None, prior: bool = True) -> Drawn:
+    """Draw each parameter's posterior density against its prior's.
 
+    A positive parameter with a wide posterior gets a log axis, and the density is then that of its log.
 
-def posterior(fits: Fits, ax: Any = None, *, names: Any = None, prior: bool = True) -> Any:
-    """Each parameter's posterior density against its prior's. A dict of fits is overlaid.
+    Parameters
+    ----------
+    fits : Fit or dict of str to Fit
+        A fit, or several to overlay under their names.
+    ax : Axes, array of Axes, Figure or SubFigure, optional
+        As many axes as there are panels, or a figure to fill. By default, a new pyplot figure.
+    names : str or list of str, optional
+        Parameters, or single rows of the summary. By default, the first 16, without the effects of any `Group`.
+    prior : bool, default True
+        Whether to add the prior, as a dashed line.
 
-    On a log axis, the density is that of the log. `names` chooses parameters, or entries of the summary.
+    Returns
+    -------
+    Axes or ndarray of Axes, shape (panel,)
+        The axes, in an array if there are several.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import gpost
+    >>> rng = np.random.default_rng(1)
+    >>> x = np.linspace(0, 6, 40)
+    >>> data = {"x": x, "y": np.sin(x) + rng.normal(0, 0.2, 40)}
+    >>> fit = gpost.fit("y ~ gp(x)", data, seed=1)
+    >>> [ax.get_title() for ax in gpost.plots.posterior(fit, names=["lengthscale", "noise"])]
+    ['lengthscale', 'noise']
     """
-    found = {name: _entries(fit) for name, fit in by_name(fits).items()}
-    chosen = _choose({label: each for own in found.values() for label, each in own.items()}, names, ax)
-    lines: dict[str, Any] = {}
-    for label, each in chosen:
-        present = [(f"C{n}", name, own[label]) for n, (name, own) in enumerate(found.items()) if label in own]
-        priors = {entry.prior: colour for colour, _, entry in present if entry.prior}
-        positive = len(priors) > 0 and all(one.support[0] >= 0 for one in priors)
-        logged = positive and _is_wide(np.concatenate([entry.draws.ravel() for _, _, entry in present]))
-        forward, back = (np.log, np.exp) if logged else (np.asarray, np.asarray)
-        ends = forward([np.quantile(entry.draws, [0.002, 0.998]) for _, _, entry in present])
-        margin = 0.15 * np.ptp(ends) or 0.01 * abs(ends.max()) or 1.0
-        with np.errstate(all="ignore"):
-            supports = forward([entry.prior.support if entry.prior else (-np.inf, np.inf) for _, _, entry in present])
-        grid = np.linspace(max(ends.min() - margin, supports.min()), min(ends.max() + margin, supports.max()), 202)[
-            1:-1
-        ]
-        x, top = back(grid), 0.0
-        for (colour, name, entry), support in zip(present, supports, strict=True):
-            density = _density(forward(entry.draws), grid, *support) * ((grid > support[0]) & (grid < support[1]))
-            each.fill_between(x, density, color=colour, alpha=0.25 / len(present), linewidth=0)
-            (lines[name or "posterior"],) = each.plot(x, density, color=colour)
-            top = max(top, density.max())
-        for one, colour in priors.items() if prior else ():
-            inside = x[(x > one.support[0]) & (x < one.support[1])]
-            density = np.exp(one.log_density(inside)) * (inside if logged else 1)
-            style = {"color": colour if len(priors) > 1 else GREY, "linestyle": "--", "linewidth": 1.2}
-            (lines["prior"],) = each.plot(inside, density, **style)
-            top = max(top, min(density.max(initial=0), 1.5 * top))
-        each.set(xscale="log" if logged else "linear", xlim=(x[0], x[-1]), ylim=(0, 1.08 * top), yticks=[])
-        if logged:
-            _plain_log_ticks(each.xaxis, x[-1] / x[0])
-        else:
-            each.locator_params("x", nbins=5)
-        each.set_ylabel("density")
-        title(each, label)
-    legend(chosen[0][1], lines)
-    return _axes(chosen)
+    overlays: dict[str, list[_Overlay]] = {}
+    for place, (name, fit) in enumerate(by_name(fits).items()):
+        for label, entry in entries_of(fit).items():
+            overlays.setdefault(label, []).append(_Overlay(name, colour(place), entry))
+    labels, axes = choose_panels({label: each[-1].entry for label, each in overlays.items()}, names, ax)
+    lines: Legend = {}
+    for label, panel in zip(labels, axes, strict=True):
+        lines |= _draw_densities(panel, overlays[label], prior)
+        canvas.title(panel, label)
+    canvas.legend(axes[0], lines)
+    return canvas.returned(axes)
 
 
-def _plain_log_ticks(axis: Any, ratio: float) -> None:
+def _draw_densities(ax: Axes, overlays: list[_Overlay], with_priors: bool) -> Legend:
+    grid = _Grid.covering([each.entry for each in overlays])
+    x = grid.x
+    lines: Legend = {}
+    top = 0.0
+    for name, shade, entry in overlays:
+        density = grid.posterior_density(entry)
+        ax.fill_between(x, density, color=shade, alpha=0.25 / len(overlays), linewidth=0)
+        (lines[name or "posterior"],) = ax.plot(x, density, color=shade)
+        top = max(top, density.max())
+    if with_priors:
+        shades = {each.entry.prior: each.shade for each in overlays if each.entry.prior}  # a shared prior is one line
+        for prior, shade in shades.items():
+            inside, density = grid.prior_density(prior)
+            line_colour = shade if len(shades) > 1 else GREY
+            (lines["prior"],) = ax.plot(inside, density, color=line_colour, linestyle="--", linewidth=1.2)
+            top = max(top, min(density.max(initial=0), TALLEST_PRIOR * top))
+    ax.set(xscale="log" if grid.logged else "linear", xlim=(x[0], x[-1]), ylim=(0, 1.08 * top), yticks=[])
+    if grid.logged:
+        _plain_log_ticks(ax.xaxis, decades=np.log10(x[-1] / x[0]))
+    else:
+        ax.locator_params("x", nbins=5)
+    ax.set_ylabel("density")
+    return lines
+
+
+@dataclass(frozen=True)
+class _Grid:
+    """Even steps in a parameter, or in its log."""
+
+    points: Array
+    logged: bool
+
+    @classmethod
+    def covering(cls, entries: list[Entry]) -> _Grid:
+        logged = _suits_log_axis(entries)
+        ends = _on_scale(np.array([np.quantile(entry.draws, SHOWN_QUANTILES) for entry in entries]), logged)
+        supports = _on_scale(np.array([entry.support for entry in entries]), logged)
+        margin = MARGIN * np.ptp(ends) or 0.01 * abs(ends.max()) or 1.0  # the last two are for draws that never moved
+        low = max(ends.min() - margin, supports.min())
+        high = min(ends.max() + margin, supports.max())
+        # The ends are left out, as a density may be infinite there.
+        return cls(np.linspace(low, high, GRID_POINTS + 2)[1:-1], logged)
+
+    @property
+    def x(self) -> Array:
+        """The points in the parameter's own units."""
+        return np.exp(self.points) if self.logged else self.points
+
+    def posterior_density(self, entry: Entry) -> Array:
+        low, high = _on_scale(np.array(entry.support), self.logged)
+        density = _kernel_density(_on_scale(entry.draws, self.logged), self.points, low, high)
+        return density * ((self.points > low) & (self.points < high))
+
+    def prior_density(self, prior: Prior) -> tuple[Array, Array]:
+        """Those of `x` that the prior allows, and its density there."""
+        low, high = prior.support
+        inside = self.x[(self.x > low) & (self.x < high)]
+        jacobian = inside if self.logged else 1  # p(log x) = x p(x)
+        return inside, np.exp(prior.log_density(inside)) * jacobian
+
+
+def _on_scale(values: Array, logged: bool) -> Array:
+    with np.errstate(all="ignore"):  # a support may end at or below zero
+        return np.log(values) if logged else values
+
+
+def _suits_log_axis(entries: list[Entry]) -> bool:
+    priors = [entry.prior for entry in entries if entry.prior]
+    if not priors or any(prior.support[0] < 0 for prior in priors):
+        return False
+    draws = np.concatenate([entry.draws.ravel() for entry in entries])
+    low, median, high = np.quantile(draws, [0.005, 0.5, 0.995])
+    return bool(draws.min() > 0 and high > WIDE_ABOVE * median and median > WIDE_BELOW * low)
+
+
+def _kernel_density(draws: Array, grid: Array, low: float, high: float) -> Array:
+    """A normal kernel estimate, reflected at the ends of the support.
+
+    Its width is the normal reference rule, 1.06 min(sd, IQR / 1.34) n^(-1/5) (Silverman 1986).
+    """
+    centres = np.quantile(draws, (np.arange(KERNEL_CENTRES) + 0.5) / KERNEL_CENTRES)
+    interquartile = centres[3 * KERNEL_CENTRES // 4] - centres[KERNEL_CENTRES // 4]
+    spread = min(draws.std(), interquartile / 1.34) or draws.std()
+    width = 1.06 * spread * min(draws.size, MOST_EFFECTIVE_DRAWS) ** -0.2
+    width = max(width, grid[1] - grid[0])  # or a spike could fall between two points
+    reflections = [2 * end - centres for end in (low, high) if np.isfinite(end)]
+    z = (grid[:, None] - np.concatenate([centres, *reflections])) / width
+    return np.exp(-(z**2) / 2).sum(axis=1) / (KERNEL_CENTRES * width * np.sqrt(2 * np.pi))
+
+
+def _plain_log_ticks(axis: Axis, decades: float) -> None:
+    """Ticks written as 0.1, 0.3, 1 and so on, without the threes if they would be crowded."""
     from matplotlib.ticker import LogLocator, NullFormatter
 
-    axis.set_major_locator(LogLocator(subs=(1, 3) if ratio < 1000 else (1,)))
+    axis.set_major_locator(LogLocator(subs=(1, 3) if decades < 3 else (1,)))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter(NullFormatter())
-
-
-def trace(fit: Fitted, ax: Any = None, *, names: Any = None) -> Any:
-    """Each parameter's draws in order, a line for each chain."""
-    entries = _entries(fit)
-    for label, each in (chosen := _choose(entries, names, ax)):
-        each.plot(entries[label].draws.T, linewidth=0.5, alpha=0.7)
-        each.set_xlabel("draw")
-        title(each, label)
-    return _axes(chosen)
-
-
-def rank(fit: Fitted, ax: Any = None, *, names: Any = None) -> Any:
-    """For each chain, a histogram of its draws' ranks among all the draws. Chains that agree are flat."""
-    entries = _entries(fit)
-    for label, each in (chosen := _choose(entries, names, ax)):
-        draws = entries[label].draws
-        ordered, edges = np.sort(draws, axis=None), np.linspace(0, draws.size, RANK_BINS + 1)
-        ranks = (np.searchsorted(ordered, draws) + np.searchsorted(ordered, draws, "right")) / 2  # ties share one
-        counts = np.array([np.histogram(chain, edges)[0] for chain in ranks])
-        even = draws.shape[1] / RANK_BINS
-        row = max(1.1 * counts.max(), 1.6 * even)
-        for chain, heights in enumerate(counts):
-            each.stairs(chain + heights / row, edges, baseline=chain, fill=True, color=f"C{chain}", alpha=0.7)
-            each.axhline(chain + even / row, color=INK, linewidth=0.7, linestyle="--")
-        each.set_yticks(np.arange(len(draws)) + even / row / 2, map(str, range(1, len(draws) + 1)))
-        each.set(xlabel="rank", ylabel="chain", xlim=(0, draws.size))
-        title(each, label)
-    return _axes(chosen)
-
-
-def elbo(fits: Fits, ax: Any = None) -> Any:
-    """ADVI's estimate of the evidence lower bound at each step, with a running mean. A dict of fits is overlaid."""
-    named, lines, smooth = by_name(fits), {}, []
-    for fit in named.values():
-        if not np.isfinite(fit.info.elbo).any():
-            raise GpostError(f"Only ADVI has an ELBO, and this fit is by {fit.info.method}. Use 'trace' or 'rank'.")
-    ax = panel(ax, (6.0, 3.4))
-    for place, (name, fit) in enumerate(named.items()):
-        steps = np.flatnonzero(np.isfinite(fit.info.elbo))
-        values, window = fit.info.elbo[steps], max(len(steps) // 40, 1)
-        running = [np.convolve(each, np.ones(window) / window, "valid") for each in (steps + 1, values)]
-        ax.plot(steps + 1, values, color=f"C{place}", alpha=0.2, linewidth=0.5)
-        (lines[name],) = ax.plot(*running, color=f"C{place}", zorder=3)
-        smooth.append([np.quantile(running[1], 0.05), np.quantile(values, 0.995)])
-    low, high = np.min(smooth), np.max(smooth)  # the first steps can be lower by orders of magnitude
-    if high > low:
-        ax.set_ylim(low - 0.6 * (high - low), high + 0.05 * (high - low))
-    ax.set(xlabel="step", ylabel="ELBO")
-    legend(ax, {name: line for name, line in lines.items() if name}, loc="lower right")
-    return ax

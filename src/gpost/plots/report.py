@@ -4,9 +4,9 @@ import base64
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
-from typing import Any
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,17 @@ from gpost.covariance.resources import numerics
 from gpost.errors import GpostError
 from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT
 from gpost.plots import calibration, elbo, plot, posterior, predictive, rank
-from gpost.plots.canvas import panels
-from gpost.plots.inputs import Fitted
+from gpost.plots.canvas import Drawn, Size, Target, panels
+from gpost.plots.fitted import Fitted
 from gpost.posterior.atomic import replacing
 from gpost.posterior.named import named_draws
+from gpost.posterior.record import Info
 from gpost.posterior.summary import NOTHING_SAMPLED, summary_cells
 
-DPI = 130
+CSS_PIXELS_PER_INCH = 96
+DPI = 130  # above that, to stay sharp on a dense screen without making the page large
+CHECK_PANEL = Size(4.8, 3.8)
+
 STYLE = """
 .gpost table { border-collapse: collapse; margin: .6em 0; font-variant-numeric: tabular-nums; }
 .gpost th, .gpost td { padding: .2em .7em; text-align: right; vertical-align: top; }
@@ -42,112 +46,14 @@ h2 { font-size: 1.15em; margin: 1.8em 0 .3em; }
 img { max-width: 100%; height: auto; }
 .caption { color: #555; margin: 0 0 .6em; }
 """
-
-
-def _convergence(fit: Fitted) -> tuple[bool, str, str]:
-    info = fit.info
-    if info.khat is not None:
-        figures = f"ADVI's Pareto k-hat is {info.khat:.2f}; below 0.7 is good."
-    else:
-        figures = (
-            f"R-hat is at most {info.rhat:.3f} (it should be below {RHAT_LIMIT}), and the effective sample size at "
-            f"least {info.ess:,.0f} (it should reach {ESS_TARGET})."
-        )
-    return info.converged, "Converged." if info.converged else "Not converged: do not rely on these results.", figures
-
-
-def _basis(fit: Fitted) -> tuple[bool, str, str]:
-    info = fit.info
-    forms = "; ".join(f"{name}: {form}" for name, form in info.approximations.items())
-    if not info.resolved:
-        return False, "The basis is too small for the data.", f"{forms}."
-    if all(form.startswith("exact") for form in info.approximations.values()):
-        return True, "No basis to size.", "The model is computed exactly."
-    return True, "The basis is large enough.", f"{forms}."
-
-
-def _verdicts(fit: Fitted) -> str:
-    lines = [("good" if good else "bad", *texts) for good, *texts in (_convergence(fit), _basis(fit))]
-    lines += [("note", "Warning.", text) for text in fit.info.warnings]
-    return "\n".join(f'<p class="verdict {kind}"><b>{head}</b> {escape(text)}</p>' for kind, head, text in lines)
-
-
-def _rows(rows: Any) -> str:
-    return "\n".join(
-        f'<tr><th scope="row">{escape(name)}</th>{"".join(f"<td>{escape(cell)}</td>" for cell in cells)}</tr>'
-        for name, *cells in rows
-    )
-
-
-def _model(fit: Fitted) -> str:
-    # The verdicts give the last lines: the one on convergence, and one for each warning.
-    return f'<table class="model">{_rows(fit.description()[: -1 - len(fit.info.warnings)])}</table>'
-
-
-def _parameters(fit: Fitted) -> str:
-    with numerics():
-        if not (named := named_draws(fit.posterior)):
-            return f"<p>{NOTHING_SAMPLED}</p>"
-        header, *rows = summary_cells(named)
-    head = "".join(f'<th scope="col">{name}</th>' for name in header)
-    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{_rows(rows)}</tbody></table></div>'
-
-
-def notebook_html(fit: Fitted) -> str:
-    """The verdicts, the model and the summary. It has no pictures, so showing a fit stays quick."""
-    return f'<div class="gpost"><style>{STYLE}</style>\n{_verdicts(fit)}\n{_model(fit)}\n{_parameters(fit)}</div>'
-
-
-def _checks(fit: Fitted, ax: Any) -> Any:
-    left, right = panels(ax, 2, (4.8, 3.8))
-    calibration(fit, left)
-    return predictive(fit, right)
-
-
-def _picture(draw: Any, fit: Fitted, description: str) -> str:
-    from matplotlib.figure import Figure
-
-    try:
-        figure = np.ravel(draw(fit, ax=Figure))[0].figure  # not pyplot's, which would show it in a notebook
-    except GpostError as error:
-        return f"<p>Not drawn. {escape(str(error))}</p>"
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(buffer := io.BytesIO(), format="png", dpi=DPI)
-    source, width = base64.b64encode(buffer.getvalue()).decode(), round(96 * figure.get_figwidth())
-    return f'<img alt="{description}" width="{width}" src="data:image/png;base64,{source}">'
-
-
-def _sections(fit: Fitted) -> Iterator[str]:
-    yield f"{_verdicts(fit)}\n<h2>Model</h2>\n{_model(fit)}"
-    yield f"<h2>Parameters</h2>\n{_parameters(fit)}"
-    sampler = (
-        ("Chains", rank, "The ranks of each chain's draws among all the draws. Chains that agree are flat.")
-        if fit.info.khat is None
-        else ("Optimisation", elbo, "The evidence lower bound, which should have levelled off.")
-    )
-    for heading, draw, caption in (
-        ("Fit", plot, "Posterior means. Bands and bars hold 90% of the posterior."),
-        ("Posteriors and priors", posterior, "A posterior that follows its prior has learnt little from the data."),
-        ("Checks", _checks, "These use the rows that were fitted, which flatter a model. Held-out rows are stricter."),
-        sampler,
-    ):
-        yield f'<h2>{heading}</h2>\n<p class="caption">{caption}</p>\n{_picture(draw, fit, heading)}'
-
-
-def write_report(fit: Fitted, path: str | os.PathLike[str]) -> None:
-    """Write one page that needs no other file, no network and no script."""
-    heading = escape(f"gpost fit of {fit.posterior.encoding.response}")
-    with replacing(path) as temporary:
-        body = "\n".join(_sections(fit))
-        page = f"""<!DOCTYPE html>
+PAGE = """<!DOCTYPE html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{heading}</title>
-<style>{PAGE_STYLE}{STYLE}</style>
+<style>{style}</style>
 </head>
 <body class="gpost">
 <h1>{heading}</h1>
@@ -155,4 +61,144 @@ def write_report(fit: Fitted, path: str | os.PathLike[str]) -> None:
 </body>
 </html>
 """
+
+
+class Verdict(NamedTuple):
+    tone: Literal["good", "bad", "note"]  # a class of STYLE
+    headline: str
+    detail: str
+
+
+class Section(NamedTuple):
+    """A picture on the page."""
+
+    heading: str
+    draw: Callable[..., Drawn]
+    caption: str
+
+
+def notebook_html(fit: Fitted) -> str:
+    """The verdicts, the model and the summary. It has no pictures, so showing a fit stays quick."""
+    body = "\n".join([_verdicts(fit.info), _model(fit), _parameters(fit)])
+    return f'<div class="gpost"><style>{STYLE}</style>\n{body}</div>'
+
+
+def write_report(fit: Fitted, path: str | os.PathLike[str]) -> None:
+    """Write one page that needs no other file, no network and no script."""
+    heading = escape(f"gpost fit of {fit.posterior.encoding.response}")
+    with replacing(path) as temporary:  # first, so that a bad path fails before anything is drawn
+        page = PAGE.format(heading=heading, style=PAGE_STYLE + STYLE, body=_body(fit))
         temporary.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+
+def _body(fit: Fitted) -> str:
+    parts = [_verdicts(fit.info)]
+    parts += ["<h2>Model</h2>", _model(fit)]
+    parts += ["<h2>Parameters</h2>", _parameters(fit)]
+    for section in _sections(fit.info):
+        parts += [f"<h2>{section.heading}</h2>", f'<p class="caption">{section.caption}</p>', _picture(fit, section)]
+    return "\n".join(parts)
+
+
+def _verdicts(info: Info) -> str:
+    verdicts = [_convergence(info), _basis(info)]
+    verdicts += [Verdict("note", "Warning.", text) for text in info.warnings]
+    return "\n".join(
+        f'<p class="verdict {each.tone}"><b>{each.headline}</b> {escape(each.detail)}</p>' for each in verdicts
+    )
+
+
+def _convergence(info: Info) -> Verdict:
+    if info.khat is not None:
+        figures = f"ADVI's Pareto k-hat is {info.khat:.2f}; below 0.7 is good."
+    else:
+        figures = (
+            f"R-hat is at most {info.rhat:.3f} (it should be below {RHAT_LIMIT}), and the effective sample size at "
+            f"least {info.ess:,.0f} (it should reach {ESS_TARGET})."
+        )
+    if info.converged:
+        return Verdict("good", "Converged.", figures)
+    return Verdict("bad", "Not converged: do not rely on these results.", figures)
+
+
+def _basis(info: Info) -> Verdict:
+    listed = "; ".join(f"{name}: {text}" for name, text in info.approximations.items()) + "."
+    if not info.resolved:
+        return Verdict("bad", "The basis is too small for the data.", listed)
+    if _is_computed_exactly(info):
+        return Verdict("good", "No basis to size.", "The model is computed exactly.")
+    return Verdict("good", "The basis is large enough.", listed)
+
+
+def _is_computed_exactly(info: Info) -> bool:
+    return all(text.startswith("exact") for text in info.approximations.values())
+
+
+def _table_rows(rows: Iterable[Sequence[str]]) -> str:
+    """The first cell of each row is its heading."""
+    lines = []
+    for heading, *cells in rows:
+        data = "".join(f"<td>{escape(cell)}</td>" for cell in cells)
+        lines.append(f'<tr><th scope="row">{escape(heading)}</th>{data}</tr>')
+    return "\n".join(lines)
+
+
+def _model(fit: Fitted) -> str:
+    # The verdicts give the last lines: the one on convergence, and one for each warning.
+    in_verdicts = 1 + len(fit.info.warnings)
+    return f'<table class="model">{_table_rows(fit.description()[:-in_verdicts])}</table>'
+
+
+def _parameters(fit: Fitted) -> str:
+    with numerics():
+        named = named_draws(fit.posterior)
+        if not named:
+            return f"<p>{NOTHING_SAMPLED}</p>"
+        header, *rows = summary_cells(named)
+    head = "".join(f'<th scope="col">{name}</th>' for name in header)
+    table = f"<table><thead><tr>{head}</tr></thead><tbody>{_table_rows(rows)}</tbody></table>"
+    return f'<div class="scroll">{table}</div>'
+
+
+def _sections(info: Info) -> list[Section]:
+    if info.khat is None:
+        last = Section(
+            "Chains", rank, "The ranks of each chain's draws among all the draws. Chains that agree are flat."
+        )
+    else:
+        last = Section("Optimisation", elbo, "The evidence lower bound, which should have levelled off.")
+    return [
+        Section("Fit", plot, "Posterior means. Bands and bars hold 90% of the posterior."),
+        Section(
+            "Posteriors and priors", posterior, "A posterior that follows its prior has learnt little from the data."
+        ),
+        Section(
+            "Checks", _checks, "These use the rows that were fitted, which flatter a model. Held-out rows are stricter."
+        ),
+        last,
+    ]
+
+
+def _checks(fit: Fitted, ax: Target) -> Drawn:
+    left, right = axes = panels(ax, 2, CHECK_PANEL)
+    calibration(fit, left)
+    predictive(fit, right)
+    return axes
+
+
+def _picture(fit: Fitted, section: Section) -> str:
+    """An image that holds its own data, or the reason why this fit has no such picture."""
+    from matplotlib.figure import Figure
+
+    try:
+        axes = section.draw(fit, ax=Figure)  # not pyplot's, which would show it in a notebook
+    except GpostError as error:
+        return f"<p>Not drawn. {escape(str(error))}</p>"
+    figure = np.array(axes).flat[0].figure
+    png = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(png, format="png", dpi=DPI)
+    source = base64.b64encode(png.getvalue()).decode()
+    width = round(CSS_PIXELS_PER_INCH * figure.get_figwidth())
+    return f'<img alt="{section.heading}" width="{width}" src="data:image/png;base64,{source}">'

@@ -1,0 +1,72 @@
+"""What pictures need of a `Fit`, which lives in the package above this one."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+from gpost.errors import GpostError
+from gpost.posterior.prediction import Prediction
+from gpost.posterior.record import Info, Posterior
+from gpost.spec.base import Array
+
+# A frame, a mapping of columns, an array or a column's name, as a user gave it. Only `gpost.data` looks inside.
+UserData: TypeAlias = Any
+Names: TypeAlias = str | Iterable[str]
+
+SEED = 0x6770_6F73  # not one that simulated data are likely to share, which would put a pattern in the jitter
+
+
+@runtime_checkable
+class Fitted(Protocol):
+    """The part of `Fit` that pictures use."""
+
+    posterior: Posterior
+    info: Info
+
+    def predict(
+        self,
+        X: UserData,
+        kind: str = ...,
+        level: float = ...,
+        *,
+        terms: UserData = ...,
+        derivative: UserData = ...,
+        draws: int | None = ...,
+        **known: UserData,
+    ) -> Prediction: ...
+
+    def sample(
+        self,
+        X: UserData,
+        n: int = ...,
+        kind: str = ...,
+        *,
+        terms: UserData = ...,
+        derivative: UserData = ...,
+        seed: int | None = ...,
+        **known: UserData,
+    ) -> Array: ...
+
+    def description(self) -> list[tuple[str, str]]: ...
+
+
+Fits: TypeAlias = Fitted | Mapping[str, Fitted]
+
+
+def one_fit(fit: Fits) -> Fitted:
+    """The argument of a picture that cannot overlay fits."""
+    if not isinstance(fit, Fitted):
+        raise GpostError(f"This picture takes one fit, not a {type(fit).__name__}.")
+    return fit
+
+
+def by_name(fits: Fits) -> dict[str, Fitted]:
+    """Fits to overlay. One alone has the empty name."""
+    named = {str(name): fit for name, fit in fits.items()} if isinstance(fits, Mapping) else {"": fits}
+    if not named or not all(isinstance(fit, Fitted) for fit in named.values()):
+        raise GpostError("Pass a fit, or a dict of fits to overlay, as in {'a': fit_a, 'b': fit_b}.")
+    return named
+
+
+def as_list(names: Names) -> list[str]:
+    """An option that takes one name or several."""
+    return [names] if isinstance(names, str) else list(names)

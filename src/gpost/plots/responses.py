@@ -1,0 +1,108 @@
+"""Every question that pictures ask about the likelihood. No other module here looks at it."""
+
+import numpy as np
+
+from gpost.data.dataset import known_arguments
+from gpost.data.expressions import plain_name
+from gpost.data.rows import Rows
+from gpost.posterior.record import Posterior
+from gpost.spec.base import Array
+from gpost.spec.discrete import Binomial, Counts
+from gpost.spec.likelihoods import Gaussian, StudentTNoise
+from gpost.spec.terms import Term
+
+ROUGH_DRAWS = 128  # enough for a mean or an sd by eye, though not for the edges of a band
+
+
+def has_labels(posterior: Posterior) -> bool:
+    """Whether the response is one of a few labels, and the mean a probability."""
+    return bool(posterior.encoding.labels)
+
+
+def has_probability_per_class(posterior: Posterior) -> bool:
+    """Whether the predicted mean is (row, class)."""
+    return posterior.assembly.categorical
+
+
+def is_binary(posterior: Posterior) -> bool:
+    """Whether the predicted mean is the probability of the second of two labels."""
+    return has_labels(posterior) and not has_probability_per_class(posterior)
+
+
+def is_discrete(posterior: Posterior) -> bool:
+    """Whether the response is a label or a whole number."""
+    return posterior.assembly.likelihood.discrete
+
+
+def latent_is_on_response_scale(posterior: Posterior) -> bool:
+    """Whether f is in the response's own units, with no link between them."""
+    return not is_discrete(posterior)
+
+
+def has_modelled_noise(posterior: Posterior) -> bool:
+    return posterior.model.noise_model is not None
+
+
+def noise_terms(posterior: Posterior) -> tuple[Term, ...]:
+    """The terms of the log noise, if it is modelled."""
+    model = posterior.model.noise_model
+    return model.terms if model else ()
+
+
+def has_band_of_new_observation(posterior: Posterior) -> bool:
+    """Whether a new response is the mean plus a noise that the fit knows at any input."""
+    likelihood = posterior.model.likelihood
+    return isinstance(likelihood, Gaussian | StudentTNoise) and not likelihood.known
+
+
+def rough_draws(posterior: Posterior) -> int | None:
+    """The `draws` of a prediction whose band is not drawn. A Gaussian likelihood averages over few as it is."""
+    return None if posterior.model.conjugate else ROUGH_DRAWS
+
+
+def observed(posterior: Posterior, rows: Rows, quantity: str) -> Array | None:
+    """The responses on the scale of a predicted quantity, or None if they are not comparable with it."""
+    if quantity == "response":
+        return rows.y
+    if quantity == "noise":
+        return None
+    if quantity == "latent" and not latent_is_on_response_scale(posterior):
+        return None
+    units = _units_in_each_row(posterior, rows)
+    return rows.y / np.where(units > 0, units, np.nan)
+
+
+def quantity_label(posterior: Posterior, quantity: str) -> str:
+    """What an axis of a predicted quantity is called."""
+    response = plain_name(posterior.encoding.response)
+    if quantity == "noise":
+        return f"noise sd of {response}"
+    if quantity == "latent":
+        return response if latent_is_on_response_scale(posterior) else f"latent f of {response}"
+    if is_binary(posterior):
+        return f"P({response} = {posterior.encoding.labels[1]})"
+    if has_probability_per_class(posterior):
+        return f"probability of {response}"
+    unit = _unit_of_mean(posterior)
+    return f"{response} per {unit}" if quantity == "mean" and unit else response
+
+
+def _units_in_each_row(posterior: Posterior, rows: Rows) -> Array | float:
+    """The trials or the exposure, where the mean is per unit of them. Otherwise 1."""
+    likelihood = posterior.assembly.likelihood
+    known = known_arguments(likelihood, rows)
+    if isinstance(likelihood, Binomial):
+        return known["trials"]
+    if isinstance(likelihood, Counts):
+        return known["exposure"]
+    return 1.0
+
+
+def _unit_of_mean(posterior: Posterior) -> str | None:
+    """The name of what the mean is per, if anything."""
+    likelihood = posterior.assembly.likelihood
+    if isinstance(likelihood, Binomial):
+        return "trial"
+    if isinstance(likelihood, Counts) and not np.array_equal(likelihood.exposure, 1.0):
+        return likelihood.exposure if isinstance(likelihood.exposure, str) else "exposure"
+    return None

@@ -1,0 +1,95 @@
+"""Every question that pictures ask about a model's terms, and how they are computed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpost.covariance.design import Hilbert
+from gpost.posterior.record import Posterior
+from gpost.spec.terms import GP, Group, Linear, Term
+
+
+class Scales(NamedTuple):
+    """How finely, and how far, to draw along an input."""
+
+    shortest: float  # the distance over which f changes; infinite if no GP reads the input
+    period: float  # the longest; 0 if there is none
+
+
+def is_gp(term: Term) -> bool:
+    return isinstance(term, GP)
+
+
+def is_group(term: Term) -> bool:
+    return isinstance(term, Group)
+
+
+def groups(posterior: Posterior) -> list[Group]:
+    """The Group terms of every latent function."""
+    return [term for term in posterior.model.all_terms if isinstance(term, Group)]
+
+
+def columns_of(term: Term) -> tuple[str, ...]:
+    """The columns that a term can be drawn along."""
+    if isinstance(term, Group):
+        return (term.on,)
+    return term.on if isinstance(term, GP | Linear) else ()
+
+
+def by_of(term: Term) -> str | None:
+    """The column that multiplies a term, or splits it by level."""
+    return term.by if isinstance(term, GP | Group) else None
+
+
+def has_one_kernel(term: Term) -> bool:
+    """Whether a term is a GP whose kernel is no product. If it is periodic, its cycles are then all alike."""
+    return isinstance(term, GP) and len(term.kernel.parts) == 1
+
+
+def drawable_terms(posterior: Posterior) -> list[Term]:
+    """The terms of f that have an input."""
+    return [term for term in posterior.model.terms if columns_of(term)]
+
+
+def term_names(posterior: Posterior) -> list[str]:
+    """All that `predict` takes as `terms`, the intercepts included."""
+    names = []
+    for _, intercept, others in posterior.assembly.layout.functions:
+        names += [intercept, *others]
+    return names
+
+
+def mean_variance(posterior: Posterior, group: Group) -> float:
+    """The posterior mean of the variance between a group's levels."""
+    slots = posterior.assembly.parameters.slots[f"{group.name}.amplitude"]
+    return float(np.mean(posterior.values[:, slots] ** 2))
+
+
+def scales(posterior: Posterior, column: str, term: str | None = None) -> Scales:
+    """The scales along a column at the posterior medians, over one term or all."""
+    medians = np.median(posterior.values, axis=0)
+    shortest = np.inf
+    longest_period = 0.0
+    for process in posterior.assembly.layout.processes.values():
+        if term in (None, process.term):
+            length, period = process.scales(medians, column)
+            shortest = min(shortest, length)
+            longest_period = max(longest_period, period)
+    return Scales(shortest, longest_period)
+
+
+def predictable_range(posterior: Posterior, column: str) -> tuple[float, float]:
+    """The values of a column at which every term can predict."""
+    low, high = -np.inf, np.inf
+    for term in posterior.model.all_terms:
+        for name, bounds in zip(columns_of(term), _domain(posterior, term), strict=False):
+            if name == column:
+                low = max(low, bounds[0])
+                high = min(high, bounds[1])
+    return low, high
+
+
+def _domain(posterior: Posterior, term: Term) -> tuple[tuple[float, float], ...]:
+    """For each input of a term, the (low, high) outside which its form refuses to predict. Empty if it never does."""
+    form = posterior.forms.get(str(term.name))
+    return form.bounds if isinstance(form, Hilbert) and not form.open else ()
