@@ -125,12 +125,12 @@ class Yardsticks:
     """The seconds that one core's LAPACK and BLAS need for the factorisations and products of each call."""
 
     def __init__(self, fit):
-        self.predictors, self.gaussian = fit.posterior.assembly.predictors, fit.posterior.model.conjugate
+        self.solvers, self.gaussian = fit.posterior.assembly.solver.members, fit.posterior.model.conjugate
         self.rows, self.averaged = fit.info.rows, len(fit.posterior.values)
         self.unit = multiplication_seconds()
 
     def _sum(self, seconds):
-        return sum(seconds(each.size, bool(each.exact) or not each.diagonal) for each in self.predictors)
+        return sum(seconds(each.size, not each.has_fixed_features) for each in self.solvers)
 
     def fit(self):
         def draw(size, kernel):

@@ -18,11 +18,12 @@ from scipy.spatial.distance import cdist
 from threadpoolctl import threadpool_limits
 
 import gpost
-from gpost.covariance.design import Layout
+from gpost.covariance.layout import Layout
 from gpost.covariance.resources import numerics
 from gpost.data.dataset import prepare
 from gpost.inference.proposal import Mixture
 from gpost.inference.workers import Workers
+from gpost.planning.closer import plan
 from gpost.planning.defaults import fill_in
 from gpost.planning.planner import Planner
 
@@ -209,12 +210,12 @@ def search_alone(case):
         model = gpost.Model(gpost.GP(gpost.SquaredExponential()), likelihood=case.likelihood)
         model, data = prepare(model, case.x, case.y)
         planner = Planner(Layout(fill_in(model, data), data.encoding), data, rng, Workers())
-        trial = planner.plan()
+        trial, unexplained = plan(planner)
     parameters = planner.layout.parameters
     values = parameters.values(Mixture.around(trial.modes).draw(rng, 1000, heavy=False))
     draws = {name: values[:, slots].squeeze() for name, slots in parameters.slots.items()}
     forms = {name: type(form).__name__ for name, form in trial.forms.items()}
-    return planner.layout.model, draws, bool(planner.unexplained), forms
+    return planner.layout.model, draws, bool(unexplained), forms
 
 
 def main():

@@ -174,10 +174,8 @@ class Fit:
 
     def loo(self) -> checks.Loo:
         """Leave-one-out cross-validation: `elpd`, `se`, `p_loo`, and `pointwise`, `khat` and `reliable` by row."""
-        if "loo" not in self.posterior.cache:
-            with numerics():
-                self.posterior.cache["loo"] = checks.loo(self.posterior)
-        return self.posterior.cache["loo"]
+        with numerics():
+            return self.posterior.remembered("loo", lambda: checks.loo(self.posterior))
 
     def score(self, X: Any, y: Any = None, level: float = 0.9, **known: Any) -> dict[str, float]:
         """Scores on held-out rows. Incomplete rows are left out.

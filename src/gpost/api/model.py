@@ -92,7 +92,7 @@ class PriorPredictive:
     def _draw(self, n: int, rng: np.random.Generator) -> Any:
         assembly = self._record.assembly
         theta = assembly.parameters.from_normal(rng.standard_normal((1, count(n, "n"), assembly.parameters.size)))
-        weights = rng.standard_normal((1, n, assembly.parts[-1].stop))
+        weights = rng.standard_normal((1, n, assembly.solver.size))
         return replace(self._record, trace=Trace(theta, weights, np.empty((1, n, 0))))
 
     def _known(self) -> dict[str, Any]:

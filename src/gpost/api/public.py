@@ -1,4 +1,9 @@
-"""Every public name. The package loads them from here when one is first used."""
+"""Every public name. The package loads them from here when one is first used.
+
+Priors, kernels, terms, approximations, likelihoods and methods come from their registries. The rest are listed here.
+"""
+
+from typing import TYPE_CHECKING
 
 from gpost.api.files import read
 from gpost.api.fit import Fit, compare
@@ -14,77 +19,38 @@ from gpost.errors import (
 )
 from gpost.posterior.checks import Loo
 from gpost.posterior.prediction import Prediction
-from gpost.spec.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
-from gpost.spec.kernels import Matern12, Matern32, Matern52, Periodic, RationalQuadratic, SquaredExponential, Stationary
-from gpost.spec.likelihoods import Gaussian, Likelihood, StudentTNoise
-from gpost.spec.methods import ADVI, HMC, NUTS
-from gpost.spec.priors import (
-    Exponential,
-    Gamma,
-    HalfNormal,
-    HalfStudentT,
-    InverseGamma,
-    LogNormal,
-    Normal,
-    OnVariance,
-    Parameter,
-    Shifted,
-    StudentT,
-    Uniform,
-)
-from gpost.spec.terms import GP, HSGP, Exact, Group, Inducing, Linear, Nugget
+from gpost.spec.catalogue import REGISTRIES
+from gpost.spec.kernels import Stationary
+from gpost.spec.likelihoods import Likelihood
+from gpost.spec.priors import Parameter
 
-__all__ = [
-    "ADVI",
-    "GP",
-    "HMC",
-    "HSGP",
-    "NUTS",
-    "ApproximationWarning",
-    "Bernoulli",
-    "Binomial",
-    "Categorical",
-    "ConvergenceWarning",
-    "Exact",
-    "Exponential",
-    "Fit",
-    "Gamma",
-    "Gaussian",
-    "GpostError",
-    "GpostWarning",
-    "Group",
-    "HalfNormal",
-    "HalfStudentT",
-    "Inducing",
-    "InverseGamma",
-    "Likelihood",
-    "Linear",
-    "LogNormal",
-    "Loo",
-    "Matern12",
-    "Matern32",
-    "Matern52",
-    "MissingValuesWarning",
-    "Model",
-    "NegativeBinomial",
-    "Normal",
-    "Nugget",
-    "OnVariance",
-    "Parameter",
-    "Periodic",
-    "Poisson",
-    "Prediction",
-    "RationalQuadratic",
-    "ReadingNote",
-    "Shifted",
-    "SquaredExponential",
-    "Stationary",
-    "StudentT",
-    "StudentTNoise",
-    "TooLargeError",
-    "Uniform",
-    "compare",
-    "fit",
-    "load",
-    "read",
-]
+_OTHERS = (
+    ApproximationWarning,
+    ConvergenceWarning,
+    Fit,
+    GpostError,
+    GpostWarning,
+    Likelihood,
+    Loo,
+    MissingValuesWarning,
+    Model,
+    Prediction,
+    ReadingNote,
+    Stationary,
+    TooLargeError,
+    compare,
+    fit,
+    load,
+    read,
+)
+
+if TYPE_CHECKING:
+    # Type checkers run no code. They find each registered class among the names of these two modules.
+    from gpost.spec.approximations import *  # noqa: F403
+    from gpost.spec.catalogue import *  # noqa: F403
+else:
+    _public = {"Parameter": Parameter} | {each.__name__: each for each in _OTHERS}
+    for _registry in REGISTRIES:
+        _public |= _registry.public
+    globals().update(_public)
+    __all__ = sorted(_public)

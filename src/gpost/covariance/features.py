@@ -106,6 +106,7 @@ class Covariate(NamedTuple):
 
     source: Multiplier | None = None
     centre: float = 0.0
+    sd: float = 1.0  # which scales the default prior of its coefficient
 
 
 class Covariates(Features):

@@ -141,8 +141,9 @@ def linear_covariates(term: Linear, encoding: Encoding) -> list[tuple[str, Covar
     covariates = []
     for name in term.on:
         if name in encoding.columns:
-            centre = encoding.columns[name].mean if term.centred else 0.0
-            covariates.append((plain_name(name), Covariate(ByNumber(name), centre)))
+            column = encoding.columns[name]
+            centre = column.mean if term.centred else 0.0
+            covariates.append((plain_name(name), Covariate(ByNumber(name), centre, column.sd or 1.0)))
             continue
         for code, level in enumerate(encoding.levels[name][1:], start=1):
             label = str(level) if len(term.on) == 1 else f"{plain_name(name)}: {level}"

@@ -7,7 +7,7 @@ from gpost.forms.base import Form
 from gpost.forms.setting import PILOT_ROWS, Need, Setting
 from gpost.solvers.base import Solver
 from gpost.solvers.dense import DenseSolver
-from gpost.spec.terms import Exact, Inducing
+from gpost.spec.approximations import Exact, Inducing
 
 PLAIN_ROWS = 150  # up to here nothing beats it
 MOST_ROWS = 3000  # up to here it is the fallback when nothing cheaper resolves the data

@@ -7,8 +7,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from gpost.covariance.blocks import Block, WaveBlock
-from gpost.covariance.features import Waves
 from gpost.covariance.processes import Process
+from gpost.covariance.waves import Waves
 from gpost.forms.base import ADEQUATE_SLACK, MARGIN, Advice, Form
 from gpost.forms.setting import PRIOR_SHARE, Need, Setting, bands_to_keep
 from gpost.forms.waves import CHECKED_SHARE, EFFORTS, Effort, budget, stated_counts, wants_waves

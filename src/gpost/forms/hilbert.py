@@ -7,8 +7,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from gpost.covariance.blocks import Block, WaveBlock
-from gpost.covariance.features import Waves
 from gpost.covariance.processes import Process
+from gpost.covariance.waves import Waves
 from gpost.forms.base import ADEQUATE_SLACK, MARGIN, Advice, Bounds, Form
 from gpost.forms.harmonics import FIRST_HARMONICS, harmonics_needed, share_kept
 from gpost.forms.setting import Need, Setting
@@ -158,7 +158,9 @@ class Hilbert(Form):
         if self.open or self._walls_are_far(need):
             return False
         process = need.process
-        stated, wide = (self._wanted(need, box, EFFORTS[0])._shrunk(process, MOST_COMPARED) for box in (self.bounds, None))
+        stated, wide = (
+            self._wanted(need, box, EFFORTS[0])._shrunk(process, MOST_COMPARED) for box in (self.bounds, None)
+        )
         return walls_distort(need, stated.blocks(process), wide.blocks(process))
 
     @property

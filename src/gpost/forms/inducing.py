@@ -12,8 +12,8 @@ from gpost.covariance.processes import JITTER, Process
 from gpost.errors import GpostError
 from gpost.forms.base import ADEQUATE_SLACK, Advice, Form, require_weights
 from gpost.forms.setting import PILOT_ROWS, PRIOR_SHARE, VARIANCE_SHARE, Need, Setting
+from gpost.spec.approximations import Inducing
 from gpost.spec.base import Array
-from gpost.spec.terms import Inducing
 
 MOST_POINTS = {True: 1000, False: 600}  # with and without a Gaussian likelihood
 MOST_SUGGESTED = 2000

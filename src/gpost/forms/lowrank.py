@@ -8,7 +8,7 @@ from gpost.covariance.processes import JITTER, Process
 from gpost.forms.base import LAST_MARGIN
 from gpost.forms.inducing import COST_PER_POINT, InducingPoints, choose_points, most_points, short_reference
 from gpost.forms.setting import PILOT_ROWS, Need, Setting
-from gpost.spec.terms import Exact
+from gpost.spec.approximations import Exact
 
 NATS = 1e-4  # W times the variance left out, which bounds twice the change in the log evidence
 NATS_AT_WORST = 0.05  # the same, at the draws with the shortest lengthscales

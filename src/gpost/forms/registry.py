@@ -6,8 +6,16 @@ from gpost.forms.harmonics import Harmonics
 from gpost.forms.hilbert import Hilbert
 from gpost.forms.inducing import InducingPoints
 from gpost.forms.lowrank import LowRank
+from gpost.spec.registry import Entry, Registry
 
-FORMS: tuple[type[Form], ...] = (Dense, LowRank, Harmonics, Hilbert, InducingPoints)
+FORMS = Registry[Form](
+    "form",
+    Entry("Dense", Dense, public=False),
+    Entry("LowRank", LowRank, public=False),
+    Entry("Harmonics", Harmonics, public=False),
+    Entry("Hilbert", Hilbert, public=False),
+    Entry("InducingPoints", InducingPoints, public=False),
+)
 
 PLAIN: Form = Dense()
 """For a nugget, and for drawing from the prior: it needs no size."""

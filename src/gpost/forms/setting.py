@@ -10,7 +10,7 @@ from gpost.data.encoding import Column
 from gpost.data.rows import Rows
 from gpost.data.spacing import Spacing
 from gpost.spec.base import Array
-from gpost.spec.terms import GP, HSGP, Inducing
+from gpost.spec.terms import GP
 
 PILOT_ROWS = 800  # up to here a search on the kernel matrix takes seconds
 PATCHY = 20  # an input's range, over the length that its values would take at their usual gap
@@ -49,11 +49,11 @@ class Setting:
 
     @property
     def asks_for_approximation(self) -> bool:
-        return isinstance(self.term.approx, HSGP | Inducing)
+        return self.term.approximation.is_sized
 
     @property
     def states_size(self) -> bool:
-        return self.asks_for_approximation and self.term.approx.m is not None
+        return self.term.approximation.m is not None
 
     @cached_property
     def is_patchy(self) -> bool:

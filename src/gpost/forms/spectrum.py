@@ -35,7 +35,7 @@ class Spectrum:
     @cached_property
     def density(self) -> Array:
         """At each of RADII, for unit amplitude and lengthscale."""
-        return np.exp(self.factor.kernel.log_spectrum(RADII**2, self.need.setting.axes))
+        return np.exp(self.factor.spectral.log_spectrum(RADII**2, self.need.setting.axes))
 
     @cached_property
     def shares(self) -> Array:

@@ -4,29 +4,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpost.covariance.design import Hilbert, Layout
+from gpost.covariance.blocks import Block
 from gpost.data.encoding import Column
 from gpost.data.rows import Rows
-from gpost.planning.sizing import Need
+from gpost.forms.setting import Need
 from gpost.spec.base import Array
 
 TESTED_ROWS = 120
-MOST_FUNCTIONS = 20_000
 MEAN_GAP = 0.5  # posterior sds at the worst row, whose 90% interval then covers 86%
 SD_GAP = 0.2  # as a share
 
 
-def walls_distort(layout: Layout, need: Need, form: Hilbert) -> bool:
+def walls_distort(need: Need, stated_blocks: list[Block], wide_blocks: list[Block]) -> bool:
     """Compares the posterior at some rows, the outermost among them, with that in a box whose walls are far.
 
-    Both have the frequencies that the data need, so only the walls differ. The gap between the means is the one to
-    expect under the prior, so no response is needed.
+    The gap between the means is the one to expect under the prior, so no response is needed.
     """
-    if not form.counts or need.walls_are_far(form):
-        return False
     rows = _outer_and_other_rows(need)
     values = np.median(need.values, axis=0)
-    stated, wide = (_covariance(layout, need, need.hilbert(box), values, rows) for box in (form.bounds, None))
+    stated = _covariance(stated_blocks, values, rows)
+    wide = _covariance(wide_blocks, values, rows)
     # Each of these rows stands for many, so that together they tell as much as all the data.
     noise = np.eye(len(rows)) * wide.trace() / np.median(need.signal)
     stated_gain, wide_gain = (np.linalg.solve(each + noise, each).T for each in (stated, wide))
@@ -39,16 +36,13 @@ def walls_distort(layout: Layout, need: Need, form: Hilbert) -> bool:
 
 
 def _outer_and_other_rows(need: Need) -> Rows:
-    x = need.sample.matrix(need.process.columns)
+    x = need.setting.sample.matrix(need.process.columns)
     spread = np.linspace(0, x.shape[1] - 1, TESTED_ROWS).astype(int)
-    return need.sample[np.unique(np.r_[x.argmin(1), x.argmax(1), spread])]
+    return need.setting.sample[np.unique(np.r_[x.argmin(1), x.argmax(1), spread])]
 
 
-def _covariance(layout: Layout, need: Need, form: Hilbert, values: Array, rows: Rows) -> Array:
-    axes = len(form.counts)
-    share = min(MOST_FUNCTIONS / form.size(axes), 1) ** (1 / axes)
-    form = form.replace(counts=tuple(max(int(share * count), 2) for count in form.counts))
-    loadings = (block.loading(values, block.root(values), rows) for block in layout.gp_blocks(need.process.term, form))
+def _covariance(blocks: list[Block], values: Array, rows: Rows) -> Array:
+    loadings = (block.loading(values, block.root(values), rows) for block in blocks)
     return sum((each.T @ each for each in loadings), np.zeros((len(rows), len(rows))))
 
 

@@ -9,7 +9,7 @@ from gpost.data.table import Table
 from gpost.errors import GpostError
 from gpost.forms.base import Bounds
 from gpost.forms.setting import Setting
-from gpost.spec.terms import HSGP
+from gpost.spec.approximations import HSGP
 
 MOST_WEIGHTS = {True: 2500, False: 1200}  # in a latent function, with and without a Gaussian likelihood
 MOST_AXES = 3  # the number of sines is a product over the axes

@@ -5,14 +5,15 @@ from math import inf
 import numpy as np
 from numpy.random import Generator
 
-from gpost.covariance.conditional import Conditional
 from gpost.covariance.linalg import Singular
-from gpost.covariance.solver import Solver
 from gpost.data.rows import spans
 from gpost.inference.observations import Observations
-from gpost.inference.propagation import MANY_ROWS, tilt
+from gpost.inference.propagation import MANY_ROWS
 from gpost.inference.sites import FrozenSites
+from gpost.inference.tilting import Moments, tilt
 from gpost.inference.trace import Trace, watched_rows
+from gpost.solvers.base import Transport
+from gpost.solvers.joint import JointSolver
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
@@ -20,10 +21,10 @@ DRAWS_PER_PASS = 256  # share one pass over the rows, as a matrix product that s
 
 
 class JointDensity:
-    """log p(θ) + log |∂u/∂z| − |u|²/2 + log p(y | f, θ). It is exact whatever the sites; with none, z = u."""
+    """log p(θ) + log p(z | θ) + log p(y | f, θ). It is exact whatever the sites; with none, z = u."""
 
     def __init__(
-        self, parameters: Parameters, solver: Solver, observations: Observations, sites: FrozenSites | None
+        self, parameters: Parameters, solver: JointSolver, observations: Observations, sites: FrozenSites | None
     ) -> None:
         self.parameters = parameters
         self.solver = solver
@@ -31,7 +32,7 @@ class JointDensity:
         self.sites = sites
         self.watched = watched_rows(observations.functions * len(observations.rows))
 
-    def condition(self, theta: Array, values: Array, prune: bool = True) -> Conditional:
+    def condition(self, theta: Array, values: Array, prune: bool = True) -> Transport:
         """The map from z at θ. Pruning changes the map and its Jacobian together, so the density stays exact."""
         return self.solver.condition(values, self.sites.at(theta) if self.sites else None, prune=prune)
 
@@ -44,14 +45,14 @@ class JointDensity:
             sites = self.sites.at(theta) if self.sites else None
             conditional = self.solver.condition(values, sites, prune=False)
             u, f = conditional.push(z)
-            density = log_prior + conditional.log_jacobian + observations.total(f, values) - u @ u / 2
+            density = float(log_prior + conditional.log_prior(z, u) + observations.total(f, values))
         except Singular:
             return -inf, np.zeros(len(point))
 
         # θ acts through the prior of f, through the likelihood's own parameters, and through the sites.
-        in_values = np.zeros(len(values))
         moving = self.sites is not None and self.sites.moving
-        pullback = conditional.pullback(z, u, observations.score(f, values), in_values, moving)
+        pullback = conditional.pullback(z, u, observations.score(f, values), moving)
+        in_values = pullback.values
         if observations.sampled:
             observations.pull(observations.unflatten(f), values, in_values)
         in_theta += in_values[self.parameters.free] * stretches
@@ -63,7 +64,7 @@ class JointDensity:
     def push(self, thetas: Array, z: Array, prune: bool = True) -> tuple[Array, Trace]:
         """The log density at each (θ, z), and the draws that they stand for."""
         values, density = self.parameters.evaluate(thetas)
-        u = np.zeros(z.shape)
+        u = np.zeros((len(z), self.solver.size))
         watched = np.zeros((len(z), len(self.watched)))
         functions, rows = np.divmod(self.watched, len(self.observations.rows))
         width = sum(member.width for member in self.solver.members)
@@ -74,18 +75,18 @@ class JointDensity:
                     conditional = self.condition(thetas[span][stack], values[span][stack], prune)
                     u[span][stack] = conditional.weights(z[span][stack])
                     coefficients[stack] = conditional.coefficients(u[span][stack])
-                    density[span][stack] += conditional.log_jacobian
+                    density[span][stack] += conditional.log_prior(z[span][stack], u[span][stack])
                 except Singular:
                     density[span][stack] = -inf
             for part, f in self.solver.latents(coefficients):
                 here = (part.start <= rows) & (rows < part.stop)
                 watched[span, here] = f[:, functions[here], rows[here] - part.start]
                 density[span] += self.observations[part].log_density(f, values[span]).sum(-1)
-        return np.fmax(density - np.vecdot(u, u) / 2, -inf), Trace(thetas, u, watched)
+        return np.fmax(density, -inf), Trace(thetas, u, watched)
 
     def weigh(self, thetas: Array, rng: Generator) -> tuple[Array, Trace]:
         """Draw z ~ N(0, I) for each θ, and give the joint density over the density of z."""
-        z = rng.standard_normal((len(thetas), self.solver.size))
+        z = rng.standard_normal((len(thetas), self.solver.z_size))
         density, trace = self.push(thetas, z)
         return density + np.vecdot(z, z) / 2, trace
 
@@ -108,7 +109,7 @@ class JointDensity:
         if self.sites.moving:
             target = np.concatenate([each.target for each in sites], axis=-1)
             precision = np.concatenate([each.precision for each in sites], axis=-1)
-            moments = [observations.unflatten(each) for each in (*conditional.marginals(), target, precision)]
+            moments = Moments(*map(observations.unflatten, (*conditional.marginals(), target, precision)))
             tilted = tilt(observations, values, moments, fine=len(observations.rows) <= MANY_ROWS)
             return conditional.log_evidence + (tilted.log_mass + tilted.allowance).sum(-1)
         if observations.sampled:

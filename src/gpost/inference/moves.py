@@ -8,10 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from gpost.covariance.basis import consecutive
-from gpost.covariance.conditional import Conditional
 from gpost.covariance.linalg import Singular
 from gpost.inference.joint import JointDensity
 from gpost.inference.proposal import acceptance_chance
+from gpost.solvers.base import Transport
 from gpost.spec.base import Array
 
 # Trajectories are in radians. One a little beyond a quarter turn makes successive z slightly antithetic.
@@ -40,34 +40,49 @@ class Offer(NamedTuple):
     correction: Array  # log q(current | proposed) − log q(proposed | current)
 
 
+class Image(NamedTuple):
+    """Where a map sends z."""
+
+    u: Array
+    f: Array
+    log_prior: Array  # of z
+
+
 class Map(ABC):
     """The affine map from z to (u, f) at each chain's θ."""
 
     @abstractmethod
-    def adopt(self, chains: Array, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
-        """For these chains, take the map of `conditional`, which sends z to (u, f)."""
+    def adopt(self, chains: Array, conditional: Transport, z: Array, image: Image) -> None:
+        """For these chains, take the map of `conditional`, which sends z to `image`."""
 
     @abstractmethod
     def push(self, z: Array) -> tuple[Array, Array]:
         """u and f."""
 
     @abstractmethod
-    def force(self, u: Array, score: Array) -> Array:
-        """The gradient in z of log likelihood − |u|²/2, given the score in f."""
+    def log_prior(self, z: Array, u: Array) -> Array:
+        """Of z."""
+
+    @abstractmethod
+    def force(self, z: Array, u: Array, score: Array) -> Array:
+        """The gradient in z of log likelihood + `log_prior`, given the score in f."""
 
 
 class SingleMap(Map):
     """For one chain, through its conditional."""
 
-    def adopt(self, chains: Array, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
+    def adopt(self, chains: Array, conditional: Transport, z: Array, image: Image) -> None:
         self.conditional = conditional
 
     def push(self, z: Array) -> tuple[Array, Array]:
         u, f = self.conditional.push(z[0])
         return u[None], f[None]
 
-    def force(self, u: Array, score: Array) -> Array:
-        return self.conditional.force(u[0], score[0])[None]
+    def log_prior(self, z: Array, u: Array) -> Array:
+        return self.conditional.log_prior(z, u)
+
+    def force(self, z: Array, u: Array, score: Array) -> Array:
+        return self.conditional.force(z[0], u[0], score[0])[None]
 
 
 class _FunctionMap(NamedTuple):
@@ -84,17 +99,20 @@ class StackedMap(Map):
 
     def __init__(self, joint: JointDensity, chains: int) -> None:
         self.rows = rows = len(joint.observations.rows)
-        sizes = [each.size for each in joint.solver.predictors]
+        sizes = [each.size for each in joint.solver.members]
+        self.log_jacobians = np.empty(chains)
         self.functions = [
             _FunctionMap(in_f, in_u, np.empty((chains, size, rows + size)), np.empty((chains, rows + size)))
             for in_f, in_u, size in zip(consecutive([rows] * len(sizes)), consecutive(sizes), sizes, strict=True)
         ]
 
-    def adopt(self, chains: Array, conditional: Conditional, z: Array, u: Array, f: Array) -> None:
+    def adopt(self, chains: Array, conditional: Transport, z: Array, image: Image) -> None:
+        u, f, log_prior = image
+        self.log_jacobians[chains] = (log_prior + np.vecdot(u, u) / 2)[chains]
         for function, matrix in zip(self.functions, conditional.linear_maps(chains), strict=True):
-            image = np.concatenate([f[chains, function.rows], u[chains, function.weights]], axis=1)
+            both = np.concatenate([f[chains, function.rows], u[chains, function.weights]], axis=1)
             function.matrix[chains] = matrix
-            function.offset[chains] = image - np.vecmat(z[chains, function.weights], matrix)
+            function.offset[chains] = both - np.vecmat(z[chains, function.weights], matrix)
 
     def push(self, z: Array) -> tuple[Array, Array]:
         images = [np.vecmat(z[:, each.weights], each.matrix) + each.offset for each in self.functions]
@@ -102,7 +120,10 @@ class StackedMap(Map):
         f = _side_by_side([image[:, : self.rows] for image in images])
         return u, f
 
-    def force(self, u: Array, score: Array) -> Array:
+    def log_prior(self, z: Array, u: Array) -> Array:
+        return self.log_jacobians - np.vecdot(u, u) / 2
+
+    def force(self, z: Array, u: Array, score: Array) -> Array:
         forces = [
             np.matvec(each.matrix, _side_by_side([score[:, each.rows], -u[:, each.weights]])) for each in self.functions
         ]
@@ -116,7 +137,7 @@ def _side_by_side(parts: list[Array]) -> Array:
 class Walk:
     """A batch while it runs. Every array has the chain as its first axis.
 
-    The log density is the sum of `level`, log p(θ) + log |∂u/∂z|, and `fit`, log p(y | f, θ) − |u|²/2.
+    The log density is the sum of `level`, log p(θ), and `fit`, log p(z | θ) + log p(y | f, θ).
     """
 
     def __init__(self, joint: JointDensity, batch: Batch) -> None:
@@ -124,12 +145,13 @@ class Walk:
         self.rng = batch.rng
         self.theta = batch.theta.copy()
         self.z = batch.z.copy()
-        self.values, log_prior = joint.parameters.evaluate(self.theta)
-        conditional, self.u, self.f = self._carry(self.theta, self.values)
-        self.level = log_prior + conditional.log_jacobian
-        self.fit = self._fit(self.u, self.f, self.values)
-        self.map = StackedMap(joint, len(self.z)) if joint.solver.small else SingleMap()
-        self.map.adopt(np.arange(len(self.z)), conditional, self.z, self.u, self.f)
+        self.values, self.level = joint.parameters.evaluate(self.theta)
+        conditional, image = self._carry(self.theta, self.values)
+        self.u = image.u
+        self.f = image.f
+        self.fit = self._fit(image, self.values)
+        self.map = StackedMap(joint, len(self.z)) if joint.solver.is_stacked else SingleMap()
+        self.map.adopt(np.arange(len(self.z)), conditional, self.z, image)
 
     @property
     def batch(self) -> Batch:
@@ -139,19 +161,19 @@ class Walk:
     def log_density(self) -> Array:
         return self.level + self.fit
 
-    def _fit(self, u: Array, f: Array, values: Array) -> Array:
-        return self.joint.observations.total(f, values) - np.vecdot(u, u) / 2
+    def _fit(self, image: Image, values: Array) -> Array:
+        return self.joint.observations.total(image.f, values) + image.log_prior
 
-    def _carry(self, theta: Array, values: Array) -> tuple[Conditional, Array, Array]:
-        """The conditional at θ, and the u and f to which it sends the current z."""
-        chains = slice(None) if self.joint.solver.small else 0
+    def _carry(self, theta: Array, values: Array) -> tuple[Transport, Image]:
+        """The conditional at θ, and where it sends the current z."""
+        chains = slice(None) if self.joint.solver.is_stacked else 0
         conditional = self.joint.condition(theta[chains], values[chains])
         u, f = np.atleast_2d(*conditional.push(self.z[chains]))
-        return conditional, u, f
+        return conditional, Image(u, f, conditional.log_prior(self.z, u))
 
     def _kick(self, z: Array, u: Array, f: Array) -> Array:
         """The force on z, less that of N(0, I)."""
-        return self.map.force(u, self.joint.observations.score(f, self.values)) + z
+        return self.map.force(z, u, self.joint.observations.score(f, self.values)) + z
 
     def _angles(self, step: float, steps: int) -> Array:
         """Each chain's step. It depends on θ, which this move holds, and never on z."""
@@ -178,7 +200,7 @@ class Walk:
             u, f = self.map.push(z)
             momentum += (angle if steps_left > 1 else angle / 2) * self._kick(z, u, f)
 
-        fit = self._fit(u, f, self.values)
+        fit = self._fit(Image(u, f, self.map.log_prior(z, u)), self.values)
         chance = acceptance_chance(fit - np.vecdot(momentum, momentum) / 2 - before)
         moved = self.rng.random(len(z)) < chance
         _overwrite(moved, (self.z, z), (self.u, u), (self.f, f), (self.fit, fit))
@@ -187,17 +209,16 @@ class Walk:
     def move_theta(self, offer: Offer) -> Array:
         """Metropolis-Hastings on θ with z held, so that f moves too. Returns each chain's chance of acceptance."""
         try:
-            conditional, u, f = self._carry(offer.theta, offer.values)
+            conditional, image = self._carry(offer.theta, offer.values)
         except Singular:
             return np.zeros(len(offer.theta))
-        level = offer.log_prior + conditional.log_jacobian
-        fit = self._fit(u, f, offer.values)
-        log_ratio = fit + level - self.log_density + offer.correction
+        fit = self._fit(image, offer.values)
+        log_ratio = fit + offer.log_prior - self.log_density + offer.correction
         moved = log_ratio + self.rng.exponential(size=len(log_ratio)) > 0
         if moved.any():
-            _overwrite(moved, (self.theta, offer.theta), (self.values, offer.values), (self.level, level))
-            _overwrite(moved, (self.u, u), (self.f, f), (self.fit, fit))
-            self.map.adopt(moved.nonzero()[0], conditional, self.z, u, f)
+            _overwrite(moved, (self.theta, offer.theta), (self.values, offer.values), (self.level, offer.log_prior))
+            _overwrite(moved, (self.u, image.u), (self.f, image.f), (self.fit, fit))
+            self.map.adopt(moved.nonzero()[0], conditional, self.z, image)
         return acceptance_chance(log_ratio)
 
 

@@ -106,7 +106,7 @@ class Problem:
     def suits_frozen_sites(self) -> bool:
         """With many rows and one mode the sites barely follow θ, and on a basis it saves much to digest them once."""
         many_rows = len(self.solver.rows) > MANY_ROWS / 2
-        return self.is_latent and many_rows and not self.solver.dense and len(self.modes) == 1
+        return self.is_latent and many_rows and not self.solver.needs_rows and len(self.modes) == 1
 
     @property
     def _propagation(self) -> Propagation:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpost.errors import GpostError
-from gpost.inference.evidence import Evidence
+from gpost.inference.evidence import Evidence, LogDensity
 from gpost.spec.base import Array
 
 NEGLIGIBLE_NATS = 10.0  # a mode this much lighter than the heaviest is dropped
@@ -43,7 +43,7 @@ class Ladder(NamedTuple):
     within: float = np.inf  # nats below the best mode, beyond which a rung is not climbed from
 
 
-def climb(evidence: Evidence, theta: Array, inverse: Array, calls: int, least_gain: float) -> Mode:
+def climb(evidence: LogDensity, theta: Array, inverse: Array, calls: int, least_gain: float) -> Mode:
     """BFGS with a bounded step, from the inverse Hessian `inverse`. Coordinates with a zero row in it stay.
 
     Unlike SciPy's it starts from a given curvature, and copes with the noise of EP's evidence.
@@ -77,7 +77,7 @@ def climb(evidence: Evidence, theta: Array, inverse: Array, calls: int, least_ga
     return Mode(theta, value, inverse)
 
 
-def ascend(evidence: Evidence, theta: Array, inverse: Array, calls: int) -> tuple[Evidence, Mode]:
+def ascend(evidence: Evidence, theta: Array, inverse: Array, calls: int) -> tuple[LogDensity, Mode]:
     """Climb on stand-ins for the evidence until they agree on the peak. Also returns the last one."""
     for _ in range(6):
         local = evidence.near(theta)
@@ -91,7 +91,7 @@ def ascend(evidence: Evidence, theta: Array, inverse: Array, calls: int) -> tupl
     return evidence, climb(evidence, theta, inverse, calls, AT_A_PEAK)
 
 
-def curvature(evidence: Evidence, peak: Mode, widest: Array) -> Mode:
+def curvature(evidence: LogDensity, peak: Mode, widest: Array) -> Mode:
     """The peak with a covariance from differences of the gradient, no wider than the sds `widest` in any direction."""
     steps = np.minimum(np.sqrt(peak.covariance.diagonal()), 0.3)
     columns = []

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpost.covariance.conditional import Pullback, Sites
 from gpost.covariance.linalg import Singular
 from gpost.inference.propagation import Propagation
+from gpost.solvers.base import Pullback, Sites
 from gpost.spec.base import Array
 
 TOLERANCE = 0.03  # of EP, in sds: half the search's, since slopes in θ are differences of fitted sites
@@ -41,7 +41,7 @@ class FrozenSites:
     moving = False
 
     def __init__(self, propagation: Propagation, theta: Array) -> None:
-        sweep = propagation.settle(propagation.parameters.values(theta), TOLERANCE)
+        sweep = propagation.converge(propagation.parameters.values(theta), TOLERANCE)
         self.moments = sweep.moments
         self.sites = sweep.sites
 
@@ -86,7 +86,7 @@ def _expand(propagation: Propagation, region: Region) -> Expansion:
     axes = (LABEL_SPAN if labelled else 1.0) * region.axes
 
     def moments_at(theta: Array) -> list[Array]:
-        return [each.ravel() for each in propagation.settle(propagation.parameters.values(theta), TOLERANCE).moments]
+        return [each.ravel() for each in propagation.converge(propagation.parameters.values(theta), TOLERANCE).moments]
 
     def encode(moments: list[Array]) -> Array:
         _, _, target, precision = moments

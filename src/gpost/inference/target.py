@@ -20,7 +20,7 @@ class Target:
     def __init__(self, density: GaussianEvidence | JointDensity, frame: Region | None = None) -> None:
         self.density = density
         self.free = density.parameters.size  # the length of x
-        self.size = self.free + (density.solver.size if isinstance(density, JointDensity) else 0)
+        self.size = self.free + (density.solver.z_size if isinstance(density, JointDensity) else 0)
         self.centre = frame.centre if frame else np.zeros(self.free)
         self.axes = frame.axes if frame else None
 
@@ -63,7 +63,7 @@ def non_centred(problem: Problem, thetas: Array, spread: float) -> tuple[Target,
     """
     if isinstance(problem.evidence, GaussianEvidence):
         return Target(problem.evidence), thetas
-    normals = spread * problem.rng.standard_normal((len(thetas), problem.solver.size))
+    normals = spread * problem.rng.standard_normal((len(thetas), problem.solver.z_size))
     weights = [
         problem.evidence.condition(problem.parameters.values(theta)).weights(z)
         for theta, z in zip(thetas, normals, strict=True)

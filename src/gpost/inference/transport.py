@@ -123,7 +123,7 @@ class Transport(Sampler[Tuning, list[Batch]]):
         batches = _start_batches(problem, starts)
         trusted = self._trusts_proposal(problem)
         warmup = problem.warmup(SCREENED_WARMUP if trusted else WARMUP)
-        usual_round = STACKED_ROUND if problem.solver.small else LONG_ROUND
+        usual_round = STACKED_ROUND if problem.solver.is_stacked else LONG_ROUND
         state = State(tuning, batches, warmup, SHORT_ROUND if trusted else usual_round)
         if not warmup:
             return state
@@ -223,18 +223,18 @@ def _widening(problem: Problem) -> float:
 def _cost(problem: Problem, joint: JointDensity) -> float:
     """One iteration: a conditional, which for an exact GP also factorises K, and about eight passes over the rows."""
     solver = problem.solver
-    conditioning = problem.cost * (3 if solver.dense else 1)
+    conditioning = problem.cost * solver.map_cost
     absorbing = solver.absorb_operations if joint.sites and joint.sites.moving else 0
     return conditioning + 8 * solver.pass_operations + absorbing
 
 
 def _chains(problem: Problem) -> int:
-    return problem.options.chains or (STACKED_CHAINS if problem.solver.small else CHAINS)
+    return problem.options.chains or (STACKED_CHAINS if problem.solver.is_stacked else CHAINS)
 
 
 def _start_batches(problem: Problem, starts: Array) -> list[Batch]:
-    groups = [starts] if problem.solver.small else list(starts[:, None])
+    groups = [starts] if problem.solver.is_stacked else list(starts[:, None])
     return [
-        Batch(theta, START_SPREAD * rng.standard_normal((len(theta), problem.solver.size)), rng)
+        Batch(theta, START_SPREAD * rng.standard_normal((len(theta), problem.solver.z_size)), rng)
         for theta, rng in zip(groups, problem.rng.spawn(len(groups)), strict=True)
     ]

@@ -11,6 +11,8 @@ from gpost.forms.registry import FORMS
 from gpost.forms.setting import Need, Setting
 from gpost.spec.terms import GP
 
+KINDS = list(FORMS.stored.values())
+
 
 class Chooser:
     """Asks every form about every GP term. It knows none of them."""
@@ -28,14 +30,14 @@ class Chooser:
                 self.settings[name] = Setting(
                     terms[name], process, columns, data.sample, data.size, layout.model.conjugate, processes
                 )
-        offers = {name: _first(kind.stated(setting) for kind in FORMS) for name, setting in self.settings.items()}
+        offers = {name: _first(kind.stated(setting) for kind in KINDS) for name, setting in self.settings.items()}
         self.stated = {name: form for name, form in offers.items() if form is not None}
 
     def first_forms(self) -> dict[str, Form] | None:
         """Forms for the first search, or None where it should look at fewer rows."""
         forms = {}
         for name, setting in self.settings.items():
-            form = self.stated.get(name) or _first(kind.first(setting) for kind in FORMS)
+            form = self.stated.get(name) or _first(kind.first(setting) for kind in KINDS)
             if form is None:
                 return None
             forms[name] = form
@@ -47,14 +49,14 @@ class Chooser:
             own = {name: self.stated.get(name) or _cheapest(needs[name], margin) for name in group}
             free = [name for name in group if not self.settings[name].asks_for_approximation]
             cost = sum(own[name].cost(self.settings[name].process) for name in free)
-            shared = _first(kind.for_all(self.settings[group[0]], list(own.values()), cost) for kind in FORMS)
+            shared = _first(kind.for_all(self.settings[group[0]], list(own.values()), cost) for kind in KINDS)
             forms |= own | (dict.fromkeys(free, shared) if shared else {})
         return forms
 
 
 def _cheapest(need: Need, margin: float) -> Form:
     """Of those that are accurate; an exact one is taken at once. With none, the first of the fallbacks."""
-    kinds = [kind for kind in FORMS if kind.applies(need.setting)]
+    kinds = [kind for kind in KINDS if kind.applies(need.setting)]
     best = None
     cost = np.inf
     for kind in kinds:

@@ -4,9 +4,7 @@ from collections.abc import Callable
 from math import hypot, log, sqrt
 from typing import NamedTuple
 
-import numpy as np
-
-from gpost.covariance.design import linear_entries
+from gpost.covariance.layout import linear_covariates
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import Encoding
 from gpost.data.spacing import Spacing
@@ -55,13 +53,13 @@ def _fill_function(model: ModelSpec, data: Dataset, scale: Scale, prefix: str, t
     terms = []
     for term in model.terms:
         term = term.replace(name=term_name(term, prefix, taken))
-        by = encoding.columns.get(getattr(term, "by", ""))
+        by = encoding.columns.get(term.by or "")
         amplitude = scale.amplitude(reach, (hypot(by.mean, by.sd) or 1.0) if by else 1.0)
         if isinstance(term, GP):
             term = term.replace(kernel=_fill_kernel(term, data, amplitude))
         elif isinstance(term, Linear):
             term = _fill_linear(term, encoding, reach, model.intercept is None)
-        elif vars(term)["amplitude"] is None:
+        elif term.amplitude is None:
             term = term.replace(amplitude=amplitude)
         terms.append(term)
     intercept = Normal(scale.centre, scale.spread) if model.intercept is None else model.intercept
@@ -115,10 +113,11 @@ def _default_lengthscales(sds: list[float], spacings: list[Spacing], isotropic: 
 
 def _fill_linear(term: Linear, encoding: Encoding, spread: float, centred: bool) -> Linear:
     term = term.replace(centred=centred if term.centred is None else term.centred)
-    entries, labels = linear_entries(term, encoding)
-    stated = term.coefficients if isinstance(term.coefficients, tuple) else [term.coefficients] * len(entries)
-    if len(stated) != len(entries):
+    covariates = linear_covariates(term, encoding)
+    stated = term.coefficients if isinstance(term.coefficients, tuple) else [term.coefficients] * len(covariates)
+    if len(stated) != len(covariates):
+        labels = [label for label, _ in covariates]
         raise GpostError(f"{term.name} has coefficients for {labels}, but {len(stated)} were given. Give one for each.")
-    sds = np.array([(encoding.columns[str(name)].sd or 1) if level is None else 1 for name, _, level in entries])
+    sds = [covariate.sd for _, covariate in covariates]
     priors = [Normal(0, 2 * spread / sd) if own is None else own for own, sd in zip(stated, sds, strict=True)]
     return term.replace(coefficients=priors[0] if len(set(priors)) == 1 else priors)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpost.covariance.design import Anchors, Hilbert
 from gpost.covariance.processes import Factor, Process
 from gpost.data.spacing import Spacing, neighbour_distance
 from gpost.inference.search import NEGLIGIBLE_NATS, Ladder
@@ -31,8 +30,8 @@ def ladders(assembly: Assembly) -> list[Ladder]:
     """For a first search."""
     found: list[Ladder] = []
     for process in assembly.layout.processes.values():
-        if isinstance(assembly.forms.get(process.term), Anchors):
-            continue  # its interpolation holds only near the lengthscales that it was made for
+        if process.is_nugget or assembly.forms[process.term].shortest_lengthscales(process) is None:
+            continue
         for factor in process.factors:
             if factor.period_is_free:
                 found += period_ladders(assembly, process, factor, *_working_response(assembly))
@@ -115,8 +114,8 @@ def _working_response(assembly: Assembly) -> tuple[Array, Array]:
     rows = assembly.data.sample
     if assembly.model.conjugate:
         return rows.y, assembly.precision(rows)
-    targets, precisions = assembly.first_sites(rows)
-    return targets[0], precisions[0]
+    sites = assembly.first_sites(rows)
+    return sites.target[0], sites.precision[0]
 
 
 def _as_coordinates(parameters: Parameters, slots: Array, rungs: Array) -> tuple[Array, Array]:
@@ -141,10 +140,9 @@ def _lengthscale_rungs(assembly: Assembly, process: Process, x: Array, axes: lis
     else:
         between = min(assembly.data.size ** (-1 / len(axes)), 2 * neighbour_distance(x[axes] / extents[:, None]))
     finest = FINEST_RUNG * between
-    form = assembly.forms[process.term]
-    if isinstance(form, Hilbert):
-        half_waves = (np.ptp(form.bounds, axis=1) / form.counts)[axes]
-        finest = max(finest, FINEST_RUNG * (half_waves / extents).min())
+    shortest = assembly.forms[process.term].shortest_lengthscales(process)
+    assert shortest is not None
+    finest = max(finest, (shortest[axes] / extents).min())
     return _geometric(min(finest, COARSEST_START) * extents, extents)
 
 

@@ -1,5 +1,7 @@
 """Two ways in which a fitted noise is not the data's: rows that were entered twice, and the limits of arithmetic."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpost.covariance.processes import JITTER
@@ -17,32 +19,43 @@ CHANCE = 1e-4
 DWARFED = 1e-4  # a floor above this share of what the linear terms leave is no longer mere rounding
 
 
-def noise_floor(assembly: Assembly, values: Array) -> float | None:
-    """The smallest noise that the arithmetic resolves, if a Gaussian noise is at it. `values` is (draw, parameter)."""
+class NoiseWarnings(NamedTuple):
+    raised: list[GpostWarning]
+    noted: list[GpostWarning]  # only printed with the fit: a noiseless response is no fault
+
+
+def noise_warnings(assembly: Assembly, values: Array) -> NoiseWarnings:
+    """`values` is (draw, parameter)."""
+    floor = _floor_reached(assembly, values)
+    repeats = _repeated_rows_warnings(assembly, is_at_floor=floor is not None)
+    if repeats or floor is None:
+        return NoiseWarnings(repeats, [])
+    # A floor that is high only because of a linear trend may hide a real noise.
+    hides_noise = floor > DWARFED * assembly.trend.unexplained_sd > 0
+    return NoiseWarnings([_floor_warning(floor)], []) if hides_noise else NoiseWarnings([], [_floor_warning(floor)])
+
+
+def _floor_reached(assembly: Assembly, values: Array) -> float | None:
+    """The smallest noise that the arithmetic resolves, if a Gaussian noise is at it."""
     if not assembly.model.conjugate:
         return None
     typical = np.median(values, axis=0)
     amplitudes = [typical[process.amplitude] for process in assembly.layout.processes.values()]
-    jittered = max(amplitudes, default=0.0) if assembly.dense else assembly.unexplained_sd
+    jittered = max(amplitudes, default=0.0) if assembly.needs_rows else assembly.trend.unexplained_sd
     floor = float(np.hypot(assembly.noise_floor, np.sqrt(JITTER) * jittered))
     slot = assembly.layout.arguments.get("noise")
     noise = np.median(assembly.data.sample.known["noise"]) if slot is None else typical[slot]
     return floor if 0 < noise < FLOOR_BINDS * floor else None
 
 
-def floor_warning(floor: float) -> GpostWarning:
+def _floor_warning(floor: float) -> GpostWarning:
     return ApproximationWarning(
         f"The noise is too small for the arithmetic, which resolves about {floor:.2g} here. Read its draws as an upper "
         "bound. If the response has no noise, state Gaussian(noise=0). If a steep trend dwarfs it, subtract that first."
     )
 
 
-def hides_real_noise(assembly: Assembly, floor: float) -> bool:
-    """Whether the floor is high only because of a linear trend. Otherwise the response is as good as noiseless."""
-    return floor > DWARFED * assembly.unexplained_sd > 0
-
-
-def repeated_rows_warnings(assembly: Assembly, is_at_floor: bool) -> list[GpostWarning]:
+def _repeated_rows_warnings(assembly: Assembly, is_at_floor: bool) -> list[GpostWarning]:
     """Rows that repeat another in every column, far more often than chance would have them."""
     data = assembly.data
     slot = assembly.layout.arguments.get("noise")

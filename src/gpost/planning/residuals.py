@@ -16,10 +16,11 @@ from gpost.covariance.basis import Basis
 from gpost.covariance.features import Features
 from gpost.covariance.processes import Factor, Process
 from gpost.covariance.resources import numerics
-from gpost.data.rows import Rows, spans
+from gpost.data.rows import Rows
 from gpost.data.spacing import Spacing
 from gpost.inference.evidence import Evidence, GaussianEvidence
-from gpost.posterior.assembly import Assembly, gaussian_precision
+from gpost.posterior.assembly import Assembly
+from gpost.posterior.gaussian import parts_of, row_precisions
 from gpost.spec.base import Array
 
 AXIS_BITS = 13  # no affordable form is finer than 2¹³ cells along an axis
@@ -27,7 +28,6 @@ CELL_BITS = 20
 FEWEST_CELLS = 6  # with fewer, the statistic is far from normal
 CLIP_SDS = 3.0  # so that two outliers side by side are no structure
 CLEAR_Z = 3.0  # below this, a test's share is mostly chance
-ROWS_AT_ONCE = 2**20
 
 Scores = Callable[[Rows], Array]
 """The slope of each row's log likelihood in f, at the fitted f: (function, row)."""
@@ -95,16 +95,13 @@ class Grid:
     factor: Factor
     values: Array
     edges: Array  # (axis, 2**bits + 1)
-    curves: int  # levels of `by`, whose rows share no cell
 
     @classmethod
     def over(cls, process: Process, factor: Factor, values: Array, sample: Rows) -> "Grid":
-        by = process.by
-        curves = int(sample.codes[by.column].max()) + 1 if by and by.level is not None else 1
-        bits = int(np.clip(np.log2(len(sample) / curves), 1, AXIS_BITS))
+        bits = int(np.clip(np.log2(len(sample) / process.curves), 1, AXIS_BITS))
         ordered = np.sort(_coordinates(process, factor, values, sample), axis=1)
         edges = ordered[:, np.linspace(0, len(sample) - 1, 2**bits + 1).astype(int)]
-        return cls(process, factor, values, edges, curves)
+        return cls(process, factor, values, edges)
 
     @property
     def bits(self) -> int:
@@ -112,7 +109,7 @@ class Grid:
 
     @property
     def spare_bits(self) -> int:
-        return max(CELL_BITS - (self.curves - 1).bit_length(), 1)
+        return max(CELL_BITS - (self.process.curves - 1).bit_length(), 1)
 
     @property
     def directions(self) -> list[tuple[int, ...]]:
@@ -127,11 +124,8 @@ class Grid:
     def sums(self, rows: Rows, residuals: Array) -> Iterator[CellSums]:
         """For each direction. A key holds the curve, and then each axis's bits."""
         by = self.process.by
-        curve = np.zeros(len(rows), np.intp)
-        if by and by.level is not None:
-            curve = rows.codes[by.column]
-        elif by:
-            residuals = residuals * by.of(rows)
+        curve = by.curve_of(rows) if by else np.zeros(len(rows), np.intp)
+        residuals = residuals * by.of(rows) if by else residuals
         pairs = zip(self.edges, _coordinates(self.process, self.factor, self.values, rows), strict=True)
         bins = [edges[1:-1].searchsorted(x) for edges, x in pairs]
         for axes in self.directions:
@@ -192,46 +186,42 @@ def _totals(scores: Scores, functions: Sequence[int], limits: Array, grids: Sequ
 def _gaussian_scores(
     features: list[Features], coefficients: Array, level: float, floor: float, scale: float, rows: Rows
 ) -> Array:
-    parts = [rows[span] for span in spans(max(len(rows), 1), ROWS_AT_ONCE)]
-    f = np.concatenate([Basis(features, part, reused=False).apply(coefficients) for part in parts]) + level
-    return ((rows.y - f) * gaussian_precision(rows, floor) * scale)[None]
+    f = np.concatenate([Basis(features, part, reused=False).apply(coefficients) for part in parts_of(rows)]) + level
+    return ((rows.y - f) * row_precisions(rows, floor) * scale)[None]
 
 
-def scores_at(assembly: Assembly, evidence: Evidence, values: Array) -> tuple[Scores, Array]:
-    """The scores as a function that can follow the data to where it is kept, and the scores of some of the rows."""
+class FittedScores(NamedTuple):
+    some: Array  # of all the rows, or of the sample
+    of_rows: Scores | None  # where those are not all: a function that can follow the data to where it is kept
+
+
+def scores_at(assembly: Assembly, evidence: Evidence, values: Array) -> FittedScores:
     conditional = evidence.condition(values)
-    if isinstance(evidence, GaussianEvidence) and not assembly.dense:
-        (predictor,) = assembly.predictors
-        coefficients = conditional.coefficients(conditional.weights(np.zeros(predictor.size)))
-        scale = evidence.scale(values)
-        scores = partial(
-            _gaussian_scores, predictor.features, coefficients, predictor.level, assembly.noise_floor, scale
-        )
-        return scores, scores(assembly.data.sample)
-    rows = assembly.data.rows or assembly.data.sample  # only data that fit in the sample can be dense and streamed
-    f = conditional.marginals()[0]
+    if isinstance(evidence, GaussianEvidence) and not assembly.needs_rows:
+        (function,) = assembly.functions
+        coefficients = conditional.coefficients(conditional.weights(np.zeros(assembly.solver.z_size)))
+        floor = assembly.noise_floor
+        scale = float(evidence.scale(values))
+        scores = partial(_gaussian_scores, function.features, coefficients, function.level, floor, scale)
+        return FittedScores(scores(assembly.data.sample), scores)
+    rows = assembly.rows
+    f = conditional.marginals().mean
     if isinstance(evidence, GaussianEvidence):
-        of_all = ((rows.y - f) * assembly.precision(rows) * evidence.scale(values))[None]
-    else:
-        observations = assembly.observations(rows)
-        of_all = observations.unflatten(observations.score(f, values))
-    return lambda rows: of_all, of_all
+        return FittedScores(((rows.y - f) * assembly.precision(rows) * evidence.scale(values))[None], None)
+    observations = assembly.observations(rows)
+    return FittedScores(observations.unflatten(observations.score(f, values)), None)
 
 
 def find_clues(assembly: Assembly, evidence: Evidence, values: Array, term: str) -> list[Clue]:
     """One for each of a term's factors and directions, the clearest first. Chance gives a z of about 2."""
     data = assembly.data
     process = assembly.layout.processes[term]
-    functions = [
-        index
-        for index, predictor in enumerate(assembly.predictors)
-        if any(each is process for each in predictor.exact) or any(block.term == term for block in predictor.blocks)
-    ]
+    functions = [place for place, function in enumerate(assembly.functions) if term in function.terms]
     grids = [Grid.over(process, factor, values, data.sample) for factor in process.factors]
-    scores, some = scores_at(assembly, evidence, values)
+    some, scores = scores_at(assembly, evidence, values)
     limits = CLIP_SDS * np.sqrt(np.square(some).mean(1, keepdims=True))
-    if some.shape[1] == data.size:
-        totals = _totals(lambda rows: some, functions, limits, grids, data.rows or data.sample)
+    if scores is None or some.shape[1] == data.size:
+        totals = _totals(lambda rows: some, functions, limits, grids, assembly.rows)
     else:
         totals = data.sum(partial(_totals, scores, functions, limits, grids))
 

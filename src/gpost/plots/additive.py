@@ -169,8 +169,7 @@ class _Part:
         return self.inputs.frame(unit | varied)
 
     def _predict(self, frame: Frame) -> Prediction:
-        draws = responses.rough_draws(self.inputs.posterior)
-        return self.inputs.fit.predict(frame, "latent", self.level, terms=self.term.name, draws=draws)
+        return self.inputs.fit.predict(frame, "latent", self.level, terms=self.term.name)
 
     def _draw_profile(self, sweep: Sweep, ax: Axes) -> None:
         frame = self._frame(sweep.varied, sweep.size)

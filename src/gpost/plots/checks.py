@@ -120,7 +120,7 @@ def calibration(
 def _draw_reliability(ax: Axes, check: _Check, bins: int, shade: str) -> Artist:
     """How often a label came, in each bin of its predicted probability."""
     posterior = check.fit.posterior
-    probability = check.fit.predict(check.frame, draws=responses.rough_draws(posterior)).mean
+    probability = check.fit.predict(check.frame).mean
     happened = check.rows.y
     if responses.has_probability_per_class(posterior):  # every class of every row counts as a forecast
         happened = (happened[:, None] == np.arange(probability.shape[1])).ravel()
@@ -143,7 +143,7 @@ def _draw_coverage(ax: Axes, check: _Check, shade: str, with_chance: bool) -> Ar
     """How often the response fell in the central interval of each probability."""
     posterior = check.fit.posterior
     y = check.rows.y
-    prediction = check.fit.predict(check.frame, "response", draws=responses.rough_draws(posterior), **check.known)
+    prediction = check.fit.predict(check.frame, "response", **check.known)
     above = prediction.exceeds(y)
     if responses.is_discrete(posterior):
         # A count takes a random place within its own probability: the randomised probability integral transform.

@@ -31,7 +31,7 @@ class Profile(NamedTuple):
     @property
     def strength(self) -> float:
         """How far the mean moves, for the class that moves most."""
-        return np.ptp(self.band.mean, axis=0).max()
+        return (np.fmax.reduce(self.band.mean) - np.fmin.reduce(self.band.mean)).max()
 
 
 def curve(

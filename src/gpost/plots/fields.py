@@ -81,14 +81,13 @@ def maps(
     mean_alone = canvas.is_one_axes(ax)
     layers = plane.layers(by)[:1] if mean_alone else plane.layers(by)
     terms = table.terms(*plane.names, by)
-    draws = responses.rough_draws(fit.posterior)
-    predictions = [fit.predict(table.frame(layer.varied), quantity, terms=terms, draws=draws) for layer in layers]
+    predictions = [fit.predict(table.frame(layer.varied), quantity, terms=terms) for layer in layers]
 
     # All layers share their scales, so that their colours compare.
-    means = np.array([each.mean for each in predictions])
+    means = np.ma.masked_invalid([each.mean for each in predictions])  # one that a few draws would decide is blank
     is_probability = responses.has_labels(fit.posterior) and quantity != "latent"
     mean_scale = PROBABILITY_SCALE if is_probability else ColourScale("viridis", means.min(), means.max())
-    sd_scale = ColourScale("Purples", 0, max(each.sd.max() for each in predictions))
+    sd_scale = ColourScale("Purples", 0, np.nan_to_num([each.sd for each in predictions]).max())
 
     axes = canvas.panels(ax, 1 if mean_alone else 2 * len(layers), MAP, columns=2)
     for place, (layer, prediction) in enumerate(zip(layers, predictions, strict=True)):

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpost.covariance.resources import numerics
 from gpost.errors import GpostError
-from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT
+from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT, khat_limit
 from gpost.plots import calibration, elbo, plot, posterior, predictive, rank
 from gpost.plots.canvas import Drawn, Size, Target, panels
 from gpost.plots.fitted import Fitted
@@ -79,7 +79,7 @@ class Section(NamedTuple):
 
 def notebook_html(fit: Fitted) -> str:
     """The verdicts, the model and the summary. It has no pictures, so showing a fit stays quick."""
-    body = "\n".join([_verdicts(fit.info), _model(fit), _parameters(fit)])
+    body = "\n".join([_verdicts(fit), _model(fit), _parameters(fit)])
     return f'<div class="gpost"><style>{STYLE}</style>\n{body}</div>'
 
 
@@ -92,7 +92,7 @@ def write_report(fit: Fitted, path: str | os.PathLike[str]) -> None:
 
 
 def _body(fit: Fitted) -> str:
-    parts = [_verdicts(fit.info)]
+    parts = [_verdicts(fit)]
     parts += ["<h2>Model</h2>", _model(fit)]
     parts += ["<h2>Parameters</h2>", _parameters(fit)]
     for section in _sections(fit.info):
@@ -100,8 +100,10 @@ def _body(fit: Fitted) -> str:
     return "\n".join(parts)
 
 
-def _verdicts(info: Info) -> str:
-    verdicts = [_convergence(info), _basis(info)]
+def _verdicts(fit: Fitted) -> str:
+    info = fit.info
+    is_exact = all(form.is_exact for form in fit.posterior.forms.values())
+    verdicts = [_convergence(info), _basis(info, is_exact)]
     verdicts += [Verdict("note", "Warning.", text) for text in info.warnings]
     return "\n".join(
         f'<p class="verdict {each.tone}"><b>{each.headline}</b> {escape(each.detail)}</p>' for each in verdicts
@@ -110,7 +112,8 @@ def _verdicts(info: Info) -> str:
 
 def _convergence(info: Info) -> Verdict:
     if info.khat is not None:
-        figures = f"ADVI's Pareto k-hat is {info.khat:.2f}; below 0.7 is good."
+        limit = khat_limit(info.chains * info.draws)
+        figures = f"ADVI's Pareto k-hat is {info.khat:.2f}; below {limit:.2g} is good."
     else:
         figures = (
             f"R-hat is at most {info.rhat:.3f} (it should be below {RHAT_LIMIT}), and the effective sample size at "
@@ -121,17 +124,13 @@ def _convergence(info: Info) -> Verdict:
     return Verdict("bad", "Not converged: do not rely on these results.", figures)
 
 
-def _basis(info: Info) -> Verdict:
+def _basis(info: Info, is_exact: bool) -> Verdict:
     listed = "; ".join(f"{name}: {text}" for name, text in info.approximations.items()) + "."
     if not info.resolved:
         return Verdict("bad", "The basis is too small for the data.", listed)
-    if _is_computed_exactly(info):
+    if is_exact:
         return Verdict("good", "No basis to size.", "The model is computed exactly.")
     return Verdict("good", "The basis is large enough.", listed)
-
-
-def _is_computed_exactly(info: Info) -> bool:
-    return all(text.startswith("exact") for text in info.approximations.values())
 
 
 def _table_rows(rows: Iterable[Sequence[str]]) -> str:

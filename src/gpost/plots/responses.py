@@ -11,8 +11,6 @@ from gpost.spec.discrete import Binomial, Counts
 from gpost.spec.likelihoods import Gaussian, StudentTNoise
 from gpost.spec.terms import Term
 
-ROUGH_DRAWS = 128  # enough for a mean or an sd by eye, though not for the edges of a band
-
 
 def has_labels(posterior: Posterior) -> bool:
     """Whether the response is one of a few labels, and the mean a probability."""
@@ -53,11 +51,6 @@ def has_band_of_new_observation(posterior: Posterior) -> bool:
     """Whether a new response is the mean plus a noise that the fit knows at any input."""
     likelihood = posterior.model.likelihood
     return isinstance(likelihood, Gaussian | StudentTNoise) and not likelihood.known
-
-
-def rough_draws(posterior: Posterior) -> int | None:
-    """The `draws` of a prediction whose band is not drawn. A Gaussian likelihood averages over few as it is."""
-    return None if posterior.model.conjugate else ROUGH_DRAWS
 
 
 def observed(posterior: Posterior, rows: Rows, quantity: str) -> Array | None:

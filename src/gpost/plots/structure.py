@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpost.covariance.design import Hilbert
 from gpost.posterior.record import Posterior
 from gpost.spec.terms import GP, Group, Linear, Term
 
@@ -92,4 +91,4 @@ def predictable_range(posterior: Posterior, column: str) -> tuple[float, float]:
 def _domain(posterior: Posterior, term: Term) -> tuple[tuple[float, float], ...]:
     """For each input of a term, the (low, high) outside which its form refuses to predict. Empty if it never does."""
     form = posterior.forms.get(str(term.name))
-    return form.bounds if isinstance(form, Hilbert) and not form.open else ()
+    return form.domain if form else ()

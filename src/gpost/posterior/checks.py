@@ -12,10 +12,11 @@ from gpost.data.rows import spans
 from gpost.errors import GpostError
 from gpost.inference.diagnostics import KHAT_CEILING, khat_limit, smooth_weights
 from gpost.inference.observations import Observations
-from gpost.inference.propagation import match_rows
+from gpost.inference.tilting import match_rows
 from gpost.posterior.cavities import cavities
-from gpost.posterior.draws import latent, representative
+from gpost.posterior.draws import latent
 from gpost.posterior.record import Posterior
+from gpost.posterior.subsets import representative
 from gpost.spec.base import Array
 from gpost.spec.likelihoods import normal_log_density
 
@@ -187,7 +188,7 @@ def _estimate(posterior: Posterior) -> Estimates:
     """Each row by the cheapest way that is reliable for it."""
     rows = len(posterior.data.require_rows("loo"))
     pending = np.arange(rows)
-    if posterior.model.conjugate and (posterior.assembly.dense or rows <= ALWAYS_INTEGRATED_ROWS):
+    if posterior.model.conjugate and (posterior.assembly.needs_rows or rows <= ALWAYS_INTEGRATED_ROWS):
         estimates = Estimates(*np.empty((len(Estimates._fields), rows)))
     else:
         estimates = _given_f(posterior, pending, MANY_DRAWS if rows < MANY_ROWS else FEW_DRAWS)

@@ -108,7 +108,7 @@ def _log_likelihood(posterior: Posterior) -> Array:
     draws = len(posterior.values)
     if posterior.data.rows is None:
         raise GpostError(f"The log likelihood needs the {rows:,} rows, which this fit does not hold. {WITHOUT}")
-    floats = 4.0 * draws * rows * len(posterior.assembly.predictors)  # f, the result, and two temporaries
+    floats = 4.0 * draws * rows * len(posterior.assembly.functions)  # f, the result, and two temporaries
     require_memory(floats, f"The log likelihood of {draws:,} draws at {rows:,} rows", WITHOUT)
     return checks.log_likelihood(posterior, np.arange(rows)).reshape(*posterior.shape, rows)
 

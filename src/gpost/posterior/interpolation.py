@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from gpost.posterior.draws import run_starts
+from gpost.covariance.sums import run_starts
 from gpost.spec.base import Array
 
 GROWTH = 1.5

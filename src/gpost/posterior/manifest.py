@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gpost.covariance.basis import Statistics
-from gpost.covariance.design import Anchors, Dense, Hilbert
 from gpost.data.columns import TIME_KINDS, read
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import Column, Encoding
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
+from gpost.forms.registry import FORMS
 from gpost.inference.trace import Trace
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array, Spec
@@ -22,9 +22,6 @@ from gpost.spec.model import ModelSpec
 
 # These names, and those of the classes' fields, are the file format. Add to them, but never change one.
 RECORDS: dict[str, type] = {
-    "Dense": Dense,
-    "Hilbert": Hilbert,
-    "Anchors": Anchors,
     "Column": Column,
     "Encoding": Encoding,
     "Rows": Rows,
@@ -34,7 +31,8 @@ RECORDS: dict[str, type] = {
     "Posterior": Posterior,
     "Info": Info,
 }
-CLASSES: dict[str, type] = {name: kind for parts in MODEL_PARTS for name, kind in parts.stored.items()} | RECORDS
+CLASSES: dict[str, type] = {name: kind for parts in (*MODEL_PARTS, FORMS) for name, kind in parts.stored.items()}
+CLASSES |= RECORDS
 NAMES = {kind: name for name, kind in CLASSES.items()}
 DTYPES = {"f": "<f8", "i": "<i8", "u": "<i8", "b": "i1"}  # in the file, for each of NumPy's kinds
 

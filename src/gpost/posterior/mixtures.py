@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from gpost.inference.propagation import lattice
+from gpost.inference.tilting import lattice
 from gpost.spec.base import Array
 
 # The search for a quantile, in sds of the mixture.

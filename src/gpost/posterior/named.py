@@ -35,7 +35,7 @@ def named_draws(posterior: Posterior) -> dict[str, Named]:
     for name, block in layout.blocks.items():
         u, labels = np.stack([posterior.flat.weights[:, at] for at in assembly.places(name)], 1), layout.labels[name]
         if isinstance(block, CoefficientBlock):
-            level = next((each.level for each in assembly.predictors if each.intercept == name), 0.0)
+            level = next((each.level for each in assembly.functions if each.intercept == name), 0.0)
             means = np.stack([each.mean(values) for each in layout.coefficients[name]], 1)  # (draw, contrast, entry)
             draws = means + block.sds * u + level
             priors = layout.priors[name]

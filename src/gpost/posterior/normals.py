@@ -5,19 +5,22 @@ in θ, so by default they are computed at some draws and interpolated to the res
 until its own error estimate is small, or else is computed at every draw: no row's result depends on another's.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from gpost.covariance.predictor import Predictor, State
+from gpost.covariance.newrows import NewRows
+from gpost.covariance.query import Query
+from gpost.covariance.sums import runs
 from gpost.data.rows import spans
-from gpost.posterior.draws import representative, runs
+from gpost.posterior.drawn import DrawnFunction
 from gpost.posterior.interpolation import TAIL_SCORE, Interpolant, Interpolator
-from gpost.posterior.moments import NewRows, SampledFunction
-from gpost.posterior.query import Query
 from gpost.posterior.record import Posterior
+from gpost.posterior.subsets import representative
+from gpost.solvers.base import Solver
 from gpost.spec.base import Array
 from gpost.spec.discrete import contrasts
 
@@ -71,26 +74,28 @@ def _without_negatives(mean: Array, variance: Array) -> tuple[Array, Array]:
     return mean, np.maximum(variance, 0)
 
 
-class Mixture:
+class Mixture(ABC):
     """What prediction keeps of a fit. Threads may share it: nothing is changed once it has been computed."""
 
     def __init__(self, posterior: Posterior, draws: int | None) -> None:
         """With `draws`, at most that many are used, and each is computed in full."""
         self.posterior = posterior
-        self.predictors = posterior.assembly.predictors
+        self.solvers = posterior.assembly.solver.members
         self.index = representative(posterior, draws) if draws else np.arange(len(posterior.values))
         self.values = posterior.values[self.index]
         self.interpolates = not draws
 
     def pieces(self, query: Query) -> Iterator[Normals]:
         """Every row once, in no set order."""
-        per_row = max(len(self.values) * len(self.predictors), 2 * sum(each.block_size for each in self.predictors))
+        features = sum(solver.function.block_size for solver in self.solvers)
+        per_row = max(len(self.values) * len(self.solvers), 2 * features)
         for span in spans(len(query.rows), max(BLOCK_FLOATS // per_row, 1)):
             for normals in self._block(query[span], np.arange(span.start, span.stop)):
                 yield from normals.pieces()
 
+    @abstractmethod
     def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
-        raise NotImplementedError
+        """The normals at rows that are few enough to hold for every draw."""
 
 
 class IntegratedMixture(Mixture):
@@ -101,12 +106,13 @@ class IntegratedMixture(Mixture):
         return Interpolator(self.posterior.flat.theta, np.ones((len(self.values), 1)), INTEGRATED_NODES)
 
     def _compute(self, query: Query, values: Array) -> tuple[Array, Array]:
-        chunks = NewRows(self.predictors[0], query).chunks()
+        (solver,) = self.solvers
+        chunks = NewRows(solver.function, query).chunks(solver.size)
         mean, variance = np.empty((2, len(values), len(query.rows)))
         for own, run in runs(values):
             conditional = self.posterior.evidence.condition(own)
             for span, chunk in chunks:
-                mean[run, span], variance[run, span] = chunk.given_data(conditional)
+                mean[run, span], variance[run, span] = conditional.predict(chunk)
         return mean, variance
 
     @cached_property
@@ -155,23 +161,23 @@ class SampledMixture(Mixture):
     """For other likelihoods, and for the prior. Every draw's mean is computed from its own weights."""
 
     @cached_property
-    def _functions(self) -> list[SampledFunction]:
+    def _functions(self) -> list[DrawnFunction]:
         weights = self.posterior.flat.weights[self.index]
-        pairs = zip(self.predictors, self.posterior.assembly.parts, strict=True)
-        return [SampledFunction(predictor, self.values, weights[:, part]) for predictor, part in pairs]
+        pairs = zip(self.solvers, self.posterior.assembly.solver.parts, strict=True)
+        return [DrawnFunction(solver, self.values, weights[:, part]) for solver, part in pairs]
 
     @cached_property
-    def _places(self) -> dict[Predictor, list[int]]:
+    def _places(self) -> dict[Solver, list[int]]:
         """The latent functions that have each prior. Classes share one, and so they share their variances."""
-        return {key: [place for place, each in enumerate(self.predictors) if each is key] for key in self.predictors}
+        return {key: [place for place, each in enumerate(self.solvers) if each is key] for key in self.solvers}
 
     @cached_property
-    def _interpolators(self) -> dict[Predictor, Interpolator]:
-        return {each: self._interpolator(each) for each in self._places}
+    def _interpolators(self) -> dict[Solver, Interpolator]:
+        return {each: self._interpolator(each) for each in self._places if not each.has_fixed_features}
 
-    def _interpolator(self, predictor: Predictor) -> Interpolator:
+    def _interpolator(self, solver: Solver) -> Interpolator:
         """Given the weights, only the kernels' parameters set the variance, and a common amplitude just scales it."""
-        processes = [*predictor.exact, *(block.process for block in predictor.blocks if block.process)]
+        processes = solver.function.left_over
         amplitudes = self.values[:, sorted({process.amplitude for process in processes})]
         units = np.square(amplitudes).sum(1, keepdims=True)
         slots = [slot for process in processes for each in process.factors for slot in (*each.lengths, *each.shape)]
@@ -183,45 +189,45 @@ class SampledMixture(Mixture):
         return Interpolator(theta, units / units.mean(), SAMPLED_NODES * max(theta.shape[1], 1))
 
     def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
-        mean = np.zeros((len(self.values), len(self.predictors), len(positions)))
+        mean = np.zeros((len(self.values), len(self.solvers), len(positions)))
         variance = np.zeros(mean.shape)
-        for predictor, places in self._places.items():
-            new = NewRows(predictor, query)
+        for solver, places in self._places.items():
+            new = NewRows(solver.function, query)
             for place in places:
                 self._functions[place].fill_means(new, mean[:, place])
             shared = variance[:, places[0]]
-            if predictor.diagonal and not predictor.exact:
-                self._functions[places[0]].fill_variances(new, shared)
+            if solver.has_fixed_features:
+                self._functions[places[0]].add_variances(new, shared)
             else:
-                self._fill_variances(new, mean[:, places[0] : places[-1] + 1], shared)
+                self._fill_variances(solver, new, mean[:, places[0] : places[-1] + 1], shared)
             variance[:, places[1:]] = shared[:, None]
         yield Normals(positions, self.values, mean, variance)
 
-    def _fill_variances(self, new: NewRows, mean: Array, out: Array) -> None:
+    def _fill_variances(self, solver: Solver, new: NewRows, mean: Array, out: Array) -> None:
         """Write the variances (draw, row) to `out`, given the means (draw, function, row) that go with them."""
 
         def compute(draws: Array, rows: Array) -> tuple[Array, Array]:
-            chunks = NewRows(new.predictor, new.query[rows]).chunks()
+            chunks = new[rows].chunks(solver.size)
             variance = np.empty((len(draws), len(rows)))
             for values, run in runs(self.values[draws]):
-                state = State(new.predictor, values)
+                prior = solver.condition(solver.prior(values), None)
                 for span, chunk in chunks:
-                    variance[run, span] = chunk.variance_given_weights(state)
+                    variance[run, span] = prior.variance_given_weights(chunk)
             return np.broadcast_to(0.0, variance.shape), variance
 
         rest = np.arange(len(new))
         if self.interpolates:
-            interpolator = self._interpolators[new.predictor]
+            interpolator = self._interpolators[solver]
             some = slice(None, None, max(len(mean) // SCALE_DRAWS, 1))
             fitted = interpolator.fit(compute, mean[some].var(0).min(0))
             for span in spans(len(rest), MOST_PIECE_ROWS):
                 np.multiply(fitted.variances(fitted.functions, rest[span]), interpolator.units, out=out[:, span])
-            self._correct_tails(new, mean, out, np.flatnonzero(fitted.worst > HARMLESS_ERROR))
+            self._correct_tails(solver, new, mean, out, np.flatnonzero(fitted.worst > HARMLESS_ERROR))
             rest = rest[~fitted.settled]
         if len(rest):
             out[:, rest] = compute(np.arange(len(self.values)), rest)[1]
 
-    def _correct_tails(self, new: NewRows, mean: Array, variance: Array, rows: Array) -> None:
+    def _correct_tails(self, solver: Solver, new: NewRows, mean: Array, variance: Array, rows: Array) -> None:
         """At each of `rows`, compute the variances of the draws that reach furthest up and down."""
         count = int(np.ceil(TAIL_SHARE * len(mean)))
         extreme = np.zeros((len(new), len(mean)), bool)
@@ -236,13 +242,12 @@ class SampledMixture(Mixture):
         extreme = np.ascontiguousarray(extreme.T)
         for values, run in runs(self.values) if len(rows) else ():
             if len(chosen := np.flatnonzero(extreme[run].any(0))):
-                state = State(new.predictor, values)
-                variance[run, chosen] = NewRows(new.predictor, new.query[chosen]).variance_given_weights(state)
+                prior = solver.condition(solver.prior(values), None)
+                variance[run, chosen] = prior.variance_given_weights(new[chosen])
 
 
 def normals_at(posterior: Posterior, query: Query, draws: int | None = None) -> Iterator[Normals]:
     """The normals of f at the query's rows, a few rows at a time."""
-    if ("mixture", draws) not in posterior.cache:
-        integrates = posterior.model.conjugate and posterior.data.size > 0
-        posterior.cache["mixture", draws] = (IntegratedMixture if integrates else SampledMixture)(posterior, draws)
-    return posterior.cache["mixture", draws].pieces(query)
+    integrates = posterior.model.conjugate and posterior.data.size > 0
+    kind = IntegratedMixture if integrates else SampledMixture
+    return posterior.remembered(("mixture", draws), lambda: kind(posterior, draws)).pieces(query)

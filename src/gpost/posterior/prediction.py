@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gpost.covariance.query import Query
 from gpost.covariance.resources import numerics
 from gpost.data.rows import spans
 from gpost.errors import GpostError, GpostWarning
 from gpost.posterior.mixtures import Distribution
 from gpost.posterior.normals import MOST_PIECE_ROWS, normals_at
 from gpost.posterior.predictive import Empirical, distribution, noise_of
-from gpost.posterior.query import Query
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 

@@ -1,15 +1,12 @@
 """A checked request about f at new rows: which terms, and whether their values or their slopes."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpost.covariance.blocks import CoefficientBlock
-from gpost.covariance.design import Hilbert
-from gpost.covariance.predictor import Predictor, State
-from gpost.covariance.processes import Process
+from gpost.covariance.query import Query
 from gpost.data.columns import Raw
 from gpost.data.dataset import check_support
 from gpost.data.encoding import Encoding, per_row
@@ -19,53 +16,9 @@ from gpost.errors import GpostError, OptionError, unknown
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array, choice
 from gpost.spec.likelihoods import Likelihood
-from gpost.spec.terms import GP
 
 KINDS = ("mean", "latent", "response", "noise")
 SLOPE_STEP = 1e-4  # of the shortest lengthscale: the error is of this order for Matern32, and its square otherwise
-
-
-@dataclass(frozen=True)
-class Query:
-    """A slope is the central difference of f, which is linear in f: so all that follows holds for both."""
-
-    rows: Rows
-    terms: frozenset[str]
-    derivative: str | None = None
-    step: float = 0.0
-
-    def __getitem__(self, span: Any) -> "Query":
-        return replace(self, rows=self.rows[span])
-
-    @property
-    def stencil(self) -> list[tuple[Rows, float]]:
-        if self.derivative is None:
-            return [(self.rows, 1.0)]
-        return [(self.rows.shifted(self.derivative, step), 0.5 / step) for step in (self.step, -self.step)]
-
-    def of(self, function: Callable[[Rows], Array]) -> Array:
-        if self.derivative is None:
-            return function(self.rows)
-        (above, weight), (below, _) = self.stencil
-        return (function(above) - function(below)) * weight
-
-    def variance(self, process: Process, values: Array) -> Any:
-        stencil = self.stencil
-        return sum(v * w * process.along(values, a, b) for a, v in stencil for b, w in stencil)
-
-    def covariance(self, process: Process, values: Array) -> Any:
-        return sum(v * w * process.between(values, a, b, True) for a, v in self.stencil for b, w in self.stencil)
-
-    def level(self, predictor: Predictor) -> float:
-        return predictor.level if predictor.intercept in self.terms and not self.derivative else 0.0
-
-    def offset(self, state: State) -> Array:
-        """The part of the chosen terms that does not depend on u."""
-        offset = np.full(len(self.rows), self.level(state.predictor))
-        for block, part in state.predictor.placed if state.mean is not None else ():
-            if isinstance(block, CoefficientBlock) and block.term in self.terms:
-                offset += state.mean[part] @ self.of(lambda rows: block.features.on(rows).dense())  # type: ignore[index]  # noqa: B023
-        return offset
 
 
 def make_query(
@@ -145,14 +98,15 @@ def _slope_step(posterior: Posterior, terms: frozenset[str], column: str) -> flo
 
 
 def _check_bounds(posterior: Posterior, rows: Rows, complete: Array) -> None:
-    for term in posterior.model.all_terms:
-        form = posterior.forms.get(str(term.name))
-        if isinstance(term, GP) and isinstance(form, Hilbert) and not form.open:
-            for name, (low, high) in zip(term.on, form.bounds, strict=False):
-                x, show = rows.numbers[name], posterior.encoding.columns[name].show
-                for row in np.flatnonzero((x < low) | (x > high))[:1]:
-                    raise GpostError(
-                        f"{name!r} is {show(x[row])} in row {np.flatnonzero(complete)[row]}, outside the bounds you "
-                        f"gave, [{show(low)}, {show(high)}]. "
-                        "Widen them, or leave `bounds` out to predict at any distance."
-                    )
+    for term, form in posterior.forms.items():
+        inputs = posterior.assembly.layout.processes[term].columns
+        for name, (low, high) in zip(inputs, form.domain, strict=False):
+            x = rows.numbers[name]
+            outside = np.flatnonzero((x < low) | (x > high))
+            if len(outside):
+                show = posterior.encoding.columns[name].show
+                raise GpostError(
+                    f"{name!r} is {show(x[outside[0]])} in row {np.flatnonzero(complete)[outside[0]]}, outside the "
+                    f"bounds you gave, [{show(low)}, {show(high)}]. "
+                    "Widen them, or leave `bounds` out to predict at any distance."
+                )

@@ -1,22 +1,25 @@
 """What a fit holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpost.covariance.basis import Statistics
-from gpost.covariance.design import Form, Layout
+from gpost.covariance.layout import Layout
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import Encoding
 from gpost.data.rows import Rows
+from gpost.forms.base import Form
 from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.trace import Trace
 from gpost.posterior.assembly import Assembly
 from gpost.spec.base import Array
 from gpost.spec.model import ModelSpec
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,7 @@ class Posterior:
     @cached_property
     def evidence(self) -> GaussianEvidence:
         """For a Gaussian likelihood."""
-        evidence = self.assembly.evidence(self.statistics)
-        assert isinstance(evidence, GaussianEvidence)
-        return evidence
+        return self.assembly.gaussian_evidence(self.statistics)
 
     @cached_property
     def flat(self) -> Trace:
@@ -108,6 +109,11 @@ class Posterior:
         return self.assembly.parameters.values(self.flat.theta)
 
     @cached_property
-    def cache(self) -> dict[Any, Any]:
-        """For results that cost much and depend on the record alone."""
+    def _memory(self) -> dict[Hashable, Any]:
         return {}
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For results that cost much and depend on the record alone. Two threads may both compute one."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return self._memory[key]

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import logsumexp
 
+from gpost.covariance.query import Query
 from gpost.inference.observations import Observations
-from gpost.inference.propagation import match_rows
+from gpost.inference.tilting import match_rows
 from gpost.posterior.mixtures import spread_points
 from gpost.posterior.normals import Normals, normals_at
 from gpost.posterior.prediction import warn_of_unstable
 from gpost.posterior.predictive import distribution, noise_of
-from gpost.posterior.query import Query
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 from gpost.spec.likelihoods import normal_log_density

@@ -16,11 +16,12 @@ from gpost.covariance.resources import numerics
 from gpost.errors import GpostError, TooLargeError
 from gpost.posterior.atomic import replacing
 from gpost.posterior.manifest import CustomClassError, Unpacker, pack
+from gpost.posterior.migration import from_format_1
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array, Spec
 from gpost.spec.model import ModelSpec
 
-FORMAT, VERSION = b"gpost fit", 1
+FORMAT, VERSION = b"gpost fit", 2
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 MOST_SAVED_ROWS = 200_000  # where the statistics can stand in for the rows
 
@@ -97,8 +98,8 @@ def load(path: Any, model_class: type[ModelSpec], custom: Sequence[type] = ()) -
         if not HDF5_SIGNATURE.startswith(stream.read(len(HDF5_SIGNATURE))):
             raise _foreign(path)
         try:
-            arrays = _read_arrays(stream, path, source.stat().st_size)
-            return _rebuild(arrays, model_class, {each.__name__: each for each in classes})
+            version, arrays = _read_arrays(stream, path, source.stat().st_size)
+            return _rebuild(version, arrays, model_class, {each.__name__: each for each in classes})
         except (FileError, CustomClassError, TooLargeError, ImportError):
             raise
         except Exception as error:  # HDF5 and the records' constructors each fail in many ways
@@ -111,7 +112,7 @@ def _foreign(path: Any) -> FileError:
     return FileError(f"{path} is not a gpost fit. Give a file that fit.save or `gpost fit --out` wrote.")
 
 
-def _read_arrays(stream: Any, path: Any, size: int) -> dict[str, Array]:
+def _read_arrays(stream: Any, path: Any, size: int) -> tuple[int, dict[str, Array]]:
     """Reads through h5py, which unlike a netCDF reader visits only the structures that HDF5 checksums."""
     import h5py
 
@@ -138,11 +139,15 @@ def _read_arrays(stream: Any, path: Any, size: int) -> dict[str, Array]:
                 arrays[name] = variable[...]
         if file.attrs["sha256"] != _checksum(arrays):
             raise ValueError("the checksum differs")
-    return arrays
+    return version, arrays
 
 
-def _rebuild(arrays: dict[str, Array], model_class: type[ModelSpec], custom: dict[str, type]) -> tuple[Posterior, Info]:
+def _rebuild(
+    version: int, arrays: dict[str, Array], model_class: type[ModelSpec], custom: dict[str, type]
+) -> tuple[Posterior, Info]:
     manifest, unpack = json.loads(arrays["manifest"].tobytes()), Unpacker(arrays, model_class, custom)
+    if version == 1:
+        manifest = from_format_1(manifest)
     posterior, info = unpack(manifest["posterior"]), unpack(manifest["info"])
     if manifest["sample_is_all_rows"]:
         posterior = replace(posterior, data=replace(posterior.data, rows=posterior.sample))

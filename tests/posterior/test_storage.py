@@ -18,13 +18,12 @@ from fits.cases import CASES, CUSTOM, Cauchy, Laplace, answers, fit_case, frame
 
 import gpost
 from gpost import GP, HSGP, GpostError, Model
-from gpost.covariance.design import Anchors, Dense, Hilbert
 from gpost.data.dataset import Source
 from gpost.posterior import manifest, storage
 from gpost.spec.base import Spec
 from gpost.spec.methods import Method
 
-FITS = Path(__file__).parent / "fits"
+FITS = Path(__file__).parents[1] / "fits"
 NEW_PROCESS = """
 import pickle, sys
 from pathlib import Path
@@ -80,11 +79,6 @@ def test_the_cases_cover_every_class_of_the_format(folder):
         with h5py.File(folder / f"{name}.nc") as file:
             texts += file["manifest"][:].tobytes()
     assert [name for name in manifest.CLASSES if f'"type":"{name}"'.encode() not in texts] == []
-    assert {type(form) for name in CASES for form in fit_case(name).posterior.forms.values()} == {
-        Dense,
-        Hilbert,
-        Anchors,
-    }
     public = [each for name in gpost.__all__ if isinstance(each := getattr(gpost, name), type)]
     unlisted = {each for each in public if issubclass(each, Spec) and not issubclass(each, Method)}
     assert unlisted - set(manifest.NAMES) == {Model, gpost.Stationary, gpost.Likelihood}

@@ -10,7 +10,7 @@ from scipy import special, stats
 from support import assert_mean, assert_moments, isotropic
 
 import gpost
-from gpost.covariance.design import Layout
+from gpost.covariance.layout import Layout
 from gpost.covariance.resources import numerics
 from gpost.data.dataset import prepare
 from gpost.inference import sampling, strategies
@@ -25,6 +25,7 @@ from gpost.inference.trajectories import Point, fixed_steps, no_u_turn
 from gpost.inference.transport import FrozenTransport, LocalTransport, Transport
 from gpost.inference.variational import Variational
 from gpost.inference.workers import Workers
+from gpost.planning.closer import plan
 from gpost.planning.defaults import fill_in
 from gpost.planning.planner import Planner
 from gpost.spec.methods import Options
@@ -59,7 +60,7 @@ def make_problem(name, seed=0, **options):
         gpost.Model(term, intercept=0, likelihood=likelihood), {"level": np.repeat(["a", "b"], len(y) // 2)}, y
     )
     rng = np.random.default_rng(seed)
-    trial = Planner(Layout(fill_in(model, data), data.encoding), data, rng, Workers()).plan()
+    trial = plan(Planner(Layout(fill_in(model, data), data.encoding), data, rng, Workers())).trial
     return Problem(trial.evidence, trial.modes, Options(**options), rng, Workers())
 
 

@@ -10,8 +10,8 @@ from support import assert_mean, public_data
 from threadpoolctl import threadpool_limits
 
 import gpost
-from gpost.covariance.weightspace import PRUNED_NATS
 from gpost.planning.periodogram import Periodogram
+from gpost.solvers.weightspace import PRUNED_NATS
 
 SMOOTH = gpost.GP(gpost.SquaredExponential())
 
@@ -153,7 +153,7 @@ def test_pruning_keeps_the_evidence_where_the_data_defy_the_prior():
     pruned = 0
     for length in np.geomspace(0.02, 0.3, 60):
         values = np.array([1.0, length, 0.1])
-        short, whole = (evidence.solver.condition(values, evidence.sites, 100.0, prune) for prune in (True, False))
+        short, whole = (evidence.solver.condition(values, [evidence.sites], 100.0, prune) for prune in (True, False))
         pruned += len(short.factor) < 100
         assert abs(short.log_evidence - whole.log_evidence) < 1.1 * PRUNED_NATS
     assert pruned > 30

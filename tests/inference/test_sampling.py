@@ -14,10 +14,11 @@ from scipy import special
 from support import STANDARD, assert_mean, fit_quietly, isotropic, squared_exponential
 
 import gpost
-from gpost.covariance.design import Layout
+from gpost.covariance.layout import Layout
 from gpost.data.dataset import prepare
 from gpost.inference import problem, propagation, sampling, workers
 from gpost.inference.diagnostics import diagnose, khat_limit, smooth_weights
+from gpost.planning.closer import plan
 from gpost.planning.defaults import fill_in
 from gpost.planning.planner import Planner
 
@@ -195,7 +196,9 @@ def test_a_search_on_held_sites_finds_the_mode_of_the_full_one(monkeypatch):
     model, data = prepare(model, x, y)
     for rows in 10**6, 0:
         monkeypatch.setattr(propagation, "HELD_FROM_ROWS", rows)
-        modes.append(Planner(Layout(fill_in(model, data), data.encoding), data, rng, workers.Workers()).plan().modes[0])
+        modes.append(
+            plan(Planner(Layout(fill_in(model, data), data.encoding), data, rng, workers.Workers())).trial.modes[0]
+        )
     full, held = modes
     sds = np.sqrt(full.covariance.diagonal())
     np.testing.assert_allclose((held.theta - full.theta) / sds, 0, atol=0.3)

@@ -17,7 +17,7 @@ import gpost as g
 from gpost import GP, GpostError, Group, Linear, Model
 from gpost.api.formula import parse_formula
 from gpost.cli.forecast import rows_ahead
-from gpost.covariance.design import Layout
+from gpost.covariance.layout import Layout
 from gpost.data.dataset import SAMPLE_ROWS, Source, prepare
 from gpost.inference.trace import Trace
 

@@ -7,13 +7,18 @@ from support import squared_exponential
 
 import gpost
 from gpost import GP, Group, Linear, Model, Nugget
-from gpost.covariance import basis, weightspace
-from gpost.covariance.design import Anchors, Dense, Hilbert, Layout
+from gpost.covariance import basis
+from gpost.covariance.layout import Layout
 from gpost.data.dataset import prepare
+from gpost.forms.dense import Dense
+from gpost.forms.harmonics import Harmonics
+from gpost.forms.hilbert import Hilbert
+from gpost.forms.inducing import InducingPoints
 from gpost.inference.joint import JointDensity
 from gpost.inference.sites import FrozenSites, MovingSites, Region
 from gpost.planning.defaults import fill_in
 from gpost.posterior.assembly import Assembly
+from gpost.solvers import weightspace
 
 rng = np.random.default_rng(0)
 N = 24
@@ -59,7 +64,7 @@ TERMS = {
         [gp(gpost.SquaredExponential(isotropic=True), by="site")],
         Hilbert((3, 3), BOX, 0, True, True),
     ),
-    "series": ([gp(gpost.Periodic(2.0)), Group("site", by="z")], Hilbert((), (), 2)),
+    "series": ([gp(gpost.Periodic(2.0)), Group("site", by="z")], Harmonics(2)),
     "drifting series": ([gp(gpost.Periodic(2.0) * gpost.Matern32(), on="a")], Hilbert((3,), BOX[:1], 2)),
     "anchors": ([gp(gpost.Matern52()), Group("site")], "anchors"),
 }
@@ -85,8 +90,12 @@ def assemble(model, frame, y, form):
     layout = Layout(fill_in(model, data), data.encoding)
     if form == "anchors":
         reference = layout.parameters.values(layout.parameters.centre_and_spread()[0])
-        form = Anchors(layout.processes["g"].inputs(data.sample[:7]), reference)
-    return Assembly(layout, {name: form if name == "g" else Dense() for name in layout.processes}, data)
+        form = InducingPoints(layout.processes["g"].inputs(data.sample[:7]), reference)
+    return Assembly(
+        layout,
+        {name: form if name == "g" else Dense() for name, each in layout.processes.items() if each.factors},
+        data,
+    )
 
 
 def assert_gradient(function, point):
@@ -128,9 +137,9 @@ def test_a_stack_of_thetas_gives_what_each_gives_alone(terms, likelihood):
     if not assembly.model.conjugate:
         sites = MovingSites(evidence, [Region(centre + shift, 0.1 * np.eye(len(centre))) for shift in (-0.1, 0.1)])
         joint = JointDensity(assembly.parameters, evidence.solver, evidence.observations, sites)
-    assert evidence.solver.small
+    assert evidence.solver.is_stacked
     results = []
-    for evidence.solver.small in True, False:
+    for evidence.solver.is_stacked in True, False:
         density, trace = (evidence if assembly.model.conjugate else joint).weigh(thetas, np.random.default_rng(2))
         results.append({"density": density, "weights": trace.weights})
         if not assembly.model.conjugate:
@@ -169,8 +178,12 @@ def test_moments_and_factored_products_match_the_plain_matrix(terms, monkeypatch
     rng, size = np.random.default_rng(2), 9000
     frame = {name: rng.choice(column, size) for name, column in FRAME.items()}
     assembly = assemble(Model(*TERMS[terms][0]), frame, np.arange(size), TERMS[terms][1])
-    chunked = basis.Basis(assembly.predictors[0].features, assembly.data.rows)
-    matrix, (y, w), beta = chunked.matrix(assembly.data.rows), rng.random((2, size)), rng.random((3, chunked.size))
+    chunked = basis.Basis(assembly.functions[0].features, assembly.data.rows)
+    matrix, (y, w), beta = (
+        basis.feature_matrix(chunked.features, chunked.rows),
+        rng.random((2, size)),
+        rng.random((3, chunked.size)),
+    )
     statistics = chunked.statistics(y, w)
     np.testing.assert_allclose(statistics.gram, (matrix * w) @ matrix.T, atol=1e-8)
     np.testing.assert_allclose(statistics.projection, matrix @ (w * y), atol=1e-8)

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import gpost as g
-from gpost.covariance.solver import Solver
 from gpost.spec.discrete import contrasts
 from gpost.spec.likelihoods import VaryingGaussian
 from gpost.spec.parameters import Parameters
@@ -125,7 +124,7 @@ def prior_covariance(kernel, x, approx="exact"):
     model = g.Model(g.GP(kernel, approx=approx), intercept=0, likelihood=g.Gaussian(1.0))
     with warnings.catch_warnings(action="ignore", category=g.ConvergenceWarning):  # the draws are not used
         posterior = model.fit(x, np.zeros(len(x)), seed=1, cores=1, chains=1, warmup=0, draws=4).posterior
-    solver = Solver(posterior.assembly.predictors, posterior.sample)
+    solver = posterior.assembly.solver_of_rows
     root = solver.condition(posterior.values[0], None).latent(np.eye(solver.size))
     return root.T @ root
 
