@@ -13,11 +13,8 @@ import gpost.plots
 import gpost.sklearn
 
 PENDING = {
-    *("Model", "Fit", "Prediction", "Loo", "fit", "load", "compare", "plots"),
+    *("Model", "Prediction"),
     *("Likelihood", "Gaussian", "StudentTNoise", "Bernoulli", "Binomial", "Poisson", "NegativeBinomial", "Categorical"),
-    *("NUTS", "HMC", "ADVI"),
-    *("GpostError", "TooLargeError", "GpostWarning"),
-    *("ApproximationWarning", "ConvergenceWarning", "MissingValuesWarning"),
 }
 
 

@@ -28,7 +28,7 @@ from gpost.inference.workers import Workers
 from gpost.planning.closer import plan
 from gpost.planning.defaults import fill_in
 from gpost.planning.planner import Planner
-from gpost.spec.methods import Options
+from gpost.spec.options import Options
 
 # Two levels whose effects f have sd exp(θ). They are independent given θ, so the posterior can be summed on a grid.
 RESPONSES = {

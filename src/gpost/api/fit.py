@@ -1,15 +1,17 @@
 """`Fit`, and the comparison of fits."""
 
+import os
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpost.api.distributed import is_dask, predict_lazily
 from gpost.api.printout import describe
 from gpost.covariance.resources import numerics
+from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.posterior import checks, draws, paths, prediction, scores, summary
 from gpost.posterior.named import Named, named_draws
@@ -17,36 +19,68 @@ from gpost.posterior.query import make_query
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array, choice, count, fraction
 from gpost.spec.discrete import contrasts
+from gpost.spec.model import ModelSpec
 from gpost.spec.terms import Group
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def generator(seed: Any) -> np.random.Generator:
-    return (
-        seed
-        if isinstance(seed, np.random.Generator)
-        else np.random.default_rng(seed if seed is None else count(seed, "seed", 0))
-    )
+MOST_SHOWN_LEVELS = 12  # of a group, in the print-out
+PAGE_WIDTH = 120
+
+Seed = int | np.random.Generator | None
+Terms = str | Sequence[str] | None
+
+
+def generator(seed: Seed) -> np.random.Generator:
+    if seed is None or isinstance(seed, np.random.Generator):
+        return np.random.default_rng(seed)
+    return np.random.default_rng(count(seed, "seed", 0))
 
 
 class Fit:
-    """The posterior of a model. Its methods and shapes are the same whichever method or approximation made it."""
+    """The posterior of a model, as `gpost.fit`, `Model.fit` and `gpost.load` return it.
+
+    Print it for the priors, the sampler, the verdict on convergence and a summary. Its methods and shapes are the
+    same whichever method or approximation made it.
+
+    Attributes
+    ----------
+    info : Info
+        The choices, timings and diagnostics, such as `info.converged` and `info.resolved`.
+    draws : dict of str to ndarray
+        Each sampled parameter as (chain, draw), with a last axis if there are several.
+    model : Model
+        The model, with every default prior filled in.
+    labels : tuple
+        A classifier's labels, in order.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+    >>> fit = gpost.fit("y ~ gp(x)", data, seed=1, chains=4, draws=1000)
+    >>> fit.info.converged
+    True
+    >>> sorted(fit.draws)
+    ['amplitude', 'intercept', 'lengthscale', 'noise']
+    """
 
     def __init__(self, posterior: Posterior, info: Info) -> None:
-        self.posterior, self.info = posterior, info
+        self.posterior = posterior
+        self.info = info
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[Posterior, Info]]:
         return Fit, (self.posterior, self.info)
 
     @property
-    def model(self) -> Any:
+    def model(self) -> ModelSpec:
         """The model, with every default prior filled in."""
         return self.posterior.model
 
     @property
-    def labels(self) -> tuple[Any, ...]:
+    def labels(self) -> tuple[object, ...]:
         """A classifier's labels, in order. For Bernoulli, the last one counts as 1."""
         return self.posterior.encoding.labels
 
@@ -60,8 +94,27 @@ class Fit:
         """Each sampled parameter as (chain, draw), with a last axis if there are several."""
         return {name: each.squeezed.copy() for name, each in self._named.items()}
 
-    def latent(self, rows: Any = None) -> Array:
-        """f at the training rows, or at those in a slice or list: (chain, draw, row), then class for `Categorical`."""
+    def latent(self, rows: int | slice | Sequence[int] | None = None) -> Array:
+        """Draws of the latent function f at the training rows.
+
+        Parameters
+        ----------
+        rows : int, slice or sequence of int, optional
+            Positions among the rows that were fitted. All by default.
+
+        Returns
+        -------
+        ndarray of shape (chain, draw, row)
+            `Categorical` adds a last axis over the classes.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ gp(x)", data, seed=1, chains=4, draws=1000)
+        >>> fit.latent(rows=[0, 5]).shape
+        (4, 1000, 2)
+        """
         positions = np.atleast_1d(np.arange(self.posterior.data.size)[slice(None) if rows is None else rows])
         with numerics():
             f = draws.latent(self.posterior, positions)
@@ -69,9 +122,26 @@ class Fit:
         return f.reshape(*self.posterior.shape, *f.shape[1:])
 
     def weights(self, term: str | None = None) -> Array:
-        """A GP term's standard-normal coefficients, η of the exact GP or β of a basis: (chain, draw, weight).
+        """Draws of a GP term's standard-normal coefficients: η of the exact GP, or β of a basis.
 
-        `Categorical` adds a last axis over contrasts. Exact terms computed as one dense matrix share their η.
+        Parameters
+        ----------
+        term : str, optional
+            The term's name. It may be left out where there is one GP term. Exact terms that are computed as one
+            matrix share their η.
+
+        Returns
+        -------
+        ndarray of shape (chain, draw, weight)
+            `Categorical` adds a last axis over the contrasts of the classes.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ gp(x)", data, seed=1, chains=4, draws=1000)
+        >>> fit.weights().shape
+        (4, 1000, 6)
         """
         with numerics():
             u = draws.term_weights(self.posterior, term)
@@ -79,7 +149,30 @@ class Fit:
         return u.reshape(*self.posterior.shape, *u.shape[1:]).copy()
 
     def summary(self, level: float = 0.9, interval: str = "central", weights: bool = False) -> "pd.DataFrame":
-        """Mean, sd, median, interval ("central" or "hdi"), ESS and R-hat. `weights` adds those of `weights()`."""
+        """A table of the posterior of each parameter.
+
+        Parameters
+        ----------
+        level : float
+            The probability of the interval.
+        interval : {"central", "hdi"}
+            Equal tails, or the shortest interval.
+        weights : bool
+            Whether to add a row for each of `weights()`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each parameter, with mean, sd, median, lower, upper, ess_bulk, ess_tail and r_hat.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ x", data, seed=1)
+        >>> round(float(fit.summary().loc["x", "mean"]))
+        1
+        """
         named = self._named
         if weights:
             named = named | {"weights": Named(self.weights().reshape(*self.posterior.shape, -1), (), ())}
@@ -87,14 +180,14 @@ class Fit:
 
     def predict(
         self,
-        X: Any,
+        X: Foreign,
         kind: str = "mean",
         level: float = 0.9,
         *,
-        terms: Any = None,
-        derivative: Any = None,
+        terms: Terms = None,
+        derivative: str | int | None = None,
         draws: int | None = None,
-        **known: Any,
+        **known: Foreign,
     ) -> prediction.Prediction:
         """The posterior mean, sd and interval at each row of `X`.
 
@@ -133,51 +226,92 @@ class Fit:
         >>> gpost.fit("y ~ x", data, seed=1, cores=1).predict({"x": [1, 3]}).mean.round()
         array([1., 3.])
         """
-        options = {"terms": terms, "derivative": derivative, "draws": draws and count(draws, "draws")}
+        draws = draws and count(draws, "draws")
         if is_dask(X):
-            return predict_lazily(
-                partial(self._predict_frame, kind=kind, level=level, **options, **known), X, self._reads(known)
-            )
+            options = {"kind": kind, "level": level, "terms": terms, "derivative": derivative, "draws": draws}
+            return predict_lazily(partial(self._predict_frame, **options, **known), X, self._reads(known))
         with numerics():
             query, complete = make_query(self.posterior, X, kind, terms, derivative, known)
-            request = prediction.Request(self.posterior, query, complete, kind, options["draws"])
+            request = prediction.Request(self.posterior, query, complete, kind, draws)
             return prediction.predict(request, fraction(level, "level"), X.index if hasattr(X, "iloc") else None)
 
-    def _reads(self, known: dict[str, Any]) -> set[str] | None:
+    def _reads(self, known: dict[str, Foreign]) -> set[str] | None:
         """The columns that a prediction may read, or None where it takes them by position."""
         encoding = self.posterior.encoding
         stated = (self.model.likelihood.known | known).values()
         names = {spelt for each in stated if isinstance(each, str) for spelt in (each, encoding.source(each))}
         return names | set(encoding.layout) if encoding.named else None
 
-    def _predict_frame(self, frame: Any, **options: Any) -> "pd.DataFrame":
+    def _predict_frame(self, frame: Foreign, **options: Foreign) -> "pd.DataFrame":
         return self.predict(frame, **options).to_frame()
 
     def sample(
         self,
-        X: Any,
+        X: Foreign,
         n: int = 20,
         kind: str = "mean",
         *,
-        terms: Any = None,
-        derivative: Any = None,
-        seed: Any = None,
-        **known: Any,
+        terms: Terms = None,
+        derivative: str | int | None = None,
+        seed: Seed = None,
+        **known: Foreign,
     ) -> Array:
-        """Joint posterior draws at the rows of `X`, as (n, row). The options are those of `predict`.
+        """Joint posterior draws at the rows of `X`: whole curves or maps, where `predict` gives each row alone.
 
-        With one seed, the draws of the terms add up to the draws of the whole.
+        Parameters
+        ----------
+        X : frame, dict or array
+            The new rows.
+        n : int
+            How many draws.
+        kind : {"mean", "latent", "response", "noise"}
+            As for `predict`.
+        terms : str or list of str, optional
+            The terms to add up. With one seed, the draws of the terms add up to the draws of the whole.
+        derivative : str, optional
+            An input's name, for the slope of f along it.
+        seed : int or numpy.random.Generator, optional
+            The same seed gives the same draws.
+        **known
+            `trials`, `exposure` or `noise` for each new response, if not a column of `X`.
+
+        Returns
+        -------
+        ndarray of shape (n, row)
+            A probability for each class adds a last axis. A row with a missing input is NaN.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ x", data, seed=1)
+        >>> fit.sample({"x": [1, 2, 3]}, n=5, seed=1).shape
+        (5, 3)
         """
         with numerics():
             query, complete = make_query(self.posterior, X, kind, terms, derivative, known)
             return paths.sample(self.posterior, query, complete, kind, count(n, "n"), generator(seed))
 
     def loo(self) -> checks.Loo:
-        """Leave-one-out cross-validation: `elpd`, `se`, `p_loo`, and `pointwise`, `khat` and `reliable` by row."""
+        """Leave-one-out cross-validation, without refitting.
+
+        Returns
+        -------
+        Loo
+            `elpd`, `se` and `p_loo`, and by row `pointwise`, `khat` and `reliable`.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ x", data, seed=1)
+        >>> fit.loo().pointwise.shape
+        (6,)
+        """
         with numerics():
             return self.posterior.remembered("loo", lambda: checks.loo(self.posterior))
 
-    def score(self, X: Any, y: Any = None, level: float = 0.9, **known: Any) -> dict[str, float]:
+    def score(self, X: Foreign, y: Foreign = None, level: float = 0.9, **known: Foreign) -> dict[str, float]:
         """Scores on held-out rows. Incomplete rows are left out.
 
         Parameters
@@ -212,14 +346,49 @@ class Fit:
                 raise GpostError("No row is complete, so there is nothing to score.")
             return scores.score(self.posterior, query, fraction(level, "level"))
 
-    def plot(self, kind: str = "auto", ax: Any = None, **options: Any) -> Any:
-        """Draw the picture that suits the model, or the one named by `kind`. Returns the axes. See `gpost.plots`."""
+    def plot(self, kind: str = "auto", ax: Foreign = None, **options: Foreign) -> Foreign:
+        """Draw the picture that suits the model, or a named one.
+
+        Parameters
+        ----------
+        kind : str
+            "auto", or the name of a function in `gpost.plots`, such as "curve", "maps" or "trace".
+        ax : matplotlib Axes, or an array of them, optional
+            Where to draw. By default, on a new figure.
+        **options
+            Passed on to that function.
+
+        Returns
+        -------
+        matplotlib Axes, or an array of them
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ x", data, seed=1)
+        >>> fit.plot().get_xlabel()
+        'x'
+        """
         from gpost.plots import plot
 
         return plot(self, kind, ax, **options)
 
-    def report(self, path: Any) -> None:
-        """Write one self-contained HTML page: the verdict, the summary and the pictures."""
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page: the verdict, the summary and the pictures.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An earlier one is replaced only once the new one is whole.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ x", data, seed=1)
+        >>> fit.report("report.html")
+        """
         from gpost.plots.report import write_report
 
         write_report(self, path)
@@ -229,36 +398,104 @@ class Fit:
 
         return notebook_html(self)
 
-    def to_arviz(self, log_likelihood: bool = True) -> Any:
-        """The labelled draws, data and pointwise log likelihood, in the container of the installed ArviZ."""
+    def to_arviz(self, log_likelihood: bool = True) -> Foreign:
+        """The labelled draws, the sampler's statistics and the data, for ArviZ.
+
+        Parameters
+        ----------
+        log_likelihood : bool
+            Whether to add the log likelihood of each row at each draw, which on many rows is large.
+
+        Returns
+        -------
+        arviz.InferenceData or xarray.DataTree
+            The first under ArviZ 0.x, and otherwise the second.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ x", data, seed=1)
+        >>> fit.to_arviz().posterior["noise"].dims
+        ('chain', 'draw')
+        """
         from gpost.posterior.export import to_arviz
 
         with numerics():
             return to_arviz(self.posterior, self.info, log_likelihood)
 
-    def save(self, path: Any) -> None:
-        """Write one netCDF file, atomically. `gpost.load` reads it back."""
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, with the columns that it uses, as one netCDF file. `gpost.load` reads it back.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write. An earlier one is replaced only once the new one is whole.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ x", data, seed=1)
+        >>> fit.save("fit.nc")
+        """
         from gpost.posterior.storage import save
 
         save(self.posterior, self.info, path)
 
     def description(self) -> list[tuple[str, str]]:
-        """The (label, text) lines that head the print-out."""
+        """The lines that head the print-out.
+
+        Returns
+        -------
+        list of (str, str)
+            A label and a text for the response, each term, the sampler and each warning.
+
+        Examples
+        --------
+        >>> import gpost
+        >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+        >>> fit = gpost.fit("y ~ x", data, seed=1)
+        >>> fit.description()[0]
+        ('response', 'y (6 rows)')
+        """
         return describe(self.posterior, self.info)
 
     def __repr__(self) -> str:
         lines = self.description()
         width = max(len(label) for label, _ in lines) + 2
-        wrap = partial(textwrap.fill, width=120, subsequent_indent=" " * width, max_lines=5, placeholder=" ...")
-        groups = {term.name for term in self.model.all_terms if isinstance(term, Group)}
-        shown = {name: each for name, each in self._named.items() if name not in groups or len(each.labels) <= 12}
+        wrap = partial(textwrap.fill, width=PAGE_WIDTH, subsequent_indent=" " * width, max_lines=5, placeholder=" ...")
+        groups = {str(term.name) for term in self.model.all_terms if isinstance(term, Group)}
+        too_long = {name for name in groups & self._named.keys() if len(self._named[name].labels) > MOST_SHOWN_LEVELS}
+        shown = {name: each for name, each in self._named.items() if name not in too_long}
         with numerics():
             table = summary.summary_text(shown)
         return "\n".join(wrap(label.ljust(width) + text) for label, text in lines) + "\n\n" + table
 
 
 def compare(fits: Mapping[str, Fit]) -> "pd.DataFrame":
-    """Rank fits by leave-one-out elpd, best first, with the standard error of each one's difference from the best."""
+    """Rank fits of the same rows by leave-one-out cross-validation.
+
+    Parameters
+    ----------
+    fits : dict of str to Fit
+        Each under the name that it is to have in the table.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each fit, best first: elpd, se, difference (from the best), difference_se, p_loo, and the
+        number of rows that are unreliable.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+    >>> fit = gpost.fit("y ~ x", data, seed=1)
+    >>> flat = gpost.fit("y ~ linear(x, coefficients=0)", data, seed=1)
+    >>> list(gpost.compare({"flat": flat, "line": fit}).index)
+    ['line', 'flat']
+    """
     if not isinstance(fits, Mapping) or not fits or not all(isinstance(each, Fit) for each in fits.values()):
         raise GpostError("compare takes a dict of fits, as in compare({'a': fit_a, 'b': fit_b}).")
     return checks.rank({name: each.loo() for name, each in fits.items()})

@@ -17,7 +17,7 @@ from gpost.cli import Exit, tell
 from gpost.cli.forecast import rows_ahead
 from gpost.errors import GpostError
 from gpost.posterior.atomic import check_writable
-from gpost.spec.methods import Options
+from gpost.spec.options import Options
 from gpost.tables.doubts import Census
 from gpost.tables.needs import new_columns, training_columns
 from gpost.tables.reading import HABITS, RULES, Reading, note

@@ -20,7 +20,7 @@ from gpost.inference.surrogate import SurrogateLearner
 from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
 from gpost.spec.base import Array
-from gpost.spec.methods import Options
+from gpost.spec.options import Options
 
 T = TypeVar("T")
 LogDensity = Callable[[Array, Generator], Array]

@@ -46,7 +46,7 @@ class Report:
 class Sampler(ABC, Generic[Tuning, Position]):
     """One way to draw from a posterior. It knows of no other sampler, and never decides when to stop.
 
-    The contract, which `tests/test_samplers.py` checks for every implementation:
+    The contract, which `tests/inference/test_samplers.py` checks for every implementation:
 
     1. `applies` says whether the sampler suits a problem. The other methods are called only if it does.
     2. `warm_up` does all the adapting, and returns a frozen `State`. It honours the user's `chains` and `warmup`.

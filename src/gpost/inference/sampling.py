@@ -17,7 +17,7 @@ from gpost.inference.sampler import State
 from gpost.inference.strategies import TOO_SLOW, Strategy, strategies
 from gpost.inference.trace import Trace
 from gpost.spec.base import Array
-from gpost.spec.methods import as_method
+from gpost.spec.options import as_method
 
 MOST_DRAWS = 5000  # of each chain, unless the user states a number
 FEWEST_TO_JUDGE = 100  # draws of each chain: fewer say too little of a sampler's efficiency

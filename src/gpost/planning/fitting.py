@@ -28,8 +28,8 @@ from gpost.planning.verdicts import approximation_warnings, convergence_warnings
 from gpost.posterior.assembly import Assembly
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array
-from gpost.spec.methods import Options
 from gpost.spec.model import ModelSpec
+from gpost.spec.options import Options
 
 REFIT_MARGINS = 1.25, LAST_MARGIN  # on the forms, for each time that the draws show them to be too small
 CHECKED_DRAWS = 250

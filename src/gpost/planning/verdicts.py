@@ -12,7 +12,7 @@ from gpost.inference.sampling import Run
 from gpost.inference.search import MOST_CANDIDATES
 from gpost.planning.closer import Plan, SecondLook, plan
 from gpost.planning.planner import Planner, Trial
-from gpost.spec.methods import Options
+from gpost.spec.options import Options
 
 MOST_DIVERGENCES = 0.01  # as a share of the draws
 FRESH_ROWS = 5000  # on which a term is planned afresh, to see what size it needs

@@ -1,10 +1,8 @@
 """The inference methods that a user may ask for, with their settings."""
 
 from dataclasses import KW_ONLY
-from typing import ClassVar
 
-from gpost.errors import unknown
-from gpost.spec.base import Spec, choice, count, flag, fraction, number, refuse_class
+from gpost.spec.base import Spec, choice, count, flag, fraction, number
 
 
 class Method(Spec):
@@ -101,36 +99,3 @@ class ADVI(Method):
         number(self.learning_rate, "learning_rate", positive=True)
         flag(self.full_rank, "full_rank")
         choice(self.schedule, "schedule", ("constant", "one-cycle"))
-
-
-METHODS: dict[str, type[Method]] = {"auto": Auto, "nuts": NUTS, "hmc": HMC, "advi": ADVI}
-
-
-def as_method(value: object) -> Method:
-    if isinstance(value, Method):
-        return value
-    refuse_class(value, "method")
-    if str(value).lower() not in METHODS:
-        raise unknown("method", value, METHODS)
-    return METHODS[str(value).lower()]()
-
-
-class Options(Spec):
-    """The options of `fit`. Each count is per chain, and None leaves it to the sampler."""
-
-    _title: ClassVar[str] = "fit"
-    method: Method | str = "auto"
-    chains: int | None = None
-    warmup: int | None = None
-    draws: int | None = None
-    seed: int | None = None
-    cores: int | None = None
-    progress: bool | None = None
-
-    def __post_init__(self) -> None:
-        self._set("method", as_method(self.method))
-        for name, least in {"chains": 1, "warmup": 0, "draws": 1, "seed": 0, "cores": 1}.items():
-            if getattr(self, name) is not None:
-                self._set(name, count(getattr(self, name), name, least))
-        if self.progress is not None:
-            self._set("progress", flag(self.progress, "progress"))
