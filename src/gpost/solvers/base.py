@@ -151,9 +151,9 @@ class Conditional(Transport):
     def block_weights(self, z: Array) -> Array:
         """Draws of the blocks' weights alone, from standard normals of their shape. A Gaussian fit stores only them."""
 
+    @abstractmethod
     def complete(self, block_weights: Array, normals: Array) -> Array:
         """All of u, given the blocks' weights and standard `normals` of shape (2, draw, row)."""
-        return block_weights
 
     @abstractmethod
     def predict(self, new: NewRows) -> Normal:

@@ -220,6 +220,9 @@ class WeightConditional(Whitened):
     def block_weights(self, z: Array) -> Array:
         return self.weights(z)
 
+    def complete(self, block_weights: Array, normals: Array) -> Array:
+        return block_weights
+
     def predict(self, new: NewRows) -> Normal:
         loading, rest = new.loading(self.prior)
         mean = new.offset(self.prior) + self._mean @ loading
