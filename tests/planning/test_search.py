@@ -205,3 +205,11 @@ def test_many_counts_at_a_few_inputs_are_not_taken_for_copies():
     site = np.arange(600) % 3
     y = np.random.default_rng(0).poisson(5.0 * 4**site)
     assert not fit(gpost.Model(gpost.Linear(), likelihood="poisson"), site * 1.0, y).info.warnings
+
+
+def test_a_prior_beyond_the_reach_of_the_periodogram_is_reported(monkeypatch):
+    monkeypatch.setattr("gpost.planning.periodogram.MOST_FREQUENCIES", 3200)
+    t = np.r_[0, np.random.default_rng(0).uniform(0, 100, 60), 100]
+    y = np.sin(2 * np.pi * t / 1.7) + np.random.default_rng(1).normal(0, 0.2, 62)
+    with pytest.warns(gpost.ConvergenceWarning, match="only down to 1, and its prior reaches further"):
+        fit(gpost.Model(gpost.GP(gpost.Periodic(gpost.Uniform(0.5, 2)))), t, y)

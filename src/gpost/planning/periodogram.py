@@ -20,7 +20,6 @@ NEGLECTED_TAIL = 1e-6  # of the prior, at each end
 class Peaks(NamedTuple):
     periods: Array
     sds: Array  # about how closely the data fix each period
-    shortest: float  # the search went down to here
 
 
 @dataclass(frozen=True)
@@ -76,14 +75,19 @@ class Periodogram:
         return float(cycles + offsets[self.with_harmonics(gains).argmax()])
 
 
+def shortest_period(x: Array) -> float:
+    """That the periodogram can afford to reach."""
+    most_cycles = min(MOST_FREQUENCIES, MOST_PRODUCTS / len(x)) / HARMONICS / STEPS_PER_CYCLE
+    return float(np.ptp(x) / most_cycles)
+
+
 def likely_periods(x: Array, y: Array, weights: Array, prior: Prior) -> Peaks:
     """The periods that hold most of the posterior's mass, roughly, over the whole range of the prior."""
     periodogram = Periodogram.of(x, y, weights)
     span = float(np.ptp(x))
     shortest, longest = prior.quantile(np.array([NEGLECTED_TAIL, 1 - NEGLECTED_TAIL]))
-    most = min(MOST_FREQUENCIES, MOST_PRODUCTS / len(x)) / HARMONICS
-    count = int(min(STEPS_PER_CYCLE * span / shortest + 3, most))
-    shortest = max(shortest, STEPS_PER_CYCLE * span / count)
+    shortest = max(shortest, shortest_period(x))
+    count = int(STEPS_PER_CYCLE * span / shortest) + 3
 
     gains = periodogram.gains(0.0, 1 / STEPS_PER_CYCLE, HARMONICS * count)
     by_harmonic = np.array([gains[::order][:count] for order in range(1, HARMONICS + 1)])
@@ -101,4 +105,4 @@ def likely_periods(x: Array, y: Array, weights: Array, prior: Prior) -> Peaks:
     cycles = cycles[np.diff(cycles, prepend=-np.inf) > 1 / STEPS_PER_CYCLE]
     periods = span / cycles
     periods = periods[(periods > shortest) & (periods < longest)]
-    return Peaks(periods, periods**2 / span / np.sqrt(len(x)) / 2, float(shortest))
+    return Peaks(periods, periods**2 / span / np.sqrt(len(x)) / 2)

@@ -11,10 +11,13 @@ from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT, khat_limit
 from gpost.inference.sampling import Run
 from gpost.inference.search import MOST_CANDIDATES
 from gpost.planning.closer import Plan, SecondLook, plan
+from gpost.planning.periodogram import shortest_period
 from gpost.planning.planner import Planner, Trial
 from gpost.spec.options import Options
+from gpost.spec.priors import Prior
 
 MOST_DIVERGENCES = 0.01  # as a share of the draws
+UNSEARCHED_MASS = 0.01  # of a period's prior
 FRESH_ROWS = 5000  # on which a term is planned afresh, to see what size it needs
 
 
@@ -55,7 +58,7 @@ def _need_afresh(planner: Planner, name: str) -> Need:
 
 
 def convergence_warnings(run: Run, options: Options, trial: Trial) -> list[GpostWarning]:
-    texts = _on_the_draws(run, options) + _on_the_modes(run, len(trial.modes))
+    texts = _on_the_draws(run, options) + _on_the_modes(run, len(trial.modes)) + _on_the_periods(trial)
     return [ConvergenceWarning(text) for text in texts]
 
 
@@ -104,3 +107,20 @@ def _on_the_modes(run: Run, modes: int) -> list[str]:
             "Use priors that single out a few, as by a narrower range for an unknown period."
         ]
     return []
+
+
+def _on_the_periods(trial: Trial) -> list[str]:
+    assembly = trial.assembly
+    texts = []
+    for process in assembly.layout.processes.values():
+        for factor in process.factors:
+            prior = None if factor.period is None else assembly.parameters.entries[factor.period]
+            if not isinstance(prior, Prior):
+                continue
+            shortest = max(map(shortest_period, assembly.data.sample.matrix(process.columns)))
+            if prior.quantile(UNSEARCHED_MASS) < shortest:
+                texts.append(
+                    f"The period of {process.term} was searched for only down to {shortest:.3g}, and its prior reaches "
+                    "further. Give a prior that starts above that, or fit a shorter span."
+                )
+    return texts
