@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from gpost.covariance.layout import Layout
 from gpost.data.dataset import Dataset
 from gpost.errors import ApproximationWarning, ConvergenceWarning, GpostWarning, MissingValuesWarning
@@ -118,7 +120,7 @@ def _on_the_periods(trial: Trial) -> list[str]:
             if not isinstance(prior, Prior):
                 continue
             shortest = max(map(shortest_period, assembly.data.sample.matrix(process.columns)))
-            if prior.quantile(UNSEARCHED_MASS) < shortest:
+            if prior.quantile(np.array(UNSEARCHED_MASS)) < shortest:
                 texts.append(
                     f"The period of {process.term} was searched for only down to {shortest:.3g}, and its prior reaches "
                     "further. Give a prior that starts above that, or fit a shorter span."
