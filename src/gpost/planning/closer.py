@@ -11,7 +11,7 @@ import numpy as np
 from gpost.forms.base import MARGIN, UNRESOLVED_SLACK, Form
 from gpost.forms.setting import PILOT_ROWS
 from gpost.inference.search import NEGLIGIBLE_NATS, find_modes
-from gpost.planning.ladders import clue_ladder, period_ladders
+from gpost.planning.ladders import clue_ladder, ladders_beside, period_ladders
 from gpost.planning.planner import Planner, Trial
 from gpost.planning.residuals import Clue, find_clues, scores_at
 from gpost.spec.base import Array
@@ -68,6 +68,7 @@ class SecondLook:
                 trial = self._once(trial, name)
                 if not trial.modes[0].log_mass > before + 1:
                     break
+            trial = self._for_twins(trial, name)
         return trial
 
     def has_missed(self, trial: Trial, name: str) -> bool:
@@ -82,6 +83,13 @@ class SecondLook:
             if trial.modes[0].log_mass > before + 1:
                 break
         return trial
+
+    def _for_twins(self, trial: Trial, name: str) -> Trial:
+        """Two modes may lie within one rung of the first ladder, which then shows only one of them."""
+        if not trial.forms[name].holds_everywhere:
+            return trial
+        ladders = list(ladders_beside(self.layout.parameters, self.layout.processes[name], trial.modes[0]))
+        return replace(trial, modes=find_modes(trial.evidence, [], ladders, self.planner.tick, trial.modes))
 
     def _for_periods(self, trial: Trial, name: str) -> Trial:
         """The first periodogram is of the response, in which other terms may drown a weak season."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpost.covariance.processes import Factor, Process
 from gpost.data.spacing import Spacing, neighbour_distance
-from gpost.inference.search import NEGLIGIBLE_NATS, Ladder
+from gpost.inference.search import NEGLIGIBLE_NATS, Ladder, Mode
 from gpost.planning.periodogram import Peaks, likely_periods
 from gpost.planning.residuals import Clue
 from gpost.posterior.assembly import Assembly
@@ -14,7 +14,7 @@ from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 from gpost.spec.priors import Prior
 
-RUNG_RATIO = 2.5  # a mode's basin is wider than this
+RUNG_RATIO = 2.5  # most modes' basins are wider than this
 SEASON_RUNGS = RUNG_RATIO ** np.arange(-3.0, 1)  # a periodic lengthscale has no unit
 FINEST_RUNG = 0.7  # times the distance between neighbours; below it, the process is only noise
 COARSEST_START = 0.3  # of the extent: the ladder reaches at least this far down
@@ -23,6 +23,8 @@ LONG_Z = 1.5  # an input that does not matter has a lengthscale about this many 
 MOST_AXES_ALONE = 3  # up to here each input gets a ladder of its own,
 MOST_ROWS_ALONE = 150  # on rows too few for their residuals to show the way
 MOST_AXES_DROPPED = 12
+BESIDE = 0.55  # in log lengthscale: about half a rung
+NARROW_SD = 0.2  # from a mode wider than this, the proposal's tails reach that far
 FEWEST_PERIODIC_ROWS = 5  # a cubic trend takes four
 
 
@@ -41,6 +43,14 @@ def ladders(assembly: Assembly) -> list[Ladder]:
                 rungs = np.outer(SEASON_RUNGS, np.ones(len(factor.lengths)))
                 found.append(_lengthscale_ladder(assembly, factor, rungs))
     return [each for each in found if len(each.rungs) > each.connected and len(each.coordinates)]
+
+
+def ladders_beside(parameters: Parameters, process: Process, mode: Mode) -> Iterator[Ladder]:
+    """Half a rung either side of each lengthscale that the mode fixes closely, where a twin of it may hide."""
+    for coordinate in np.flatnonzero(np.isin(parameters.free, process.lengthscale_slots)):
+        if mode.covariance[coordinate, coordinate] < NARROW_SD**2:
+            rungs = mode.theta[coordinate] + np.array([[-BESIDE], [BESIDE]])
+            yield Ladder(np.array([coordinate]), rungs, connected=False, origin=mode.theta, within=NEGLIGIBLE_NATS)
 
 
 def clue_ladder(assembly: Assembly, values: Array, clue: Clue) -> Ladder:
