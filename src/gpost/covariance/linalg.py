@@ -1,11 +1,17 @@
 """Every LAPACK and BLAS call. Triangular and symmetric matrices are Fortran-ordered and held in the lower part.
 
 A *stack* holds one matrix for each of several θ, along its last axis, and so does whatever it is applied to.
+
+SciPy's wrappers get their options by position, as keywords take as long as a small solve. In order, they are:
+
+    dpotrf: lower, clean, overwrite          dtrsv: incx, offx, lower, trans
+    dtrtri: lower, unitdiag, overwrite       dtrmv: offx, incx, lower, trans
+    dlauum: lower, overwrite                 dtrsm, dtrmm: side (1 is the right), lower, trans, diag, overwrite
+    dpotri: lower                            dsyrk: beta, c, trans, lower, overwrite
 """
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -17,7 +23,7 @@ class Singular(ArithmeticError):
     """A matrix that rounding or overflow has left indefinite. Samplers reject such a point."""
 
 
-def _pairwise(routine: Callable[..., Array], stack: Array, right: Array, option: Any) -> Array:
+def _pairwise(routine: Callable[..., Array], stack: Array, right: Array, option: bool) -> Array:
     return np.array([routine(a.T, b.T, option).T for a, b in zip(stack.T, right.T, strict=True)]).T
 
 
@@ -41,7 +47,7 @@ def add_to_diagonal(matrix: Array, values: Array | float) -> Array:
     return matrix
 
 
-def log_determinant(factor: Array) -> Any:
+def log_determinant(factor: Array) -> Array:
     return np.add.reduce(np.log(factor.diagonal()), -1)
 
 
@@ -70,7 +76,7 @@ def times(factor: Array, right: Array, transpose: bool = False) -> Array:
     return blas.dtrmm(1.0, factor, right.T, 1, 1, not transpose).T
 
 
-def _in_place(routine: Callable[[Array], Any], matrix: Array) -> Array:
+def _in_place(routine: Callable[[Array], object], matrix: Array) -> Array:
     for each in matrix.T if matrix.ndim == 3 else [matrix.T]:
         routine(each.T)
     return matrix

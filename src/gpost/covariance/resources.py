@@ -19,7 +19,8 @@ _holders: list[Any] = []
 
 def require_memory(floats: float, request: str, remedy: str) -> None:
     """Refuse a request for more than GPOST_MEMORY_GB gigabytes (8 by default), before allocating it."""
-    needed, limit = 8 * floats / 1e9, float(os.environ.get("GPOST_MEMORY_GB", 8))
+    needed = 8 * floats / 1e9
+    limit = float(os.environ.get("GPOST_MEMORY_GB", 8))
     if needed > limit:
         raise TooLargeError(
             f"{request} would need about {needed:,.1f} GB, and the limit is {limit:g} GB "

@@ -23,8 +23,9 @@ LONG_Z = 1.5  # an input that does not matter has a lengthscale about this many 
 MOST_AXES_ALONE = 3  # up to here each input gets a ladder of its own,
 MOST_ROWS_ALONE = 150  # on rows too few for their residuals to show the way
 MOST_AXES_DROPPED = 12
-BESIDE = 0.55  # in log lengthscale: about half a rung
-NARROW_SD = 0.2  # from a mode wider than this, the proposal's tails reach that far
+TWIN_SDS = 4.0  # how far from a mode to look for its twin,
+TWIN_LEAST = 0.55  # and at least so far in log lengthscale: about half a rung
+NARROW_SD = 0.35  # from a mode wider than this, the ladder's own rungs are as close
 FEWEST_PERIODIC_ROWS = 5  # a cubic trend takes four
 
 
@@ -46,10 +47,11 @@ def ladders(assembly: Assembly) -> list[Ladder]:
 
 
 def ladders_beside(parameters: Parameters, process: Process, mode: Mode) -> Iterator[Ladder]:
-    """Half a rung either side of each lengthscale that the mode fixes closely, where a twin of it may hide."""
+    """Either side of each lengthscale that the mode fixes closely, where a twin of it may hide."""
     for coordinate in np.flatnonzero(np.isin(parameters.free, process.lengthscale_slots)):
-        if mode.covariance[coordinate, coordinate] < NARROW_SD**2:
-            rungs = mode.theta[coordinate] + np.array([[-BESIDE], [BESIDE]])
+        sd = np.sqrt(mode.covariance[coordinate, coordinate])
+        if sd < NARROW_SD:
+            rungs = mode.theta[coordinate] + max(TWIN_SDS * sd, TWIN_LEAST) * np.array([[-1], [1]])
             yield Ladder(np.array([coordinate]), rungs, connected=False, origin=mode.theta, within=NEGLIGIBLE_NATS)
 
 
