@@ -75,9 +75,9 @@ def test_the_description_comes_back(name, folder):
 
 def test_the_cases_cover_every_class_of_the_format(folder):
     texts = b""
-    for name in CASES:
-        with h5py.File(folder / f"{name}.nc") as file:
-            texts += file["manifest"][:].tobytes()
+    for path in [*folder.glob("*.nc"), *FITS.glob("samples/format2/*.nc")]:
+        with h5py.File(path) as file:
+            texts += file["gpost/manifest"][:].tobytes()
     assert [name for name in manifest.CLASSES if f'"type":"{name}"'.encode() not in texts] == []
     public = [each for name in gpost.__all__ if isinstance(each := getattr(gpost, name), type)]
     unlisted = {each for each in public if issubclass(each, Spec) and not issubclass(each, Method)}
@@ -96,11 +96,12 @@ def test_times_among_the_options_come_back(value):
 
 def test_the_file_is_netcdf(path):
     with h5netcdf.File(path) as file:
-        assert file.attrs["format"] == "gpost fit" and file.attrs["format_version"] == 1
-        assert file["fit.trace.theta"].dimensions[:2] == ("chain", "draw")
-        np.testing.assert_array_equal(file["fit.trace.theta"][:], fit_case("basis").posterior.trace.theta)
-        assert not any(name.startswith("fit.data.rows") for name in file.variables)  # they are the sample
-        assert b"gpost." not in file["manifest"][:].tobytes()  # no module's path
+        assert file.attrs["format"] == "gpost fit" and file.attrs["format_version"] == 2
+        assert file["noise"].dimensions == ("chain", "draw")
+        np.testing.assert_array_equal(file["noise"][:], fit_case("basis").draws["noise"])
+        assert file["gpost/fit.draws.weights.0_gp_x"].dimensions[:2] == ("chain", "draw")
+        assert not any(name.startswith("fit.data.rows") for name in file["gpost"].variables)  # they are the sample
+        assert b"gpost." not in file["gpost/manifest"][:].tobytes()  # no module's path
 
 
 def test_a_large_gaussian_fit_is_saved_without_its_rows(tmp_path):
@@ -162,8 +163,9 @@ def test_a_failed_save_leaves_the_earlier_file(path, monkeypatch):
         link: object = abs
 
     before, fit = path.read_bytes(), fit_case("basis")
+    linked = Linked(fit.model.likelihood.noise)
     with pytest.raises(GpostError, match=r"Cannot save.*likelihood\.link.*pickle"):
-        gpost.Fit(replace(fit.posterior, model=fit.model.replace(likelihood=Linked(1.0))), fit.info).save(path)
+        gpost.Fit(replace(fit.posterior, model=fit.model.replace(likelihood=linked)), fit.info).save(path)
 
     def full_disk(descriptor):
         raise OSError("No space left on device")
@@ -218,8 +220,8 @@ def test_foreign_files_are_refused(path):
 
 def test_a_newer_format_is_refused(path):
     with h5netcdf.File(path, "a") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(GpostError, match=r"format 2, from a newer gpost.*Upgrade"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(GpostError, match=r"format 3, from a newer gpost.*Upgrade"):
         gpost.load(path)
 
 
@@ -232,12 +234,13 @@ def test_a_class_that_is_not_listed_is_never_called(name, path, monkeypatch):
     assert isinstance(caught.value.__cause__, KeyError)
 
 
-def test_no_other_file_is_read(path):
+@pytest.mark.parametrize("name", ["gpost/manifest", "gpost", "noise"])
+def test_no_other_file_is_read(name, path):
     other = path.with_name("other.nc")
     other.write_bytes(path.read_bytes())
     with h5py.File(path, "a") as file:
-        del file["manifest"]
-        file["manifest"] = h5py.ExternalLink(str(other), "manifest")
+        del file[name]
+        file[name] = h5py.ExternalLink(str(other), name)
     with pytest.raises(GpostError, match="damaged") as caught:
         gpost.load(path)
     assert "is a link" in str(caught.value.__cause__)

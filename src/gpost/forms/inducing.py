@@ -1,7 +1,7 @@
 """The GP interpolated from some of the rows, chosen by greedy pivoted Cholesky (Harbrecht et al. 2012)."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class InducingPoints(Form):
 
     points: Array  # (input, point), about the centre of the rows
     reference: Array
+
+    parameter_vectors: ClassVar[tuple[str, ...]] = ("reference",)
 
     @classmethod
     def applies(cls, setting: Setting) -> bool:

@@ -17,7 +17,6 @@ from gpost.forms.registry import PLAIN
 from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.problem import Problem
 from gpost.inference.sampling import Run, sample
-from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
 from gpost.planning.choosing import Chooser
 from gpost.planning.closer import Plan, plan
@@ -143,4 +142,4 @@ def prior_record(model: ModelSpec, data: Foreign) -> Posterior:
     forms = {name: chooser.stated.get(name, PLAIN) for name in chooser.settings}
     nothing = dataset.sample[:0]
     dataset = replace(dataset, size=0, sample=nothing, rows=nothing)
-    return Posterior(model, dataset, forms, None, np.zeros(0), Trace(*np.empty((3, 1, 0, 0))), 0)
+    return Posterior.without_draws(model, dataset, forms)

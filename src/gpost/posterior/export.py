@@ -1,5 +1,6 @@
 """A fit as ArviZ holds one: an InferenceData for ArviZ 0.x, and otherwise an xarray DataTree."""
 
+from collections.abc import Callable, Iterable
 from importlib import metadata
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     import arviz
     import xarray as xr
 
-SAMPLE = ("chain", "draw")
+SAMPLE: tuple[str, ...] = ("chain", "draw")
 ROW = ("row",)
 WITHOUT = "Pass log_likelihood=False to export the rest."
 
@@ -27,21 +28,15 @@ class Variable(NamedTuple):
     values: Array
 
 
+class Group(NamedTuple):
+    """What an xarray Dataset is made of."""
+
+    variables: dict[str, Variable]
+    coordinates: dict[str, Array]  # the labels along each axis
+
+
 def to_arviz(posterior: Posterior, info: Info, log_likelihood: bool) -> "arviz.InferenceData | xr.DataTree":
     import xarray as xr
-
-    data = posterior.data
-    response = posterior.encoding.response
-    coordinates = dict(zip(SAMPLE, map(np.arange, posterior.shape), strict=True))
-    groups = {"posterior": _parameters(posterior, coordinates)}
-    if statistics := posterior.trace.named_statistics:
-        groups["sample_stats"] = {name: Variable(SAMPLE, each) for name, each in statistics.items()}
-    if log_likelihood:
-        groups["log_likelihood"] = {response: Variable(SAMPLE + ROW, _log_likelihood(posterior))}
-    if data.rows is not None:
-        coordinates["row"] = np.delete(np.arange(data.size + len(data.left_out)), data.left_out)
-        groups["observed_data"] = {response: Variable(ROW, data.rows.y.copy())}
-        groups["constant_data"] = {name: Variable(ROW, each) for name, each in _inputs(posterior, data.rows).items()}
 
     attributes = {
         "inference_library": "gpost",
@@ -49,16 +44,51 @@ def to_arviz(posterior: Posterior, info: Info, log_likelihood: bool) -> "arviz.I
         "method": info.method,
         "sampling_time": info.seconds["sampling"],
     }
-    datasets = {}
-    for group, variables in groups.items():
-        axes = {axis for variable in variables.values() for axis in variable.axes}
-        if group == "posterior":  # ArviZ needs these even where no parameter is sampled
-            axes.update(SAMPLE)
-        own = {axis: labels for axis, labels in coordinates.items() if axis in axes}
-        datasets[group] = xr.Dataset(_renamed(variables, {*coordinates, *ROW}), own, attributes)
-    if posterior.encoding.labels and data.rows is not None:
+    groups = _groups(posterior, log_likelihood)
+    datasets = {name: xr.Dataset(group.variables, group.coordinates, attributes) for name, group in groups.items()}
+    if posterior.encoding.labels and "observed_data" in datasets:
         datasets["observed_data"].attrs["labels"] = list(map(str, posterior.encoding.labels))
     return _container(datasets)
+
+
+def _groups(posterior: Posterior, log_likelihood: bool) -> dict[str, Group]:
+    data = posterior.data
+    response = posterior.encoding.response
+    draws = labelled_draws(posterior, _legal, ROW)
+    coordinates = dict(draws.coordinates)
+    if data.rows is not None:
+        coordinates["row"] = np.delete(np.arange(data.size + len(data.left_out)), data.left_out)
+
+    def group(axes: tuple[str, ...], arrays: dict[str, Array]) -> Group:
+        taken = {*coordinates, *ROW}
+        variables = {_claim(_legal(name), taken): Variable(axes, each) for name, each in arrays.items()}
+        return Group(variables, {axis: coordinates[axis] for axis in axes if variables})
+
+    groups = {"posterior": draws}
+    if statistics := posterior.trace.named_statistics:
+        groups["sample_stats"] = group(SAMPLE, statistics)
+    if log_likelihood:
+        groups["log_likelihood"] = group(SAMPLE + ROW, {response: _log_likelihood(posterior)})
+    if data.rows is not None:
+        groups["observed_data"] = group(ROW, {response: data.rows.y.copy()})
+        groups["constant_data"] = group(ROW, _inputs(posterior, data.rows))
+    return groups
+
+
+def labelled_draws(posterior: Posterior, legal: Callable[[str], str], reserved: Iterable[str]) -> Group:
+    """`fit.draws` under `legal` names, with a labelled axis for each parameter that has several entries."""
+    named = named_draws(posterior)
+    taken = {*SAMPLE, *reserved}
+    coordinates = {axis: np.arange(length) for axis, length in zip(SAMPLE, posterior.shape, strict=True)}
+    axes = dict.fromkeys(named, SAMPLE)
+    for name, each in named.items():
+        entries = each.draws.shape[2]
+        if entries > 1:
+            axis = _claim(f"{legal(name)}_dim", taken)
+            coordinates[axis] = np.array(each.labels or range(entries))
+            axes[name] = (*SAMPLE, axis)
+    variables = {_claim(legal(name), taken): Variable(axes[name], each.squeezed) for name, each in named.items()}
+    return Group(variables, coordinates)
 
 
 def _container(datasets: dict[str, "xr.Dataset"]) -> "arviz.InferenceData | xr.DataTree":
@@ -79,28 +109,12 @@ def _legal(name: str) -> str:
     return name.replace("/", "_")  # a slash separates the groups of a DataTree, and of a netCDF file
 
 
-def _renamed(variables: dict[str, Variable], axes: set[str]) -> dict[str, Variable]:
-    """A name that is already an axis's, as Group("chain") would have, gains an underscore."""
-    result: dict[str, Variable] = {}
-    for name, variable in variables.items():
-        name = _legal(name)
-        while name in axes or name in result:
-            name += "_"
-        result[name] = variable
-    return result
-
-
-def _parameters(posterior: Posterior, coordinates: dict[str, Array]) -> dict[str, Variable]:
-    """Adds the labels of each parameter that has several entries to `coordinates`."""
-    variables = {}
-    for name, each in named_draws(posterior).items():
-        axes: tuple[str, ...] = SAMPLE
-        if (size := each.draws.shape[2]) > 1:
-            entries = f"{_legal(name)}_dim"
-            coordinates[entries] = np.array(each.labels or range(size))
-            axes += (entries,)
-        variables[name] = Variable(axes, each.squeezed)
-    return variables
+def _claim(name: str, taken: set[str]) -> str:
+    """Add a name to `taken`. One that is there already, as that of Group("chain") would be, gains an underscore."""
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
 
 
 def _log_likelihood(posterior: Posterior) -> Array:

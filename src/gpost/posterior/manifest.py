@@ -2,8 +2,9 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from gpost.data.encoding import Column, Encoding
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.forms.registry import FORMS
-from gpost.inference.trace import Trace
-from gpost.posterior.record import Info, Posterior
+from gpost.posterior.record import Info
+from gpost.posterior.saved import SavedDraws, SavedFit, SavedStatistics
 from gpost.spec.base import Array, Spec
 from gpost.spec.catalogue import MODEL_PARTS
 from gpost.spec.model import ModelSpec
@@ -27,14 +28,16 @@ RECORDS: dict[str, type] = {
     "Rows": Rows,
     "Dataset": Dataset,
     "Statistics": Statistics,
-    "Trace": Trace,
-    "Posterior": Posterior,
+    "SavedStatistics": SavedStatistics,
+    "SavedDraws": SavedDraws,
+    "SavedFit": SavedFit,
     "Info": Info,
 }
 CLASSES: dict[str, type] = {name: kind for parts in (*MODEL_PARTS, FORMS) for name, kind in parts.stored.items()}
 CLASSES |= RECORDS
 NAMES = {kind: name for name, kind in CLASSES.items()}
 DTYPES = {"f": "<f8", "i": "<i8", "u": "<i8", "b": "i1"}  # in the file, for each of NumPy's kinds
+KEY_LETTERS = 40  # of a dict's key that go into a path: netCDF allows a name 256 bytes
 
 Json: TypeAlias = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
 
@@ -60,9 +63,7 @@ def pack(value: object, path: str, arrays: dict[str, Array]) -> Json:
     if isinstance(value, list):
         return {"type": "list", "items": _pack_items(value, path, arrays)}
     if isinstance(value, dict):
-        keys = [pack(key, path, arrays) for key in value]
-        items = _pack_items(list(value.values()), path, arrays)
-        return {"type": "dict", "items": [[key, item] for key, item in zip(keys, items, strict=True)]}
+        return _pack_dict(value, path, arrays)
     if not isinstance(value, np.ndarray):
         raw = read([value], path)  # a date, a duration, or a number of another library's type
         if raw.kind in TIME_KINDS:
@@ -76,8 +77,8 @@ def pack(value: object, path: str, arrays: dict[str, Array]) -> Json:
 
 
 def _pack_record(record: Any, path: str, arrays: dict[str, Array]) -> Json:
-    """A dataclass or a named tuple."""
-    names = [each.name for each in dataclasses.fields(record)] if dataclasses.is_dataclass(record) else record._fields
+    """A dataclass, as its name in the format and its fields."""
+    names = [each.name for each in dataclasses.fields(record)]
     fields = {name: pack(getattr(record, name), f"{path}.{name}", arrays) for name in names}
     if isinstance(record, ModelSpec):
         return {"type": "Model", "fields": fields}
@@ -87,8 +88,16 @@ def _pack_record(record: Any, path: str, arrays: dict[str, Array]) -> Json:
 
 
 def _pack_items(items: Sequence[object], path: str, arrays: dict[str, Array]) -> list[Json]:
-    # Paths use positions, as a column's name may hold characters that netCDF forbids.
     return [pack(item, f"{path}.{position}", arrays) for position, item in enumerate(items)]
+
+
+def _pack_dict(mapping: Mapping[object, object], path: str, arrays: dict[str, Array]) -> Json:
+    items = []
+    for position, (key, item) in enumerate(mapping.items()):
+        # The position makes the path unique. The key, less the characters that netCDF may forbid, makes it legible.
+        words = "_".join(re.findall("[A-Za-z0-9]+", str(key)))[:KEY_LETTERS]
+        items.append([pack(key, path, arrays), pack(item, f"{path}.{position}_{words}", arrays)])
+    return {"type": "dict", "items": items}
 
 
 def _pack_array(array: Array, path: str, arrays: dict[str, Array]) -> Json:
@@ -122,15 +131,18 @@ class Unpacker:
             case "time":
                 return _time(node["kind"], node["days"])
             case "array":
-                flat = self.arrays[node["name"]] if math.prod(node["shape"]) else np.empty(0)
-                dtype = bool if node["kind"] == "b" else DTYPES[node["kind"]]
-                return np.asarray(flat.reshape(node["shape"]), dtype, order=node["order"])
+                return self._array(node["name"], node["kind"], node["shape"], node["order"])
         fields = {name: self(each) for name, each in node["fields"].items()}
         if node["type"] == "Model":
             return self.model_class(*fields.pop("terms"), **fields)
         if node["type"] == "custom":
             return self._custom(node["name"], fields)
         return CLASSES[node["type"]](**fields)
+
+    def _array(self, name: str, kind: str, shape: list[int], order: Literal["C", "F"]) -> Array:
+        stored = self.arrays[name] if math.prod(shape) else np.empty(0)
+        dtype = bool if kind == "b" else DTYPES[kind]
+        return np.asarray(stored.reshape(shape), dtype, order=order)
 
     def _custom(self, name: str, fields: dict[str, object]) -> object:
         if name not in self.custom:

@@ -1,9 +1,9 @@
 """What a fit holds."""
 
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -24,12 +24,63 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Info:
-    """The choices, timings and diagnostics of a fit. It also reads as a mapping: `info["converged"]`."""
+    """The choices, timings and diagnostics of a fit, as `fit.info`. It also reads as a mapping: `info["converged"]`.
+
+    Attributes
+    ----------
+    method : str
+        The sampler that made the draws.
+    converged : bool
+        Whether the draws passed every check of the sampling.
+    rhat : float
+        The highest R-hat, over the hyperparameters, the coefficients, and f at some rows.
+    ess : float
+        The lowest effective sample size, bulk or tail, over the same.
+    chains : int
+        The number of chains.
+    warmup, draws : int
+        The iterations of each chain that were discarded, and those that were kept.
+    seed : int
+        The seed, whether given or drawn. It repeats the fit.
+    rows, rows_left_out : int
+        The rows that were fitted, and those left out for missing values.
+    modes : int
+        The modes of the hyperparameters that were found.
+    approximations : dict of str to str
+        How each GP term was computed.
+    variance_left_out : dict of str to float
+        The share of each approximated term's prior variance that its form lacks.
+    resolved : bool
+        Whether every approximation is fine enough for the data.
+    jitter : float
+        Times amplitude², what was added to the diagonal of kernel matrices. 0 if there are none.
+    warnings : list of str
+        The warnings and notes of the fit.
+    seconds : dict of str to float
+        The time taken by "planning" and "sampling", and the "total".
+    acceptance, step_size : float or None
+        The mean acceptance rate and the step size, where the sampler has them.
+    gradients, divergences : int
+        The gradients that the sampler evaluated, and the draws whose trajectories diverged.
+    khat : float or None
+        Under ADVI, the Pareto shape of the importance weights. Above 0.7 the approximation is poor.
+    elbo : ndarray of shape (step,)
+        Under ADVI, the evidence lower bound as it was optimised. Otherwise empty.
+    reading : dict
+        How the data's file was read, as options of `gpost.read`. Empty if they came from no file.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> fit = gpost.fit("y ~ x", {"x": [0, 1, 2, 3, 4], "y": [0.1, 1.3, 1.8, 3.2, 3.9]}, seed=1, cores=1)
+    >>> fit.info.rows, fit.info["seed"]
+    (5, 1)
+    """
 
     method: str
     converged: bool
-    rhat: float  # the highest, over the hyperparameters, coefficients and f at some rows
-    ess: float  # the lowest, bulk or tail, over the same
+    rhat: float
+    ess: float
     chains: int
     warmup: int
     draws: int
@@ -37,10 +88,10 @@ class Info:
     rows: int
     rows_left_out: int
     modes: int
-    approximations: dict[str, str]  # for each GP term
-    variance_left_out: dict[str, float]  # the share of each approximated term's prior variance
-    resolved: bool  # whether every approximation is fine enough for the data
-    jitter: float  # times amplitude², on the diagonal of kernel matrices; 0 if there are none
+    approximations: dict[str, str]
+    variance_left_out: dict[str, float]
+    resolved: bool
+    jitter: float
     warnings: list[str]
     seconds: dict[str, float]
     acceptance: float | None = None
@@ -49,9 +100,16 @@ class Info:
     divergences: int = 0
     khat: float | None = None
     elbo: Array = field(default_factory=lambda: np.empty(0), repr=False)
-    reading: dict[str, Any] = field(default_factory=dict)  # how the data's file was read, as options of `gpost.read`
+    reading: dict[str, Any] = field(default_factory=dict)
 
     def keys(self) -> list[str]:
+        """The names of the attributes, so that `dict(info)` works.
+
+        Returns
+        -------
+        list of str
+            In the order above.
+        """
         return [each.name for each in fields(self)]
 
     def __getitem__(self, name: str) -> Any:
@@ -73,7 +131,19 @@ class Posterior:
     trace: Trace
     seed: int
 
-    def __getstate__(self) -> dict[str, Any]:
+    @classmethod
+    def without_draws(cls, model: ModelSpec, data: Dataset, forms: dict[str, Form], seed: int = 0) -> Self:
+        nothing = np.empty((1, 0, 0))
+        return cls(model, data, forms, None, np.zeros(0), Trace(nothing, nothing, nothing), seed)
+
+    def with_results(self, statistics: Statistics | None, information: Array, trace: Trace) -> Self:
+        """A copy that shares the assembly, which depends on none of these and may have factorised large matrices."""
+        result = replace(self, statistics=statistics, information=information, trace=trace)
+        object.__setattr__(result, "assembly", self.assembly)
+        return result
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle leaves out what is cached."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @property
@@ -100,8 +170,9 @@ class Posterior:
 
     @cached_property
     def flat(self) -> Trace:
-        """The draws with the chains end to end."""
-        return Trace(*(each.reshape(self.shape[0] * self.shape[1], each.shape[2]) for each in self.trace))
+        """The draws with the chains end to end. They are in C order whoever made them, as BLAS rounds by the order."""
+        chains, draws = self.shape
+        return Trace(*(np.ascontiguousarray(each).reshape(chains * draws, each.shape[2]) for each in self.trace))
 
     @cached_property
     def values(self) -> Array:
@@ -109,11 +180,11 @@ class Posterior:
         return self.assembly.parameters.values(self.flat.theta)
 
     @cached_property
-    def _memory(self) -> dict[Hashable, Any]:
+    def _memory(self) -> dict[Hashable, object]:
         return {}
 
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """For results that cost much and depend on the record alone. Two threads may both compute one."""
         if key not in self._memory:
             self._memory[key] = compute()
-        return self._memory[key]
+        return cast(T, self._memory[key])
