@@ -115,7 +115,8 @@ def test_a_file_of_format_1_opens_whole_and_is_saved_again(path, tmp_path):
     has_rows = fit.posterior.data.rows is not None
     with warnings.catch_warnings(action="ignore", category=gpost.GpostWarning):  # the draws are few
         assert str(fit.summary())
-        assert set(fit.to_arviz(log_likelihood=has_rows).posterior) == set(fit.draws)
+        exported = fit.to_arviz(log_likelihood=has_rows)
+        assert set(getattr(exported, "posterior", ())) == set(fit.draws)  # ArviZ drops an empty group
         if has_rows:
             assert_array_equal(again.latent(), fit.latent())
             assert np.isfinite(fit.loo().elpd)

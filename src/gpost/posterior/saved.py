@@ -140,10 +140,10 @@ def _gather(named: Mapping[Key, Array], places: Mapping[Key, Array], leading: tu
     if named.keys() != places.keys():
         raise ValueError(f"the file has {list(named)}, but the model has {list(places)}")
     result = np.empty((*leading, sum(own.size for own in places.values())))
-    for name, own in places.items():
-        if named[name].shape != (*leading, *own.shape):
+    for name in places:
+        if named[name].shape != (*leading, *places[name].shape):
             raise ValueError(f"{name} has another shape than the model gives it")
-        result[..., own] = named[name]
+        result[..., places[name]] = named[name]
     return result
 
 

@@ -175,8 +175,9 @@ def load(path: FilePath, model_class: type[ModelSpec], custom: Sequence[type] = 
 
 
 def _custom_classes(custom: object) -> dict[str, type]:
-    classes = list(custom) if isinstance(custom, list | tuple | set) else [custom]
-    if not all(isinstance(each, type) and issubclass(each, Spec) for each in classes):
+    given = list(custom) if isinstance(custom, list | tuple | set) else [custom]
+    classes = [each for each in given if isinstance(each, type) and issubclass(each, Spec)]
+    if len(classes) < len(given):
         raise GpostError(f"custom must list your kernel or likelihood classes, as in [MyKernel], not {custom!r}.")
     return {each.__name__: each for each in classes}
 
