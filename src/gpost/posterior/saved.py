@@ -27,7 +27,7 @@ SHADOWED = ""  # stands for parameters whose name a later one took, as a custom 
 
 Terms: TypeAlias = tuple[str, ...]
 """The names of some terms, sorted."""
-Key = TypeVar("Key", str, Terms)
+Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -139,11 +139,12 @@ def _gather(named: Mapping[Key, Array], places: Mapping[Key, Array], leading: tu
     """One array (*leading, place), with each of `named` at its `places`."""
     if named.keys() != places.keys():
         raise ValueError(f"the file has {list(named)}, but the model has {list(places)}")
-    result = np.empty((*leading, sum(own.size for own in places.values())))
-    for name in places:
-        if named[name].shape != (*leading, *places[name].shape):
+    size = sum(each.size for each in places.values())
+    result = np.empty((*leading, size))
+    for name, own in places.items():
+        if named[name].shape != (*leading, *own.shape):
             raise ValueError(f"{name} has another shape than the model gives it")
-        result[..., places[name]] = named[name]
+        result[..., own] = named[name]
     return result
 
 
