@@ -9,7 +9,7 @@ from gpost.spec.base import Array
 
 WATCHED_ROWS = 24  # enough to notice a part of f that mixes badly, and few enough to diagnose in milliseconds
 
-# What a sampler may record of each draw, under ArviZ's names. Saved fits rely on this order: only append to it.
+# What a sampler may record of each draw, under ArviZ's names.
 STATISTICS = {
     "lp": float,
     "acceptance_rate": float,
