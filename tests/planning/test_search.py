@@ -220,3 +220,18 @@ def test_two_modes_within_one_rung_are_both_found():
     result = gpost.fit("y ~ gp(date, kernel=se) + gp(date, period='1Y')", airline, seed=1, cores=1)
     assert result.info.modes == 2
     assert 0.1 < np.mean(result.draws["gp(date).lengthscale"] < 125) < 0.5  # their Laplace masses are as 1 to 3
+
+
+@pytest.mark.parametrize("beside", ["a slope", "a multiplier", "levels", "outliers"])
+def test_an_unknown_period_is_not_taken_for_a_multiple(beside):
+    rng = np.random.default_rng(0)
+    frame = {"t": rng.uniform(0, 100, 100), "z": rng.standard_normal(100), "site": rng.choice(["a", "b"], 100)}
+    season, errors = np.sin(2 * np.pi * frame["t"] / 2.3), rng.normal(0, 0.2, 100)
+    term, frame["y"] = {
+        "a slope": ("gp(t, kernel=periodic) + z", season + 3 * frame["z"] + errors),
+        "a multiplier": ("gp(t, kernel=periodic, by=z)", season * frame["z"] + errors),
+        "levels": ("gp(t, kernel=periodic) + site", season + 20 * (frame["site"] == "a") + errors),
+        "outliers": ("gp(t, kernel=periodic)", season + errors + 50 * (np.arange(100) < 3)),
+    }[beside]
+    result = gpost.fit(f"y ~ {term}", frame, "student_t" if beside == "outliers" else None, seed=1, cores=1)
+    assert np.median(result.draws["period"]) == pytest.approx(2.3, rel=0.005)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpost.covariance.processes import Factor
 from gpost.forms.base import MARGIN, UNRESOLVED_SLACK, Form
 from gpost.forms.setting import PILOT_ROWS
-from gpost.inference.search import NEGLIGIBLE_NATS, find_modes
-from gpost.planning.ladders import clue_ladder, ladders_beside, period_ladders
+from gpost.inference.search import NEGLIGIBLE_NATS, Ladder, find_modes
+from gpost.planning.ladders import clue_ladder, harmonic_ladder, ladders_beside, period_ladders
 from gpost.planning.planner import Planner, Trial
 from gpost.planning.residuals import Clue, find_clues, scores_at
 from gpost.spec.base import Array
@@ -22,6 +23,7 @@ FEWEST_TESTED_ROWS = 20
 MUCH_UNEXPLAINED = 0.1  # of the residuals' variance
 # Added to the z that chance reaches. A false alarm costs a search, which on few rows is cheap.
 CAUTION_ON_FEW_ROWS, CAUTION_ON_MANY = -0.2, 0.8
+SWITCHED_OFF = 1e-6  # on an amplitude
 WORTH_A_FINER_FORM = 1.4  # times the weights
 
 
@@ -88,20 +90,38 @@ class SecondLook:
         """Two modes may lie within one rung of the first ladder, which then shows only one of them."""
         if not trial.forms[name].holds_everywhere:
             return trial
-        ladders = list(ladders_beside(self.layout.parameters, self.layout.processes[name], trial.modes[0]))
-        return replace(trial, modes=find_modes(trial.evidence, [], ladders, self.planner.tick, trial.modes))
+        beside = ladders_beside(self.layout.parameters, self.layout.processes[name], trial.modes[0])
+        return self._with_modes(trial, list(beside))
 
     def _for_periods(self, trial: Trial, name: str) -> Trial:
-        """The first periodogram is of the response, in which other terms may drown a weak season."""
-        process = self.layout.processes[name]
-        for factor in process.factors:
-            if factor.period_is_free and len(self.layout.model.all_terms) > 1:
-                scores = scores_at(trial.assembly, trial.evidence, trial.best_values).some[0]
-                origin = self._restarted(trial, name)
-                found = period_ladders(trial.assembly, process, factor, scores, np.ones(len(scores)))
-                ladders = [ladder._replace(origin=origin) for ladder in found if len(ladder.rungs)]
-                trial = replace(trial, modes=find_modes(trial.evidence, [], ladders, self.planner.tick, trial.modes))
+        for factor in self.layout.processes[name].factors:
+            if factor.period_is_free:
+                if len(self.layout.model.all_terms) > 1:
+                    trial = self._for_drowned_periods(trial, name, factor)
+                trial = self._for_harmonics(trial, factor)
         return trial
+
+    def _for_drowned_periods(self, trial: Trial, name: str, factor: Factor) -> Trial:
+        """The first periodogram is of the response. This one is of what the other terms leave of it."""
+        process = self.layout.processes[name]
+        values = trial.best_values
+        values[process.amplitude] *= SWITCHED_OFF
+        scores = scores_at(trial.assembly, trial.evidence, values).some[0]
+        origin = self._restarted(trial, name)
+        found = period_ladders(trial.assembly, process, factor, scores, np.ones(len(scores)))
+        return self._with_modes(trial, [ladder._replace(origin=origin) for ladder in found])
+
+    def _for_harmonics(self, trial: Trial, factor: Factor) -> Trial:
+        for _ in range(MOST_LOOKS):
+            best = trial.modes[0]
+            trial = self._with_modes(trial, [harmonic_ladder(trial.assembly, factor, best)])
+            if trial.modes[0] is best:
+                break
+        return trial
+
+    def _with_modes(self, trial: Trial, ladders: list[Ladder]) -> Trial:
+        """The trial with any new modes along these ladders."""
+        return replace(trial, modes=find_modes(trial.evidence, [], ladders, self.planner.tick, trial.modes))
 
     def _restarted(self, trial: Trial, name: str) -> Array:
         """The best θ, with the term's amplitude back at its prior's median, as it may have shrunk to nothing."""

@@ -26,6 +26,7 @@ MOST_AXES_DROPPED = 12
 TWIN_SDS = 4.0  # how far from a mode to look for its twin,
 TWIN_LEAST = 0.55  # and at least so far in log lengthscale: about half a rung
 NARROW_SD = 0.35  # from a mode wider than this, the ladder's own rungs are as close
+PERIOD_RATIOS = np.r_[1 / np.array([2, 3, 5, 7, 11, 13, 17, 19]), 2, 3]  # repeated, primes reach the other fractions
 FEWEST_PERIODIC_ROWS = 5  # a cubic trend takes four
 
 
@@ -104,21 +105,45 @@ def _lengthscale_ladder(assembly: Assembly, factor: Factor, rungs: Array) -> Lad
 
 
 def period_ladders(assembly: Assembly, process: Process, factor: Factor, y: Array, weights: Array) -> Iterator[Ladder]:
-    """The peaks of the periodogram of `y` along each input."""
-    slots = np.array([factor.period])
-    for peaks in period_peaks(assembly, process, factor, y, weights):
-        coordinates, thetas = _as_coordinates(assembly.parameters, slots, peaks.periods[:, None])
-        shifted = _as_coordinates(assembly.parameters, slots, (peaks.periods - peaks.sds)[:, None])[1]
-        yield Ladder(coordinates, thetas, connected=False, variances=np.square(shifted - thetas))
+    """The peaks of the periodogram of `y` along each input, on the curve that has most rows."""
+    rows = assembly.data.sample
+    curves = [each.by.of(rows) if each.by else np.ones(len(rows)) for each in process.each_curve()]
+    multiplier = max(curves, key=np.count_nonzero)
+    seen = multiplier != 0
+    for x in rows.matrix(process.columns)[:, seen]:
+        if len(x) >= FEWEST_PERIODIC_ROWS and np.ptp(x) > 0:
+            own = y[seen] / multiplier[seen]
+            peaks = likely_periods(x, own, (weights * multiplier**2)[seen], _period_prior(assembly, factor))
+            yield _period_ladder(assembly, factor, peaks)
 
 
-def period_peaks(assembly: Assembly, process: Process, factor: Factor, y: Array, weights: Array) -> Iterator[Peaks]:
+def harmonic_ladder(assembly: Assembly, factor: Factor, mode: Mode) -> Ladder:
+    """Fractions and multiples of a mode's period: a curve that repeats every P also repeats every 2P, 3P and so on."""
+    parameters = assembly.parameters
+    values = parameters.values(mode.theta)
+    one_sd_up = parameters.values(mode.theta + np.sqrt(mode.covariance.diagonal()))
+    periods = values[factor.period] * PERIOD_RATIOS
+    sds = np.abs(one_sd_up - values)[factor.period] * PERIOD_RATIOS
+    low, high = _period_prior(assembly, factor).support
+    inside = (periods > low) & (periods < high)
+    # At a multiple of the period, the lengthscale has shrunk to fit several cycles into one.
+    values[factor.lengths] = _prior_values(parameters, 0)[factor.lengths]
+    ladder = _period_ladder(assembly, factor, Peaks(periods[inside], sds[inside]))
+    return ladder._replace(origin=parameters.unconstrain(values), within=3 * NEGLIGIBLE_NATS)
+
+
+def _period_prior(assembly: Assembly, factor: Factor) -> Prior:
     assert factor.period is not None
     prior = assembly.parameters.entries[factor.period]
     assert isinstance(prior, Prior)
-    for x in assembly.data.sample.matrix(process.columns):
-        if len(x) >= FEWEST_PERIODIC_ROWS and np.ptp(x) > 0:
-            yield likely_periods(x, y, weights, prior)
+    return prior
+
+
+def _period_ladder(assembly: Assembly, factor: Factor, peaks: Peaks) -> Ladder:
+    slots = np.array([factor.period])
+    coordinates, thetas = _as_coordinates(assembly.parameters, slots, peaks.periods[:, None])
+    shifted = _as_coordinates(assembly.parameters, slots, (peaks.periods - peaks.sds)[:, None])[1]
+    return Ladder(coordinates, thetas, connected=False, variances=np.square(shifted - thetas))
 
 
 def _working_response(assembly: Assembly) -> tuple[Array, Array]:

@@ -14,6 +14,7 @@ HARMONICS = 4  # a shape that is no sinusoid may have most of its power in any o
 MOST_PRODUCTS = 3e9  # rows times frequencies: a few seconds
 MOST_FREQUENCIES = 2**23
 PEAKS = 10  # taken from the plain periodogram, and again from the sum over harmonics
+OUTLIER_SDS = 5.0
 NEGLECTED_TAIL = 1e-6  # of the prior, at each end
 
 
@@ -32,12 +33,15 @@ class Periodogram:
 
     @classmethod
     def of(cls, x: Array, y: Array, weights: Array) -> "Periodogram":
-        """Of what a cubic trend leaves."""
+        """Of what a cubic trend leaves, with outliers cut back."""
         times = (x - x.mean()) / np.ptp(x)
         weights = weights / weights.sum()
         trend = np.vander(times, 4)
         root = np.sqrt(weights)
         residuals = y - trend @ np.linalg.lstsq(trend * root[:, None], y * root)[0]
+        # 1.48 times the median deviation estimates the sd.
+        limit = OUTLIER_SDS * 1.48 * np.median(np.abs(residuals * root)) or np.inf
+        residuals = np.clip(residuals * root, -limit, limit) / np.maximum(root, 1e-300)
         return cls(times, residuals / (np.sqrt(weights @ residuals**2) or 1), weights)
 
     def gains(self, first: float, step: float, count: int) -> Array:
