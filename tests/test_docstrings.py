@@ -12,10 +12,7 @@ import gpost
 import gpost.plots
 import gpost.sklearn
 
-PENDING = {
-    *("Model", "Prediction"),
-    *("Likelihood", "Gaussian", "StudentTNoise", "Bernoulli", "Binomial", "Poisson", "NegativeBinomial", "Categorical"),
-}
+PENDING = {"Model"}
 
 
 def public_names():
@@ -99,7 +96,15 @@ def test_a_public_name_is_documented(name):
     if not (inspect.isclass(thing) and issubclass(thing, Exception)):
         assert ">>>" in section(text, "Examples")
     own = {key: member for key, member in MEMBERS.items() if key.rpartition(".")[0] == name}
-    assert [f"{key}: {each}" for key, member in own.items() for each in problems(member, documentation(key))] == []
+    found = [f"{key}: {each}" for key in own for each in problems(documented_version(key), documentation(key))]
+    assert found == []
+
+
+def documented_version(key):
+    """The member. A likelihood's methods name their own fields where the interface has `**arguments`."""
+    owner, _, name = key.rpartition(".")
+    is_interface = issubclass(NAMES[owner], gpost.Likelihood) and hasattr(gpost.Likelihood, name)
+    return getattr(gpost.Likelihood, name) if is_interface else MEMBERS[key]
 
 
 def documentation(key):

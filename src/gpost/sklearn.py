@@ -20,9 +20,10 @@ from gpost.posterior.prediction import Prediction
 from gpost.spec.approximations import Approximation
 from gpost.spec.base import Array
 from gpost.spec.catalogue import as_likelihood
-from gpost.spec.discrete import Bernoulli, Categorical
 from gpost.spec.kernels import Kernel, SquaredExponential
 from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.categorical import Categorical
+from gpost.spec.likelihoods.proportions import Bernoulli
 from gpost.spec.methods import Method
 from gpost.spec.terms import GP
 

@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import gpost as g
-from gpost.spec.discrete import contrasts
-from gpost.spec.likelihoods import VaryingGaussian
+from gpost.spec.likelihoods.categorical import contrasts
 from gpost.spec.parameters import Parameters
 
 LEVELS = np.array([1e-6, 0.01, 0.2, 0.5, 0.8, 0.99, 1 - 1e-6])
@@ -294,7 +293,8 @@ def assert_score(likelihood, y, f):
 
 
 def test_varying_noise_is_normal():
-    likelihood, f, exact = VaryingGaussian(), np.array([F, F[::-1] / 2]), stats.norm(F, np.exp(F[::-1] / 2))
+    likelihood = g.Gaussian(g.Model()).computed
+    f, exact = np.array([F, F[::-1] / 2]), stats.norm(F, np.exp(F[::-1] / 2))
     assert_allclose(likelihood.log_density(REALS, f), exact.logpdf(REALS))
     assert_allclose(likelihood.cdf(REALS, f), exact.cdf(REALS))
     assert_allclose(likelihood.moments(f), exact.stats())

@@ -18,7 +18,6 @@ from gpost.posterior.named import Named, named_draws
 from gpost.posterior.query import make_query
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array, choice, count, fraction
-from gpost.spec.discrete import contrasts
 from gpost.spec.model import ModelSpec
 from gpost.spec.terms import Group
 
@@ -118,7 +117,8 @@ class Fit:
         positions = np.atleast_1d(np.arange(self.posterior.data.size)[slice(None) if rows is None else rows])
         with numerics():
             f = draws.latent(self.posterior, positions)
-        f = (contrasts(len(self.labels)) @ f).mT if self.posterior.assembly.categorical else f[:, 0]
+        main = self.posterior.assembly.main
+        f = main.for_user(main.scores(f[:, : main.copies]))
         return f.reshape(*self.posterior.shape, *f.shape[1:])
 
     def weights(self, term: str | None = None) -> Array:
@@ -145,7 +145,7 @@ class Fit:
         """
         with numerics():
             u = draws.term_weights(self.posterior, term)
-        u = u.mT if self.posterior.assembly.categorical else u[:, 0]
+        u = self.posterior.assembly.main.for_user(u)
         return u.reshape(*self.posterior.shape, *u.shape[1:]).copy()
 
     def summary(self, level: float = 0.9, interval: str = "central", weights: bool = False) -> "pd.DataFrame":
@@ -212,7 +212,7 @@ class Fit:
         Returns
         -------
         Prediction
-            With `mean`, `sd`, `lower`, `upper` and `median` of shape (row,), or (row, class) for `Categorical`.
+            With `mean`, `sd`, `lower`, `upper` and `median` of shape (row,), or (row, class) for classes.
 
         Warns
         -----

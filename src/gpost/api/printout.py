@@ -4,35 +4,45 @@ from gpost.data.encoding import Encoding
 from gpost.data.expressions import plain_name
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import show
-from gpost.spec.discrete import Bernoulli
-from gpost.spec.terms import Linear
+from gpost.spec.terms import GP, Linear, Term
+
+LEAST_SHOWN_SHARE = 1e-6  # of the variance that an approximation leaves out
 
 
 def describe(posterior: Posterior, info: Info) -> list[tuple[str, str]]:
     """(label, text) for the response, each term, the sampler and each warning."""
-    model, response, labels = posterior.model, posterior.encoding.response, posterior.encoding.labels
-    likelihood = "Gaussian(noise=a model of its log)" if model.noise_model else repr(model.likelihood)
-    if isinstance(model.likelihood, Bernoulli):
-        likelihood += f", where {labels[1]!r} counts as 1"
-    elif labels:
-        likelihood += f" over {', '.join(map(repr, labels))}"
+    model = posterior.model
+    encoding = posterior.encoding
     left_out = f", {info.rows_left_out:,} left out" if info.rows_left_out else ""
-    lines = [("response", f"{response} ({info.rows:,} rows{left_out})"), ("likelihood", likelihood)]
+    lines = [
+        ("response", f"{encoding.response} ({info.rows:,} rows{left_out})"),
+        ("likelihood", model.likelihood.computed.describe(encoding.labels)),
+    ]
     for term in model.all_terms:
-        lines.append((str(term.name), repr(getattr(term, "kernel", None) or term.replace(name=None))))
-        if isinstance(term, Linear):
-            lines += [("", text) for text in _baselines(term, posterior.encoding)]
-        if term.name in info.approximations:
-            share = info.variance_left_out.get(term.name, 0)
-            note = f"; leaves out {100 * share:.2g}% of the variance" if share > 1e-6 else ""
-            lines.append(("", info.approximations[term.name] + note))
+        lines += _term_lines(term, encoding, info)
     sampler = f"{info.method}; {info.chains} × {info.draws:,} draws in {info.seconds['total']:.3g} s; seed {info.seed}"
-    verdict = f"R-hat at most {info.rhat:.3f}, effective sample size at least {info.ess:,.0f}"
-    verdict = verdict if info.khat is None else f"Pareto k-hat {info.khat:.2f}"
-    verdict += f", {info.divergences} divergences" if info.method in ("NUTS", "HMC") else ""
-    lines += [("intercept", show(model.intercept)), ("method", sampler)]
-    lines.append(("converged", f"{'yes' if info.converged else 'NO'}: {verdict}"))
+    lines += [("intercept", show(model.intercept)), ("method", sampler), ("converged", _verdict(info))]
     return lines + [("warning", text) for text in info.warnings]
+
+
+def _term_lines(term: Term, encoding: Encoding, info: Info) -> list[tuple[str, str]]:
+    shown = term.kernel if isinstance(term, GP) else term.replace(name=None)
+    notes = _baselines(term, encoding) if isinstance(term, Linear) else []
+    if term.name in info.approximations:
+        share = info.variance_left_out.get(term.name, 0)
+        loss = f"; leaves out {100 * share:.2g}% of the variance" if share > LEAST_SHOWN_SHARE else ""
+        notes.append(info.approximations[term.name] + loss)
+    return [(str(term.name), repr(shown)), *(("", note) for note in notes)]
+
+
+def _verdict(info: Info) -> str:
+    if info.khat is None:
+        evidence = f"R-hat at most {info.rhat:.3f}, effective sample size at least {info.ess:,.0f}"
+    else:
+        evidence = f"Pareto k-hat {info.khat:.2f}"
+    if info.method in ("NUTS", "HMC"):
+        evidence += f", {info.divergences} divergences"
+    return f"{'yes' if info.converged else 'NO'}: {evidence}"
 
 
 def _baselines(term: Linear, encoding: Encoding) -> list[str]:

@@ -9,8 +9,10 @@ from gpost.data.dataset import Source
 from gpost.data.levels import distinct
 from gpost.data.table import Table
 from gpost.errors import GpostError
-from gpost.spec.discrete import Bernoulli, Categorical
-from gpost.spec.likelihoods import Gaussian, Likelihood
+from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.categorical import Categorical
+from gpost.spec.likelihoods.gaussian import Gaussian
+from gpost.spec.likelihoods.proportions import Bernoulli
 
 NUMERAL = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
 BINARY_CODINGS = ({0, 1}, {-1, 1}, {1, 2})  # the pairs of numbers that are taken for labels unasked

@@ -1,7 +1,7 @@
 """What the trees of a formula mean: terms, kernels, priors and columns, looked up in their registries."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import reduce
 from operator import mul
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from gpost.spec.approximations import HSGP, Approximation
 from gpost.spec.base import Spec
 from gpost.spec.catalogue import KERNELS, PRIORS, TERMS
 from gpost.spec.kernels import Kernel, Periodic
-from gpost.spec.likelihoods import Gaussian, Likelihood
+from gpost.spec.likelihoods import Likelihood
 from gpost.spec.model import ModelSpec
 from gpost.spec.registry import Registry
 from gpost.spec.terms import APPROXIMATIONS, GP, Linear, Term
@@ -160,7 +160,7 @@ def _construct(kind: type[Part], call: Call) -> Part:
     fields = dataclasses.fields(kind)
     positional = [field.name for field in fields if not field.kw_only]
     by_position = dict(zip(positional, call.arguments, strict=False))
-    options = _options(by_position | call.options)
+    options = _options(by_position | call.options, may_be_terms=issubclass(kind, Likelihood))
 
     too_few = not options and any(field.default is dataclasses.MISSING for field in fields)
     too_many = len(call.arguments) > len(positional)
@@ -168,18 +168,16 @@ def _construct(kind: type[Part], call: Call) -> Part:
     if too_few or too_many or given_twice:
         usage = ", ".join(positional + [f"{field.name}=" for field in fields if field.kw_only])
         raise GpostError(f"{call.function} has the wrong arguments. It takes {call.function}({usage}).")
-    if issubclass(kind, Likelihood) and kind is not Gaussian and isinstance(options.get("noise"), ModelSpec):
-        raise GpostError("Only the gaussian likelihood takes a model of its noise. Give a prior, number or column.")
     return kind(**options)
 
 
-def _options(nodes: Mapping[str, Node]) -> dict[str, object]:
-    readers: dict[str, Callable[[Node], object]] = {"by": column_name, "noise": _noise}
-    return {name: readers.get(name, _value)(node) for name, node in nodes.items()}
+def _options(nodes: Mapping[str, Node], may_be_terms: bool = False) -> dict[str, object]:
+    read = _terms_or_value if may_be_terms else _value
+    return {name: column_name(node) if name == "by" else read(node) for name, node in nodes.items()}
 
 
-def _noise(node: Node) -> object:
-    """A noise is a prior, a number, a column of known values, or terms that model its log."""
+def _terms_or_value(node: Node) -> object:
+    """A likelihood's argument is a prior, a number, a column of known values, or terms that model it."""
     match node:
         case Call(function) if function.lower() == INTERCEPT or TERMS.find(function):
             return model_from(node)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+from gpost.spec.catalogue import LIKELIHOODS
 from gpost.tables.reading import SEPARATORS, Reading, as_flag, line_spans
 
 OVERVIEW = """\
@@ -86,7 +87,7 @@ def build_parser() -> Parser:
     add(
         "--likelihood",
         metavar="NAME",
-        help="gaussian, student_t, bernoulli, categorical, poisson, negative_binomial, or with options, as in "
+        help=f"{', '.join(LIKELIHOODS.spellings)}, or with options, as in "
         "'binomial(trials=n)' (default: bernoulli for two labels, categorical for more, else gaussian)",
     )
     add("--method", default="auto", help="auto (default), nuts, hmc, advi, or with options: 'nuts(target_accept=0.95)'")

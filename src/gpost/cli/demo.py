@@ -11,8 +11,8 @@ from gpost.errors import unknown
 from gpost.plots import maps, posterior
 from gpost.posterior.atomic import replacing
 from gpost.spec.base import Array
-from gpost.spec.discrete import Bernoulli
 from gpost.spec.kernels import SquaredExponential
+from gpost.spec.likelihoods.proportions import Bernoulli
 from gpost.spec.priors import LogNormal, Normal
 from gpost.spec.terms import GP
 

@@ -12,8 +12,10 @@ from gpost.covariance.processes import Clock, Factor, Process
 from gpost.data.clock import UTC, follows_clock
 from gpost.data.encoding import Encoding
 from gpost.data.expressions import plain_name
-from gpost.spec.discrete import Categorical
+from gpost.errors import GpostError
+from gpost.spec.base import Array
 from gpost.spec.kernels import Periodic, Stationary, amplitude_of
+from gpost.spec.likelihoods.records import Latent, Vector
 from gpost.spec.model import ModelSpec
 from gpost.spec.parameters import Parameters
 from gpost.spec.priors import Normal, Parameter, Prior, quantile_spread
@@ -26,6 +28,7 @@ class TermSum(NamedTuple):
     level: float  # a constant, taken out first so that sums of squares keep their digits
     intercept: str
     terms: list[str]  # the intercept among them, unless it is fixed
+    latent: Latent
 
 
 class Layout:
@@ -37,34 +40,43 @@ class Layout:
         self.parameters = Parameters()
         self.processes: dict[str, Process] = {}  # of each GP and Nugget
         self.blocks: dict[str, Block] = {}  # of each intercept, Linear and Group
-        self.coefficients: dict[str, list[CoefficientBlock]] = {}  # a block for each contrast, or one for all
+        self.coefficients: dict[str, list[CoefficientBlock]] = {}  # a block for each copy, or one for all
         self.labels: dict[str, tuple[str, ...]] = {}  # of the coefficients of each Linear and Group
         self.priors: dict[str, tuple[Prior | None, ...]] = {}  # of each intercept and Linear
-        self.contrasts = len(encoding.labels) - 1 if isinstance(model.likelihood, Categorical) else 1
-        self.functions = [self._add_function(model, "")]
-        if model.noise_model:
-            self.functions.append(self._add_function(model.noise_model, "noise."))
-        likelihood = model.effective_likelihood
-        self.arguments = {
-            name: self.parameters.add_one(name, getattr(likelihood, name))
-            for name in likelihood.arguments
-            if name not in likelihood.known
-        }
+        self.likelihood = model.likelihood.computed
+        latents = self.likelihood.latent_functions(len(encoding.labels))
+        self.functions = [self._add_function(model.functions[latent.name], latent) for latent in latents]
+        self.arguments: dict[str, int] = {}  # the place in the values of each scalar parameter of the likelihood
+        self.vectors: dict[str, Array] = {}  # and the places of each of its other parameters
+        for name, stated in self.likelihood.stated_arguments.items():
+            if name in self.likelihood.vector_parameters:
+                self.vectors[name] = self._add_vector(name, stated, self.likelihood.vector_parameters[name])
+            elif name not in self.likelihood.known:
+                self.arguments[name] = self.parameters.add_one(name, stated)
         self.parameters.finish()
 
-    def _add_function(self, model: ModelSpec, prefix: str) -> TermSum:
+    def _add_vector(self, name: str, stated: Prior | tuple[float, ...], shape: Vector) -> Array:
+        labels = shape.entries(self.encoding.labels)
+        if isinstance(stated, Prior) and shape.ordered:
+            return self.parameters.add_ordered(name, stated, labels)
+        entries = [stated] * len(labels) if isinstance(stated, Prior) else stated
+        if len(entries) != len(labels):
+            raise GpostError(f"{name} has the entries {labels}, but {len(entries)} were given. Give one for each.")
+        return self.parameters.add(name, entries, labels)
+
+    def _add_function(self, model: ModelSpec, latent: Latent) -> TermSum:
         has_one_gp = sum(isinstance(term, GP) for term in model.terms) == 1
         for term in model.terms:
-            self._add_term(term, prefix if has_one_gp else f"{term.name}.")
+            self._add_term(term, latent.prefix if has_one_gp else f"{term.name}.", latent.copies)
         names = [str(term.name) for term in model.terms]
-        intercept = f"{prefix}intercept"
+        intercept = f"{latent.prefix}intercept"
         if not isinstance(model.intercept, Prior):
-            return TermSum(model.intercept or 0.0, intercept, names)
+            return TermSum(model.intercept or 0.0, intercept, names, latent)
         level = quantile_spread(model.intercept)[0]
-        self._add_coefficients(intercept, Covariates([Covariate()]), [model.intercept], [], level)
-        return TermSum(level, intercept, [intercept, *names])
+        self._add_coefficients(intercept, Covariates([Covariate()]), [model.intercept], [], level, latent.copies)
+        return TermSum(level, intercept, [intercept, *names], latent)
 
-    def _add_term(self, term: Term, gp_prefix: str) -> None:
+    def _add_term(self, term: Term, gp_prefix: str, copies: int) -> None:
         """The one place where a term's description becomes numbers."""
         name = str(term.name)
         match term:
@@ -75,7 +87,8 @@ class Layout:
                 stated = term.coefficients
                 priors = list(stated) if isinstance(stated, tuple) else [stated] * len(covariates)
                 labels = [label for label, _ in covariates]
-                self._add_coefficients(name, Covariates([each for _, each in covariates]), priors, labels, 0.0)
+                columns = Covariates([covariate for _, covariate in covariates])
+                self._add_coefficients(name, columns, priors, labels, 0.0, copies)
             case Group():
                 amplitude = self.parameters.add_one(f"{name}.amplitude", term.amplitude)
                 self.labels[name] = tuple(map(str, self.encoding.levels[term.on]))
@@ -121,15 +134,15 @@ class Layout:
         return ByNumber(by) if by in self.encoding.columns else PerLevel(by, len(self.encoding.levels[by]))
 
     def _add_coefficients(
-        self, name: str, features: Covariates, priors: list[Parameter], labels: list[str], level: float
+        self, name: str, features: Covariates, priors: list[Parameter], labels: list[str], level: float, copies: int
     ) -> None:
         sds = np.array([prior.sd if isinstance(prior, Normal) else 0.0 for prior in priors])
         means = np.array([prior.mean if isinstance(prior, Normal) else 0.0 for prior in priors]) - level
-        # A normal coefficient is a weight, which each contrast has anyway. Any other needs a parameter for each.
+        # A normal coefficient is a weight, which each copy has anyway. Any other needs a parameter for each.
         others = [prior for prior in priors if not isinstance(prior, Normal)]
         is_sampled = any(isinstance(prior, Prior) for prior in others)
-        copies = self.contrasts if is_sampled and not self.encoding.contrasts_share else 1
-        slots = np.split(self.parameters.add(name, others * copies), copies)
+        sets = copies if is_sampled and not self.encoding.contrasts_share else 1
+        slots = np.split(self.parameters.add(name, others * sets), sets)
         self.coefficients[name] = [CoefficientBlock(name, features, sds, means, own) for own in slots]
         self.blocks[name] = self.coefficients[name][0]
         self.labels[name] = tuple(labels)

@@ -31,6 +31,7 @@ class Raw(NamedTuple):
     missing: Array
     order: tuple[Level, ...] = ()  # of the categories, used or not, where the column's type declares one
     zone: str = UTC  # of zoned dates
+    is_ranked: bool = False  # whether the type says that `order` runs from low to high
 
 
 def as_level(value: object) -> Level:
@@ -108,7 +109,7 @@ def _read_arrow(array: Foreign, name: str) -> Raw:
         codes = whole.indices.cast(pa.int64()).fill_null(len(categories)).to_numpy()
         raw = _read_categories(np.array([*categories, None], dtype=object), codes)
         # An unordered dictionary lists its values as they first came, which is no one's choice.
-        return raw if array.type.ordered else raw._replace(order=())
+        return raw._replace(is_ranked=True) if array.type.ordered else raw._replace(order=())
     if pa.types.is_string_view(array.type):
         array = array.cast(pa.large_string())
     return _read_with_pandas(array.to_pandas(integer_object_nulls=True), name)  # as floats, long codes would merge
@@ -127,7 +128,7 @@ def _read_polars(series: Foreign, name: str) -> Raw:
         return _read_with_pandas(np.array(series.to_list(), dtype=object), name)  # as floats, long codes would merge
     raw = read(series.to_numpy(), name)  # which is in UTC
     if isinstance(series.dtype, pl.Enum):
-        return raw._replace(order=tuple(series.dtype.categories))
+        return raw._replace(order=tuple(series.dtype.categories), is_ranked=True)
     if isinstance(series.dtype, pl.Datetime) and series.dtype.time_zone:
         return raw._replace(kind="zoned date", zone=series.dtype.time_zone)
     return raw
@@ -164,7 +165,7 @@ def _read_with_pandas(values: Foreign, name: str) -> Raw:
         return _read_typed(series.to_numpy(), name)
     if isinstance(series.dtype, pd.CategoricalDtype):
         categories = np.fromiter([*series.cat.categories, None], object)  # a missing value has the code −1
-        return _read_categories(categories, series.cat.codes.to_numpy())
+        return _read_categories(categories, series.cat.codes.to_numpy())._replace(is_ranked=bool(series.cat.ordered))
     return _read_cells(series, name)
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -50,11 +50,11 @@ class Stream(Protocol):
     def __call__(self, function: Callable[[Rows], T]) -> T: ...
 
 
-def known_arguments(likelihood: Likelihood, rows: Rows) -> dict[str, Any]:
+def known_arguments(likelihood: Likelihood, rows: Rows) -> dict[str, Array | float | None]:
     """The likelihood's arguments, with None for those that are sampled."""
-    stated = {name: getattr(likelihood, name) for name in likelihood.arguments}
+    stated = likelihood.stated_arguments
     fixed = {name: value if isinstance(value, float | int) else None for name, value in stated.items()}
-    return fixed | rows.known
+    return {**fixed, **rows.known}
 
 
 def check_support(likelihood: Likelihood, rows: Rows, complete: Array) -> None:
@@ -171,7 +171,8 @@ def in_use(source: Source, model: ModelSpec, y: Foreign) -> Source:
         return source
     inputs = [use.column for term in model.all_terms for use in term.uses]
     names = [y, *model.likelihood.known.values(), *inputs]
-    return source.select(names) if all(isinstance(name, str) for name in names) else source
+    columns = [name for name in names if isinstance(name, str)]
+    return source.select(columns) if len(columns) == len(names) else source
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,10 @@ from gpost.data.levels import check_codes_are_whole, distinct, in_order
 from gpost.data.scan import Extent, Fingerprint, Scan, Seen
 from gpost.data.table import Table
 from gpost.errors import GpostError
-from gpost.spec.discrete import Bernoulli
 from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.records import SeenLabels
 from gpost.spec.model import ModelSpec
 from gpost.spec.terms import Role
-
-MOST_CLASSES = 50  # each costs a latent function, and a response with more is seldom meant as labels
 
 
 @dataclass(frozen=True)
@@ -71,37 +69,19 @@ class Reader:
         if not self.likelihood.labelled:
             return ()
         if y is None:
-            return tuple(range(getattr(self.likelihood, "classes", None) or 2))
+            return tuple(range(self.likelihood.simulated_classes))
         name = self.y if isinstance(self.y, str) else "y"
         keep = complete_rows(table.size, list(self._used(table).values()))
         values, positions = distinct(y, keep, name)
-        if isinstance(self.likelihood, Bernoulli):
-            if len(values) > 2:
-                rarest = np.bincount(positions).argmin()
-                row = np.flatnonzero(keep)[np.argmax(positions == rarest)]
-                raise GpostError(
-                    f"Bernoulli needs two labels, but the response has {len(values)}; row {row} has "
-                    f"{values[rarest]!r}. Correct it, or use Categorical."
-                )
-            if len(values) == 1:
-                values = _with_absent_label(values[0], y)
-        if not 2 <= len(values) <= MOST_CLASSES:
-            raise GpostError(
-                f"The response has {len(values)} distinct label(s), and a classifier needs 2 to {MOST_CLASSES}. "
-                "For one class alone, code it as 0 or 1 and use Bernoulli; for numbers, use another likelihood."
-            )
-        if (classes := getattr(self.likelihood, "classes", None)) not in (None, len(values)):
-            raise GpostError(f"classes is {classes}, but the response has {len(values)} labels. Leave `classes` out.")
-        return in_order(values, name, [y.order])
-
-
-def _with_absent_label(label: Level, y: Raw) -> list[Level]:
-    """Both labels of a binary response that shows only one, where its type or its coding tells the other."""
-    usual = [(False, True)] if isinstance(label, bool) else [(0, 1), (-1, 1)]
-    for pair in [y.order, *usual]:
-        if len(pair) == 2 and label in pair:
-            return list(pair)
-    return [label]
+        rarest = np.bincount(positions).argmin()
+        seen = SeenLabels(
+            labels=in_order(values, name, [y.order]),
+            declared=y.order,
+            is_ranked=y.is_ranked,
+            rarest=values[rarest],
+            row_of_rarest=int(np.flatnonzero(keep)[np.argmax(positions == rarest)]),
+        )
+        return in_order(self.likelihood.choose_labels(seen), name, [y.order])
 
 
 def reader_for(model: ModelSpec, table: Table, y: Foreign) -> Reader:

@@ -25,10 +25,9 @@ class _Structure(NamedTuple):
 
 
 def compose(layout: Layout, forms: Mapping[str, Form], rows: int) -> list[Composed]:
-    """One for each latent function. Those with the same parameters are one object, and so share their factors."""
+    """One for each copy of each latent function. Those with the same parameters are one object, and share factors."""
     check_sizes(layout, forms, rows)
-    composed = [_compose(layout, forms, terms) for terms in layout.functions]
-    return _for_each_contrast(layout, composed[0]) if layout.contrasts > 1 else composed
+    return [copy for terms in layout.functions for copy in _copies(layout, terms, _compose(layout, forms, terms))]
 
 
 def check_sizes(layout: Layout, forms: Mapping[str, Form], rows: int) -> None:
@@ -68,12 +67,13 @@ def _compose(layout: Layout, forms: Mapping[str, Form], terms: TermSum) -> Compo
     return Composed(function, solver)
 
 
-def _for_each_contrast(layout: Layout, first: Composed) -> list[Composed]:
-    own = {name: blocks for name, blocks in layout.coefficients.items() if len(blocks) > 1}
+def _copies(layout: Layout, terms: TermSum, first: Composed) -> list[Composed]:
+    """Copies differ only where each has parameters of its own for its coefficients."""
+    own = {name: blocks for name, blocks in layout.coefficients.items() if name in terms.terms and len(blocks) > 1}
     if not own:
-        return [first] * layout.contrasts
+        return [first] * terms.latent.copies
     composed = []
-    for contrast in range(layout.contrasts):
-        blocks = [own[block.term][contrast] if block.term in own else block for block in first.function.blocks]
+    for copy in range(terms.latent.copies):
+        blocks = [own[block.term][copy] if block.term in own else block for block in first.function.blocks]
         composed.append(Composed(first.function.with_blocks(blocks), first.solver))
     return composed

@@ -31,7 +31,7 @@ class LogDensity(ABC):
         except Singular:
             return -inf, np.zeros(len(theta))
         value = log_prior + log_evidence
-        gradient += in_values[self.parameters.free] * stretches
+        gradient += self.parameters.pull(in_values, stretches)
         return (value, gradient) if np.isfinite(value + gradient.sum()) else (-inf, np.zeros(len(theta)))
 
 

@@ -55,7 +55,7 @@ class JointDensity:
         in_values = pullback.values
         if observations.sampled:
             observations.pull(observations.unflatten(f), values, in_values)
-        in_theta += in_values[self.parameters.free] * stretches
+        in_theta += self.parameters.pull(in_values, stretches)
         if self.sites and sites:
             in_theta += self.sites.pull(theta, sites, pullback)
         gradient = np.concatenate([in_theta, pullback.z])

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
 from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.records import Latent
 from gpost.spec.parameters import pick
 
 
@@ -14,18 +15,29 @@ class Observations:
 
     likelihood: Likelihood
     rows: Rows
-    slots: dict[str, int]
-    sampled: tuple[str, ...]  # the names in `slots` that are not fixed
-    functions: int
-    stacked: bool  # whether the likelihood expects the function axis
+    slots: dict[str, int]  # of its scalar parameters
+    vectors: dict[str, Array]  # the slots of the others
+    sampled: tuple[str, ...]  # the parameters that are not fixed
+    latents: tuple[Latent, ...]  # one for each position on the function axis
+    functions: int  # the length of that axis
+    stacked: bool  # whether the likelihood expects it
 
     def __getitem__(self, span: slice | Array) -> "Observations":
         return replace(self, rows=self.rows[span])
 
     def arguments(self, values: Array) -> dict[str, Array]:
-        if not self.slots:
+        """As the likelihood's methods take them."""
+        if not (self.slots or self.vectors):
             return self.rows.known
-        return {name: pick(values, slot) for name, slot in self.slots.items()} | self.rows.known
+        arguments = {name: pick(values, slot) for name, slot in self.slots.items()}
+        for name, slots in self.vectors.items():
+            arguments[name] = values[..., slots, None]
+        return arguments | self.rows.known
+
+    def mean(self, f: Array, values: Array) -> Array:
+        """(..., row), or (..., class, row)."""
+        arguments = self.arguments(values)
+        return self.likelihood.mean(self.own(f), **{name: arguments[name] for name in self.likelihood.mean_arguments})
 
     def own(self, f: Array) -> Array:
         """f in the shape that the likelihood takes."""
@@ -51,4 +63,7 @@ class Observations:
         """Add to `out` the gradient of the weighted log likelihood in its sampled parameters."""
         for name in self.sampled:
             slopes = self.likelihood.slope(name, self.rows.y, self.own(f), **self.arguments(values))
-            out[self.slots[name]] += (weights * slopes).sum()
+            if name in self.slots:
+                out[self.slots[name]] += (weights * slopes).sum()
+            else:
+                out[self.vectors[name]] += (weights * slopes).reshape(len(slopes), -1).sum(1)

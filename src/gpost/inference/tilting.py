@@ -17,8 +17,10 @@ LEAST_SPREAD = 0.1  # of the tilted variance, over the marginal's: the nodes res
 LEAST_LOG = -200  # keeps subnormal numbers out of the sums
 # The least that a site's precision times its marginal variance may be, as a share of the mean over the rows. Where
 # curvature changes sign, a high floor keeps the sites smooth in θ.
-CONCAVE_FLOOR, OTHER_FLOOR = 0.02, 0.3
-MOST_ZOOMS = 10
+CONCAVE_FLOOR = 0.02
+OTHER_FLOOR = 0.3
+MOST_ZOOMS = 10  # each narrows a row's marginal by up to 1 / LEAST_SPREAD in variance
+SETTLED_NARROWING = 3  # a site that adds less than this times the precision leaves over half the sd
 
 
 class Moments(NamedTuple):
@@ -153,6 +155,6 @@ def match_rows(observations: Observations, values: Array, mean: Array, variance:
         tilted = tilt(observations, values, moments, fine=True, zoom=True)
         log_site_mass = -(np.log(inflation) + precision * (mean - target) ** 2 / inflation).sum(0) / 2
         target, precision = updated(moments, tilted, 1.0)
-        if (tilted.precision * moments.variance).max() < 3:  # the tilted sd is over half the marginal's
+        if (tilted.precision * moments.variance).max() < SETTLED_NARROWING:
             break
     return Matched(target, precision, tilted.log_mass + log_site_mass)

@@ -1,8 +1,6 @@
 """Default priors scaled to the data, so that a change of units changes nothing but the units."""
 
-from collections.abc import Callable
 from math import hypot, log, sqrt
-from typing import NamedTuple
 
 from gpost.covariance.layout import linear_covariates
 from gpost.data.dataset import Dataset
@@ -11,50 +9,48 @@ from gpost.data.spacing import Spacing
 from gpost.errors import GpostError
 from gpost.planning.names import term_name
 from gpost.planning.periods import check_durations, default_period
-from gpost.posterior.assembly import typical_values
+from gpost.posterior.assembly import latent_scales
 from gpost.spec.kernels import Kernel, Periodic, Product, amplitude_of
-from gpost.spec.likelihoods import Gaussian, bounded_amplitude
+from gpost.spec.likelihoods.records import Latent, Scale
 from gpost.spec.model import ModelSpec
 from gpost.spec.priors import LogNormal, Normal, Prior
 from gpost.spec.terms import GP, Linear
 
 EVEN_ENOUGH = 3.0  # clustering up to this, as of skewed inputs, leaves the prior of a lengthscale as it is
 MOST_CLUSTERED_INPUTS = 3  # with more, clusters along one input say little about the distances between rows
-
-
-class Scale(NamedTuple):
-    """Where a latent function is expected to lie, and the amplitude's prior for a spread and a size of `by`."""
-
-    centre: float
-    spread: float
-    amplitude: Callable[[float, float], Prior]
+PERIODIC_LENGTHSCALE = LogNormal(0, 0.7)  # it has no unit: from a few harmonics to little more than a sine
+DRIFT_STRETCH = 2  # beside a periodic factor, as a season's shape drifts slowly
+COEFFICIENT_REACH = 2  # the prior sd of a covariate's effect over one of its sds, in spreads of f
+RESERVED_NAMES = ("intercept", "amplitude", "lengthscale", "period", "weights")  # no term may take one
 
 
 def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
     """The model with a name for every term and a prior for every parameter that was left out."""
-    likelihood = model.likelihood
-    typical = typical_values(model, data.sample)
-    scale = Scale(*typical[0], likelihood.default_amplitude)
-    taken = {"intercept", "amplitude", "lengthscale", "period", "weights", *likelihood.arguments}
-    filled = _fill_function(model, data, scale, "", taken)
-    if model.noise_model:
-        log_noise = Scale(*typical[1], bounded_amplitude)
-        return filled.replace(likelihood=Gaussian(_fill_function(model.noise_model, data, log_noise, "noise.", taken)))
-    missing = [name for name in likelihood.arguments if getattr(likelihood, name) is None]
-    defaults = {name: likelihood.default(name, scale.spread) for name in missing}
-    return filled.replace(likelihood=likelihood.replace(**defaults))
+    latents = model.likelihood.computed.latent_functions(len(data.encoding.labels))
+    scales = latent_scales(model, data.sample)
+    taken = {*RESERVED_NAMES, *model.likelihood.arguments}
+    functions = {
+        latent.name: _fill_function(model.functions[latent.name], data, latent, scale, taken)
+        for latent, scale in zip(latents, scales, strict=True)
+    }
+    filled = model.with_functions(functions)
+    likelihood = filled.likelihood
+    missing = [name for name, stated in likelihood.stated_arguments.items() if stated is None]
+    defaults = {name: likelihood.default(name, scales[0].spread) for name in missing}
+    return filled.replace(likelihood=likelihood.with_arguments(defaults))
 
 
-def _fill_function(model: ModelSpec, data: Dataset, scale: Scale, prefix: str, taken: set[str]) -> ModelSpec:
+def _fill_function(model: ModelSpec, data: Dataset, latent: Latent, scale: Scale, taken: set[str]) -> ModelSpec:
     # With a fixed intercept, the terms must also reach from it to the data.
     distance = scale.centre - model.intercept if isinstance(model.intercept, float) else 0.0
     reach = hypot(scale.spread, distance)
     encoding = data.encoding
     terms = []
     for term in model.terms:
-        term = term.replace(name=term_name(term, prefix, taken))
+        term = term.replace(name=term_name(term, latent.prefix, taken))
         by = encoding.columns.get(term.by or "")
-        amplitude = scale.amplitude(reach, (hypot(by.mean, by.sd) or 1.0) if by else 1.0)
+        multiplier = hypot(by.mean, by.sd) if by else 1.0  # its root mean square
+        amplitude = scale.amplitude(reach, multiplier or 1.0)
         if isinstance(term, GP):
             term = term.replace(kernel=_fill_kernel(term, data, amplitude))
         elif isinstance(term, Linear):
@@ -62,8 +58,8 @@ def _fill_function(model: ModelSpec, data: Dataset, scale: Scale, prefix: str, t
         elif term.amplitude is None:
             term = term.replace(amplitude=amplitude)
         terms.append(term)
-    intercept = Normal(scale.centre, scale.spread) if model.intercept is None else model.intercept
-    return model.replace(terms=terms, intercept=intercept)
+    default_intercept = Normal(scale.centre, scale.spread) if latent.has_intercept else 0.0
+    return model.replace(terms=terms, intercept=default_intercept if model.intercept is None else model.intercept)
 
 
 def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
@@ -84,9 +80,9 @@ def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
         check_durations(term, part, data)
         if isinstance(part, Periodic):
             part = part.replace(period=part.period or default_period(data.sample.numbers[term.on[0]], max(sds)))
-            defaults = [LogNormal(0, 0.7)] * len(columns)
+            defaults = [PERIODIC_LENGTHSCALE] * len(columns)
         else:
-            stretch = 2 if drifts else 1  # a season's shape drifts slowly
+            stretch = DRIFT_STRETCH if drifts else 1
             defaults = _default_lengthscales([stretch * sd for sd in sds], spacings, part.isotropic)
         stated = part.lengthscale if isinstance(part.lengthscale, tuple) else [part.lengthscale] * len(defaults)
         lengths = [default if own is None else own for own, default in zip(stated, defaults, strict=True)]
@@ -119,5 +115,6 @@ def _fill_linear(term: Linear, encoding: Encoding, spread: float, centred: bool)
         labels = [label for label, _ in covariates]
         raise GpostError(f"{term.name} has coefficients for {labels}, but {len(stated)} were given. Give one for each.")
     sds = [covariate.sd for _, covariate in covariates]
-    priors = [Normal(0, 2 * spread / sd) if own is None else own for own, sd in zip(stated, sds, strict=True)]
+    defaults = [Normal(0, COEFFICIENT_REACH * spread / sd) for sd in sds]
+    priors = [default if own is None else own for own, default in zip(stated, defaults, strict=True)]
     return term.replace(coefficients=priors[0] if len(set(priors)) == 1 else priors)

@@ -10,12 +10,11 @@ from gpost.data.rows import Rows
 from gpost.errors import ApproximationWarning, GpostWarning
 from gpost.posterior.assembly import Assembly
 from gpost.spec.base import Array
-from gpost.spec.priors import Prior
 
 FLOOR_BINDS = 3.0  # a noise within this factor of the floor is set by it
 COPIED_SHARE = 0.9  # of the pairs of rows with the same inputs, that also have the same response
 CHANCE_SHARE = 0.3  # where neighbours agree more often than this, as labels do, copies cannot be told
-CHANCE = 1e-4
+CHANCE = 1e-4  # so many copies must be less likely than this
 DWARFED = 1e-4  # a floor above this share of what the linear terms leave is no longer mere rounding
 
 
@@ -32,7 +31,9 @@ def noise_warnings(assembly: Assembly, values: Array) -> NoiseWarnings:
         return NoiseWarnings(repeats, [])
     # A floor that is high only because of a linear trend may hide a real noise.
     hides_noise = floor > DWARFED * assembly.trend.unexplained_sd > 0
-    return NoiseWarnings([_floor_warning(floor)], []) if hides_noise else NoiseWarnings([], [_floor_warning(floor)])
+    if hides_noise:
+        return NoiseWarnings(raised=[_floor_warning(floor)], noted=[])
+    return NoiseWarnings(raised=[], noted=[_floor_warning(floor)])
 
 
 def _floor_reached(assembly: Assembly, values: Array) -> float | None:
@@ -43,7 +44,7 @@ def _floor_reached(assembly: Assembly, values: Array) -> float | None:
     amplitudes = [typical[process.amplitude] for process in assembly.layout.processes.values()]
     jittered = max(amplitudes, default=0.0) if assembly.needs_rows else assembly.trend.unexplained_sd
     floor = float(np.hypot(assembly.noise_floor, np.sqrt(JITTER) * jittered))
-    slot = assembly.layout.arguments.get("noise")
+    slot = assembly.noise_slot
     noise = np.median(assembly.data.sample.known["noise"]) if slot is None else typical[slot]
     return floor if 0 < noise < FLOOR_BINDS * floor else None
 
@@ -58,12 +59,13 @@ def _floor_warning(floor: float) -> GpostWarning:
 def _repeated_rows_warnings(assembly: Assembly, is_at_floor: bool) -> list[GpostWarning]:
     """Rows that repeat another in every column, far more often than chance would have them."""
     data = assembly.data
-    slot = assembly.layout.arguments.get("noise")
-    is_stated = assembly.model.conjugate and (slot is None or not isinstance(assembly.parameters.entries[slot], Prior))
+    slot = assembly.noise_slot
+    is_stated = assembly.model.conjugate and (slot is None or not assembly.parameters.is_sampled(slot))
     if is_stated or len(data.sample) < 2:
         return []
     same_inputs, same_response = _like_the_next(data.sample)
     copies = int((same_inputs & same_response).sum())
+    # How often neighbours with different inputs agree, by Laplace's rule of succession.
     chance = (same_response[~same_inputs].sum() + 1) / ((~same_inputs).sum() + 2)
     agree = _pairs(same_inputs & same_response) > COPIED_SHARE * _pairs(same_inputs)
     is_rife = agree and chance < CHANCE_SHARE and chance**copies < CHANCE

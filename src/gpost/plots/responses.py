@@ -7,8 +7,6 @@ from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
-from gpost.spec.discrete import Binomial, Counts
-from gpost.spec.likelihoods import Gaussian, StudentTNoise
 from gpost.spec.terms import Term
 
 
@@ -19,7 +17,7 @@ def has_labels(posterior: Posterior) -> bool:
 
 def has_probability_per_class(posterior: Posterior) -> bool:
     """Whether the predicted mean is (row, class)."""
-    return posterior.assembly.categorical
+    return posterior.assembly.likelihood.per_class
 
 
 def is_binary(posterior: Posterior) -> bool:
@@ -34,23 +32,23 @@ def is_discrete(posterior: Posterior) -> bool:
 
 def latent_is_on_response_scale(posterior: Posterior) -> bool:
     """Whether f is in the response's own units, with no link between them."""
-    return not is_discrete(posterior)
+    return posterior.assembly.likelihood.mean_is_latent and not is_discrete(posterior)
 
 
 def has_modelled_noise(posterior: Posterior) -> bool:
-    return posterior.model.noise_model is not None
+    return "noise" in posterior.model.functions
 
 
 def noise_terms(posterior: Posterior) -> tuple[Term, ...]:
     """The terms of the log noise, if it is modelled."""
-    model = posterior.model.noise_model
+    model = posterior.model.functions.get("noise")
     return model.terms if model else ()
 
 
 def has_band_of_new_observation(posterior: Posterior) -> bool:
     """Whether a new response is the mean plus a noise that the fit knows at any input."""
     likelihood = posterior.model.likelihood
-    return isinstance(likelihood, Gaussian | StudentTNoise) and not likelihood.known
+    return likelihood.additive and not likelihood.known
 
 
 def observed(posterior: Posterior, rows: Rows, quantity: str) -> Array | None:
@@ -76,26 +74,12 @@ def quantity_label(posterior: Posterior, quantity: str) -> str:
         return f"P({response} = {posterior.encoding.labels[1]})"
     if has_probability_per_class(posterior):
         return f"probability of {response}"
-    unit = _unit_of_mean(posterior)
-    return f"{response} per {unit}" if quantity == "mean" and unit else response
+    unit = posterior.assembly.likelihood.mean_unit
+    return f"{response} per {unit.word}" if quantity == "mean" and unit else response
 
 
-def _units_in_each_row(posterior: Posterior, rows: Rows) -> Array | float:
+def _units_in_each_row(posterior: Posterior, rows: Rows) -> Array:
     """The trials or the exposure, where the mean is per unit of them. Otherwise 1."""
     likelihood = posterior.assembly.likelihood
-    known = known_arguments(likelihood, rows)
-    if isinstance(likelihood, Binomial):
-        return known["trials"]
-    if isinstance(likelihood, Counts):
-        return known["exposure"]
-    return 1.0
-
-
-def _unit_of_mean(posterior: Posterior) -> str | None:
-    """The name of what the mean is per, if anything."""
-    likelihood = posterior.assembly.likelihood
-    if isinstance(likelihood, Binomial):
-        return "trial"
-    if isinstance(likelihood, Counts) and not np.array_equal(likelihood.exposure, 1.0):
-        return likelihood.exposure if isinstance(likelihood.exposure, str) else "exposure"
-    return None
+    unit = likelihood.mean_unit
+    return np.asarray(known_arguments(likelihood, rows)[unit.argument] if unit else 1.0)

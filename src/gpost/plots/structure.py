@@ -53,8 +53,8 @@ def drawable_terms(posterior: Posterior) -> list[Term]:
 def term_names(posterior: Posterior) -> list[str]:
     """All that `predict` takes as `terms`, the intercepts included."""
     names = []
-    for _, intercept, others in posterior.assembly.layout.functions:
-        names += [intercept, *others]
+    for function in posterior.assembly.layout.functions:
+        names += [function.intercept, *function.terms]
     return names
 
 

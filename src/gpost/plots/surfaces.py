@@ -102,7 +102,7 @@ def surface(
     """
     table = Inputs(fit, at)
     if responses.has_probability_per_class(fit.posterior):
-        raise GpostError("A Categorical fit has no single surface. Use 'maps'.")
+        raise GpostError("A fit with a probability per class has no single surface. Use 'maps'.")
     plane = Plane.over(table, inputs, limits, points, margin=0)
     frame = table.frame(plane.varied)
     terms = table.terms(*plane.names)

@@ -20,30 +20,33 @@ from gpost.posterior.gaussian import NOISE_FLOOR, Trend, gather_statistics, row_
 from gpost.solvers.base import Sites
 from gpost.solvers.joint import JointSolver
 from gpost.spec.base import Array
-from gpost.spec.discrete import Categorical
+from gpost.spec.likelihoods.records import Scale
 from gpost.spec.model import ModelSpec
-from gpost.spec.priors import Prior
 
 
-def typical_values(model: ModelSpec, sample: Rows) -> list[tuple[float, float]]:
-    """A centre and a spread for the latent function, then for the log noise if that is modelled."""
-    rows = (
-        sample if len(sample.y) else Rows(2, {}, y=np.array([0.0, 2.0]), known=dict.fromkeys(sample.known, np.ones(2)))
-    )
-    centre, spread = model.likelihood.typical(rows.y, **known_arguments(model.likelihood, rows))
-    result = [(centre if len(sample.y) else 0.0, spread)]
-    return [*result, (float(np.log(spread / 2)), 1.0)] if model.noise_model else result
+def latent_scales(model: ModelSpec, sample: Rows) -> list[Scale]:
+    """Where each latent function is expected to lie. With no response, f is taken to be of unit scale about zero."""
+    likelihood = model.likelihood.computed
+    if len(sample.y):
+        return list(likelihood.latent_scales(sample.y, known_arguments(likelihood, sample)))
+    unit_sd = Rows(2, {}, y=np.array([0.0, 2.0]), known=dict.fromkeys(sample.known, np.ones(2)))
+    main, *others = likelihood.latent_scales(unit_sd.y, known_arguments(likelihood, unit_sd))
+    return [main._replace(centre=0.0), *others]
 
 
 class Assembly:
+    """`functions`, `latents` and the solver's members have an entry for each copy of each latent function."""
+
     def __init__(self, layout: Layout, forms: Mapping[str, Form], data: Dataset) -> None:
         self.layout = layout
         self.forms = forms
         self.data = data
         self.model = layout.model
         self.parameters = layout.parameters
-        self.likelihood = self.model.effective_likelihood
-        self.categorical = isinstance(self.likelihood, Categorical)
+        self.likelihood = layout.likelihood
+        self.latents = tuple(each.latent for each in layout.functions for _ in range(each.latent.copies))
+        self.main = self.latents[0]  # what `kind="latent"` reports
+        self.noise_slot = layout.arguments.get("noise")  # None unless the noise is one number for all rows
         self._composed = compose(layout, forms, data.size)
         self.functions = [each.function for each in self._composed]
         self.needs_rows = any(each.solver.needs_rows for each in self._composed)
@@ -56,10 +59,10 @@ class Assembly:
         return self.data.sample if self.data.rows is None else self.data.rows
 
     def _solver(self, always_with_rows: bool) -> JointSolver:
-        made = {
-            each: each.solver(each.function, self.rows if always_with_rows or each.solver.needs_rows else self.rows[:0])
-            for each in dict.fromkeys(self._composed)
-        }
+        made = {}
+        for each in dict.fromkeys(self._composed):
+            rows = self.rows if always_with_rows or each.solver.needs_rows else self.rows[:0]
+            made[each] = each.solver(each.function, rows)
         return JointSolver([made[each] for each in self._composed])
 
     @cached_property
@@ -73,28 +76,39 @@ class Assembly:
         return self.solver if all(each.solver.needs_rows for each in self._composed) else self._solver(True)
 
     @cached_property
-    def typical(self) -> Array:
-        """A centre and a spread for each latent function."""
-        return np.resize(typical_values(self.model, self.data.sample), (len(self.functions), 2))
+    def scales(self) -> list[Scale]:
+        """One for each of `functions`."""
+        named = zip(self.layout.functions, latent_scales(self.model, self.data.sample), strict=True)
+        return [scale for terms, scale in named for _ in range(terms.latent.copies)]
 
     @cached_property
     def trend(self) -> Trend:
         """Under a Gaussian likelihood."""
-        return steep_trend(self.functions[0], self.data.sample, float(self.typical[0, 1]))
+        return steep_trend(self.functions[0], self.data.sample, self.scales[0].spread)
 
     @cached_property
     def noise_floor(self) -> float:
         """Under a Gaussian likelihood. A solver that holds the rows is rounded at the scale of the linear terms."""
-        floor = NOISE_FLOOR * (float(self.typical[0, 1]) if self.needs_rows else self.trend.unexplained_sd)
-        slot = self.layout.arguments.get("noise")
-        noise = None if slot is None else self.parameters.entries[slot]
+        floor = NOISE_FLOOR * (self.scales[0].spread if self.needs_rows else self.trend.unexplained_sd)
+        noise = None if self.noise_slot is None else self.parameters.entries[self.noise_slot]
         return 0.0 if isinstance(noise, float) and noise > floor else floor
 
     def observations(self, rows: Rows) -> Observations:
-        slots = self.layout.arguments
-        sampled = tuple(name for name, slot in slots.items() if isinstance(self.parameters.entries[slot], Prior))
-        functions = len(self.functions)
-        return Observations(self.likelihood, rows, slots, sampled, functions, functions > 1 or self.categorical)
+        return replace(self._observations, rows=rows)
+
+    @cached_property
+    def _observations(self) -> Observations:
+        places: dict[str, Array | int] = {**self.layout.arguments, **self.layout.vectors}
+        return Observations(
+            self.likelihood,
+            self.rows[:0],
+            slots=self.layout.arguments,
+            vectors=self.layout.vectors,
+            sampled=tuple(name for name, slots in places.items() if self.parameters.is_sampled(slots)),
+            latents=self.latents,
+            functions=len(self.latents),
+            stacked=self.likelihood.stacked,
+        )
 
     def precision(self, rows: Rows) -> Array:
         """Under a Gaussian likelihood, each row's precision before a sampled or fixed noise scales it."""
@@ -103,8 +117,10 @@ class Assembly:
     def first_sites(self, rows: Rows) -> Matched:
         """From each row alone, and a typical prior of f."""
         values = self.parameters.values(self.parameters.centre_and_spread()[0])
-        centres, spreads = (np.broadcast_to(each[:, None], (len(each), len(rows))) for each in self.typical.T)
-        return match_rows(self.observations(rows), values, centres, spreads**2)
+        shape = len(self.scales), len(rows)
+        centres = np.broadcast_to([[scale.centre] for scale in self.scales], shape)
+        variances = np.broadcast_to([[scale.spread**2] for scale in self.scales], shape)
+        return match_rows(self.observations(rows), values, centres, variances)
 
     def evidence(self) -> Evidence:
         return self.gaussian_evidence() if self.model.conjugate else self.propagation()
@@ -121,8 +137,7 @@ class Assembly:
         else:
             usual_precision = self.precision(self.data.sample).mean(keepdims=True)
             sites = Sites(np.empty(0), usual_precision, statistics or self._statistics())
-        noise = self.layout.arguments.get("noise")
-        return GaussianEvidence(self.parameters, self.solver, sites, self.data.size, noise, self.noise_floor)
+        return GaussianEvidence(self.parameters, self.solver, sites, self.data.size, self.noise_slot, self.noise_floor)
 
     def _statistics(self) -> Statistics:
         (function,) = self.functions

@@ -43,9 +43,11 @@ def moments_by_draw(
     result = np.empty((2, *means.shape))
     for place in np.unique(choice):
         rows = np.flatnonzero(choice == place)
-        mean, sd = means[:, rows], sds[:, rows]
+        mean = means[:, rows]
+        sd = sds[:, rows]
         centre = given_f(mean, rows)[0]  # taken out, so that the squares keep their digits
-        shift, square = np.zeros((2, *mean.shape))
+        shift = np.zeros(mean.shape)  # E[value − centre]
+        square = np.zeros(mean.shape)  # E[(quantity − centre)²]
         for node, weight in zip(*_hermite_rule(ORDERS[place][0]), strict=True):
             value, variance = given_f(mean + node * sd, rows)
             gap = value - centre
@@ -53,6 +55,23 @@ def moments_by_draw(
             square += weight * (gap**2 + variance)
         result[:, :, rows] = centre + shift, np.maximum(square - shift**2, 0)
     return result[0], result[1]
+
+
+def joint_moments_by_draw(
+    given_f: Callable[[Array, Array], tuple[Array, Array]], means: Array, variances: Array
+) -> tuple[Array, Array]:
+    """`moments_by_draw` for independent normals (draw, function, row), by integrating one function at a time."""
+
+    def given_first(first: Array, rows: Array) -> tuple[Array, Array]:
+        if means.shape[1] == 1:
+            return given_f(first[:, None], rows)
+
+        def given_rest(rest: Array, some: Array) -> tuple[Array, Array]:
+            return given_f(np.concatenate([first[:, None, some], rest], axis=1), rows[some])
+
+        return joint_moments_by_draw(given_rest, means[:, 1:, rows], variances[:, 1:, rows])
+
+    return moments_by_draw(given_first, means[:, 0], variances[:, 0])
 
 
 def pooled(means: Array, variances: Array | float) -> tuple[Array, Array]:

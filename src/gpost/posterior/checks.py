@@ -18,7 +18,7 @@ from gpost.posterior.draws import latent
 from gpost.posterior.record import Posterior
 from gpost.posterior.subsets import representative
 from gpost.spec.base import Array
-from gpost.spec.likelihoods import normal_log_density
+from gpost.spec.likelihoods.gaussian import normal_log_density
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,9 @@ if TYPE_CHECKING:
 FINITE_VARIANCE_KHAT = 0.5
 MOST_GAIN = 0.3  # nats by which the row's density is higher with it left in
 ALWAYS_INTEGRATED_ROWS = 1000  # under a Gaussian likelihood, up to here the exact way is as cheap
-ROWS_PER_PASS = 2048
+ROWS_PER_PASS = 2048  # bounds the memory for their log densities
+KNOWN_VARIANCE = 1e-8  # below which f counts as known
+NARROWEST = 1e-10  # the least variance under which a row is matched
 
 # The most draws in a balanced subset, which has between half as many and as many.
 MANY_DRAWS = 2048  # enough for the full limit on k̂, or nearly
@@ -114,11 +116,11 @@ def log_likelihood(posterior: Posterior, positions: Array, index: Array | slice 
 def log_predictive(observations: Observations, values: Array, mean: Array, variance: Array, fit: Posterior) -> Array:
     """log ∫ p(y | f) N(f; mean, variance) df for each row."""
     if fit.model.conjugate:
-        noise = observations.arguments(values)["noise"] ** 2 + fit.assembly.noise_floor**2
-        return normal_log_density(observations.rows.y - mean[0], np.sqrt(variance[0] + noise))
-    if variance.max() < 1e-8:  # f is known
+        noise_variance = observations.arguments(values)["noise"] ** 2 + fit.assembly.noise_floor**2
+        return normal_log_density(observations.rows.y - mean[0], np.sqrt(variance[0] + noise_variance))
+    if variance.max() < KNOWN_VARIANCE:
         return observations.log_density(mean, values)
-    return match_rows(observations, values, mean, np.maximum(variance, 1e-10))[2]
+    return match_rows(observations, values, mean, np.maximum(variance, NARROWEST)).log_mass
 
 
 def _reweight(log_densities: Array, shares: Array) -> Estimates:

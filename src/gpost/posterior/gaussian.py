@@ -17,8 +17,8 @@ from gpost.spec.base import Array
 NOISE_FLOOR = 1e-6  # times the response's spread, added in quadrature to a noise that could be zero
 STEEP = 1e-3  # linear terms that leave less than this share of the spread are taken out before any sum of squares
 LEAST_LEFT = 1e-7  # of the largest response, so that the floor stays above its rounding
-TREND_ROWS = 2000
-ROWS_AT_ONCE = 2**20
+TREND_ROWS = 2000  # enough for a least-squares fit that only has to be near
+ROWS_AT_ONCE = 2**20  # bounds the memory of a pass
 
 
 class Trend(NamedTuple):
@@ -44,7 +44,9 @@ def gather_statistics(
 
     def of_part(part: Rows) -> Statistics:
         basis = Basis(features, part, reused=False)
-        target = part.y - level - (0 if trend is None else basis.apply(trend))
+        target = part.y - level
+        if trend is not None:
+            target = target - basis.apply(trend)
         return basis.statistics(target, row_precisions(part, floor))
 
     with numerics():
@@ -56,9 +58,11 @@ def gather_statistics(
 
 
 def steep_trend(function: LatentFunction, sample: Rows, spread: float) -> Trend:
+    """`spread` is that of the response, and is what counts as unexplained unless the linear terms dwarf the rest."""
     placed = [(block, part) for block, part in function.placed if isinstance(block, CoefficientBlock)]
     rows = sample[:: -(-len(sample) // TREND_ROWS) or 1]
-    if not 1 < sum(block.size for block, _ in placed) < len(rows.y) / 2:
+    coefficient_count = sum(block.size for block, _ in placed)
+    if not 1 < coefficient_count < len(rows.y) / 2:  # an intercept alone, or enough to fit noise
         return Trend(None, spread)
     design = np.concatenate([block.features.on(rows).dense() for block, _ in placed]).T
     norms = np.maximum(np.linalg.norm(design, axis=0), 1e-300)

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpost.covariance.blocks import CoefficientBlock, GroupBlock
+from gpost.covariance.layout import TermSum
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
-from gpost.spec.discrete import contrasts
+from gpost.spec.likelihoods.records import Label, Latent
 from gpost.spec.priors import Prior
 
 
@@ -25,27 +26,39 @@ class Named(NamedTuple):
 
 def named_draws(posterior: Posterior) -> dict[str, Named]:
     """Every sampled parameter, in the user's units."""
-    assembly, values = posterior.assembly, posterior.values
-    layout, result = assembly.layout, {}
-    for name, slots in assembly.parameters.slots.items():
-        entries = [assembly.parameters.entries[slot] for slot in slots]
-        if name not in layout.blocks and any(isinstance(entry, Prior) for entry in entries):
-            priors = tuple(entry if isinstance(entry, Prior) else None for entry in entries)
-            result[name] = Named(values[:, slots], assembly.parameters.labels[name], priors)
+    layout = posterior.assembly.layout
+    parameters = layout.parameters
+    result = {}
+    for name, slots in parameters.slots.items():
+        if name not in layout.blocks and parameters.is_sampled(slots):
+            result[name] = Named(posterior.values[:, slots], parameters.labels[name], parameters.marginal_priors(name))
     for name, block in layout.blocks.items():
-        u, labels = np.stack([posterior.flat.weights[:, at] for at in assembly.places(name)], 1), layout.labels[name]
-        if isinstance(block, CoefficientBlock):
-            level = next((each.level for each in assembly.functions if each.intercept == name), 0.0)
-            means = np.stack([each.mean(values) for each in layout.coefficients[name]], 1)  # (draw, contrast, entry)
-            draws = means + block.sds * u + level
-            priors = layout.priors[name]
-        else:
-            assert isinstance(block, GroupBlock)
-            draws, priors = values[:, block.amplitude, None, None] * u, (None,) * block.size
-        if assembly.categorical:
-            classes = posterior.encoding.labels
-            draws, priors = contrasts(len(classes)) @ draws, (None,) * len(classes) * block.size
-            labels = tuple(f"{each}, {label}" if label else str(each) for each in classes for label in labels or [""])
+        function = next(each for each in layout.functions if name in each.terms)
         if block.size and (isinstance(block, GroupBlock) or any(layout.priors[name])):
-            result[name] = Named(draws.reshape(len(draws), -1), labels, priors)
+            result[name] = _by_class(_effects(posterior, name, function), function.latent, posterior.encoding.labels)
     return {name: each._replace(draws=each.draws.reshape(*posterior.shape, -1)) for name, each in result.items()}
+
+
+def _effects(posterior: Posterior, name: str, function: TermSum) -> Named:
+    """The coefficients of an intercept, a `Linear` or a `Group`, as (draw, copy, entry)."""
+    layout = posterior.assembly.layout
+    block = layout.blocks[name]
+    values = posterior.values
+    weights = np.stack([posterior.flat.weights[:, places] for places in posterior.assembly.places(name)], axis=1)
+    if isinstance(block, GroupBlock):
+        return Named(values[:, block.amplitude, None, None] * weights, layout.labels[name], (None,) * block.size)
+    assert isinstance(block, CoefficientBlock)
+    level = function.level if name == function.intercept else 0.0
+    means = np.stack([each.mean(values) for each in layout.coefficients[name]], axis=1)
+    return Named(means + block.sds * weights + level, layout.labels[name], layout.priors[name])
+
+
+def _by_class(effects: Named, latent: Latent, classes: tuple[Label, ...]) -> Named:
+    """Where copies mix into a score per class, the effect on each score. Those have no prior of their own."""
+    if latent.basis is None:
+        return effects
+    if effects.labels:
+        labels = tuple(f"{each}, {label}" if label else str(each) for each in classes for label in effects.labels)
+    else:
+        labels = tuple(map(str, classes))
+    return Named(latent.scores(effects.draws), labels, (None,) * len(labels))

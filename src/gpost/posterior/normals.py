@@ -22,7 +22,6 @@ from gpost.posterior.record import Posterior
 from gpost.posterior.subsets import representative
 from gpost.solvers.base import Solver
 from gpost.spec.base import Array
-from gpost.spec.discrete import contrasts
 
 BLOCK_FLOATS = 2**24  # the means held at once. Each block of rows pays again for the work on each θ.
 PIECE_FLOATS = 2**17  # the means summarised at once, which should stay in the processor's cache
@@ -118,7 +117,7 @@ class IntegratedMixture(Mixture):
     @cached_property
     def _noise_spread(self) -> float:
         """A new response adds each draw's own noise, so a subset serves only where that too varies little."""
-        slot = self.posterior.assembly.layout.arguments.get("noise")
+        slot = self.posterior.assembly.noise_slot
         if slot is None:
             return 0.0
         noise = self.values[:, slot]
@@ -235,7 +234,7 @@ class SampledMixture(Mixture):
             reach = TAIL_SCORE * np.sqrt(np.abs(variance.T[rows[span]]))
             centres = mean.T[rows[span]]
             if mean.shape[1] > 1:  # it is the classes' scores that have intervals
-                centres = contrasts(mean.shape[1] + 1) @ centres
+                centres = self.posterior.assembly.main.scores(centres)
             for centre in centres.swapaxes(0, 1):
                 for end in reach + centre, reach - centre:
                     extreme[rows[span]] |= end >= np.partition(end, -count)[:, [-count]]

@@ -1,7 +1,6 @@
 """Joint draws of f at new rows. Every term is always drawn, so that for one seed the terms add up to the whole."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -12,10 +11,9 @@ from gpost.covariance.newrows import NewRows
 from gpost.covariance.query import Query
 from gpost.covariance.resources import require_memory
 from gpost.posterior.draws import whole_weights
-from gpost.posterior.predictive import noise_of
+from gpost.posterior.predictive import noise_of, place_of_noise
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
-from gpost.spec.discrete import Categorical
 
 
 def _information(posterior: Posterior, function: int, block: Block) -> Array:
@@ -46,20 +44,30 @@ def latent_paths(posterior: Posterior, query: Query, index: Array, rng: Generato
 def as_kind(posterior: Posterior, query: Query, kind: str, f: Array, values: Array, rng: Generator) -> Array:
     """Draws of f (draw, function, row) as (draw, row), or (draw, row, class). Labels come back as they were given."""
     observations = posterior.assembly.observations(query.rows)
-    likelihood, labels = observations.likelihood, posterior.encoding.labels
+    if kind == "latent":
+        main = posterior.assembly.main
+        return main.for_user(main.scores(f[:, : main.copies]))
+    if kind == "mean":
+        mean = observations.mean(f, values)
+        return mean.mT if observations.likelihood.per_class else mean
     if kind == "noise":
-        return np.exp(f[:, 1]) if posterior.model.noise_model else noise_of(observations, values) + 0 * f[:, 0]
-    if kind == "response":
-        y: Any = likelihood.sample(rng, observations.own(f), **observations.arguments(values))
-        return np.array(labels, dtype=None if len(set(map(type, labels))) == 1 else object)[y] if labels else y
-    if isinstance(likelihood, Categorical):
-        return (likelihood.mean(f) if kind == "mean" else likelihood.class_scores(f)).mT
-    return likelihood.mean(f[:, 0]) if kind == "mean" else f[:, 0]
+        place = place_of_noise(observations)
+        if place is None:
+            return np.broadcast_to(noise_of(observations, values), f[:, 0].shape).copy()
+        return observations.latents[place].link.apply(f[:, place])
+    y = observations.likelihood.sample(rng, observations.own(f), **observations.arguments(values))
+    labels = posterior.encoding.labels
+    if not labels:
+        return y
+    is_one_type = len({type(label) for label in labels}) == 1
+    return np.array(labels, dtype=None if is_one_type else object)[y]
 
 
 def sample(posterior: Posterior, query: Query, complete: Array, kind: str, size: int, rng: Generator) -> Array:
+    """`size` joint draws at all the user's rows, with NaN or None at those that are not `complete`."""
     index = np.resize(rng.permutation(len(posterior.values)), size)
-    draws = as_kind(posterior, query, kind, latent_paths(posterior, query, index, rng), posterior.values[index], rng)
+    f = latent_paths(posterior, query, index, rng)
+    draws = as_kind(posterior, query, kind, f, posterior.values[index], rng)
     if complete.all():
         return draws
     numeric = draws.dtype.kind in "iuf"

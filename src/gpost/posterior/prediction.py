@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpost.covariance.query import Query
 from gpost.covariance.resources import numerics
+from gpost.data.columns import Foreign, Level
 from gpost.data.rows import spans
 from gpost.errors import GpostError, GpostWarning
 from gpost.posterior.mixtures import Distribution
@@ -37,14 +38,17 @@ class Request:
 
     def blank(self, *leading: int) -> Array:
         """NaN for each row, or for each row and class."""
-        classes = (len(self.posterior.encoding.labels),) if self.posterior.assembly.categorical else ()
+        assembly = self.posterior.assembly
+        per_class = assembly.main.basis is not None if self.kind == "latent" else assembly.likelihood.per_class
+        classes = (len(self.posterior.encoding.labels),) if per_class and self.kind != "noise" else ()
         return np.full((*leading, len(self.complete), *classes), np.nan)
 
     def distributions(self) -> Iterator[tuple[Array, Distribution]]:
         """The positions of a few rows at a time, with their distributions."""
         positions = np.flatnonzero(self.complete)
-        assembly, rows = self.posterior.assembly, self.query.rows
-        if self.kind == "noise" and not self.posterior.model.noise_model:
+        assembly = self.posterior.assembly
+        rows = self.query.rows
+        if self.kind == "noise" and "noise" not in assembly.model.functions:
             for span in spans(len(rows), MOST_PIECE_ROWS):
                 noise = noise_of(assembly.observations(rows[span]), self.posterior.values)
                 yield positions[span], Empirical(np.atleast_2d(noise))
@@ -59,7 +63,7 @@ class Prediction:
 
     Attributes
     ----------
-    mean, sd : ndarray of shape (row,), or (row, class) for `Categorical`
+    mean, sd : ndarray of shape (row,), or (row, class) for `Categorical` and `Ordinal`
         A row with a missing input is NaN. So, with a warning, is a mean or an sd that a few draws would decide.
     lower, upper : ndarray of the same shape
         The ends of the central interval.
@@ -69,6 +73,14 @@ class Prediction:
         The probability of the interval.
     labels : tuple
         A classifier's labels, in order. Bernoulli predicts the last one.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
+    >>> prediction = gpost.fit("y ~ x", data, seed=1, cores=1).predict({"x": [1, 2, 3]})
+    >>> list(prediction.to_frame())
+    ['mean', 'sd', 'lower', 'upper']
     """
 
     mean: Array
@@ -77,9 +89,9 @@ class Prediction:
     upper: Array
     kind: str
     level: float
-    labels: tuple[Any, ...]
+    labels: tuple[Level, ...]
     _request: Request = field(repr=False)
-    _index: Any = field(repr=False, default=None)
+    _index: Foreign = field(repr=False, default=None)
 
     def __len__(self) -> int:
         return len(self.mean)
@@ -96,7 +108,7 @@ class Prediction:
     def label(self) -> Array:
         """A classifier's most probable label at each row, or None where an input is missing."""
         if not self.labels or self.kind == "latent":
-            raise GpostError("Labels come from Bernoulli and Categorical fits, with kind='mean'.")
+            raise GpostError("Labels come from Bernoulli, Categorical and Ordinal fits, with kind='mean'.")
         codes = self.mean.argmax(1) if self.mean.ndim == 2 else (self.mean > 0.5).astype(int)
         if self._request.complete.all() and len({type(each) for each in self.labels}) == 1:
             return np.array(self.labels)[codes]
@@ -137,21 +149,38 @@ class Prediction:
                     line[positions] = each.quantile(float(level)).T
         return result if levels.ndim else result[0]
 
-    def exceeds(self, threshold: Any) -> Array:
-        """The posterior probability that the predicted quantity is above `threshold`: one number, or one per row."""
+    def exceeds(self, threshold: ArrayLike) -> Array:
+        """The posterior probability that the predicted quantity is above a threshold.
+
+        Parameters
+        ----------
+        threshold : float or array of shape (row,)
+
+        Returns
+        -------
+        ndarray
+            In the shape of `mean`.
+        """
         if np.shape(threshold) not in ((), (len(self),)) or np.asarray(threshold).dtype.kind not in "biuf":
             raise GpostError(f"threshold must be one number, or one for each of the {len(self)} rows.")
-        result, thresholds = self._request.blank(), np.broadcast_to(threshold, len(self))
+        result = self._request.blank()
+        thresholds = np.broadcast_to(threshold, len(self))
         with numerics():
             for positions, each in self._request.distributions():
                 result[positions] = each.exceeds(thresholds[positions]).T
         return result
 
     def to_frame(self) -> "pd.DataFrame":
-        """Columns mean, sd, lower and upper. For `Categorical` there is a set per class: mean[a], sd[a] and so on."""
+        """The prediction as a table, with the index of the rows that were given.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns mean, sd, lower and upper. With classes there is a set for each: mean[a], sd[a] and so on.
+        """
         import pandas as pd
 
-        columns = {name: getattr(self, name) for name in ("mean", "sd", "lower", "upper")}
+        columns = {"mean": self.mean, "sd": self.sd, "lower": self.lower, "upper": self.upper}
         if self.mean.ndim == 2:
             classes = list(enumerate(self.labels))
             columns = {f"{name}[{label}]": each[:, code] for code, label in classes for name, each in columns.items()}
@@ -182,7 +211,7 @@ def warn_of_unstable(moment: str, unstable: Array, remedy: str, stacklevel: int 
         )
 
 
-def predict(request: Request, level: float, index: Any = None) -> Prediction:
+def predict(request: Request, level: float, index: Foreign = None) -> Prediction:
     mean, sd, lower, upper = request.blank(4)
     for positions, each in request.distributions():
         centre, variance = each.moments()

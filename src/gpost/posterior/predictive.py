@@ -1,39 +1,39 @@
 """Predictive distributions of each kind, built from the normals of f. The same fit always gives the same ones."""
 
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from gpost.errors import GpostError
 from gpost.inference.observations import Observations
-from gpost.posterior.averages import moments_by_draw, pooled, pooled_if_stable
+from gpost.posterior.averages import joint_moments_by_draw, moments_by_draw, pooled, pooled_if_stable
 from gpost.posterior.mixtures import Distribution, NormalMixture, spread_points
 from gpost.posterior.normals import Normals
-from gpost.posterior.responses import FixedResponse, Response, VaryingResponse, points_for
+from gpost.posterior.responses import FixedResponse, Response, points_for
 from gpost.spec.base import Array
-from gpost.spec.discrete import Categorical, Poisson, contrasts
-from gpost.spec.likelihoods import Gaussian, Likelihood, VaryingGaussian
+from gpost.spec.likelihoods.links import IDENTITY, Link
 
 LINK_POINTS = 2**14  # that stand for the mixture, for the moments of a probability
-CLASS_POINTS = 2**13
+MEAN_POINTS = 2**13  # that stand for it where a mean depends on more than one latent function
 LINK_LIMIT = 1e3  # a link that is still within [0, 1] at this f gives probabilities
 REACH = 200.0  # in sds. By Chebyshev's bound, at most one draw in 40,000 lies further out.
 HALVINGS = 60  # bring that range down to rounding
 
 
 class Linked(Distribution):
-    """`likelihood.mean` of a normal mixture."""
+    """An increasing function of a normal mixture."""
 
-    def __init__(self, mixture: NormalMixture, likelihood: Likelihood) -> None:
+    def __init__(self, mixture: NormalMixture, link: Link) -> None:
         self.mixture = mixture
-        self.likelihood = likelihood
+        self.link = link
 
     def moments(self) -> tuple[Array, Array]:
-        means, variances, link = self.mixture.means, self.mixture.variances, self.likelihood.mean
-        if closed := self.likelihood.mean_moments(means, variances):
+        means = self.mixture.means
+        variances = self.mixture.variances
+        link = self.link.apply
+        if closed := self.link.moments(means, variances):
             return pooled_if_stable(*closed)
-        if not np.all(np.abs(link(np.array([-LINK_LIMIT, LINK_LIMIT]))) <= 1):
+        is_bounded = np.all(np.abs(link(np.array([-LINK_LIMIT, LINK_LIMIT]))) <= 1)
+        if not is_bounded:
             return pooled_if_stable(*moments_by_draw(lambda f, _: (link(f), np.zeros(1)), means, variances))
         f, weights = self.mixture.nodes(LINK_POINTS)
         probabilities = link(f)
@@ -41,14 +41,14 @@ class Linked(Distribution):
         return np.clip(mean, probabilities[0], probabilities[-1]), weights @ (probabilities - mean) ** 2
 
     def quantile(self, p: float) -> Array:
-        return self.likelihood.mean(self.mixture.quantile(p))
+        return self.link.apply(self.mixture.quantile(p))
 
     def exceeds(self, threshold: Array) -> Array:
         low = self.mixture.mean - REACH * self.mixture.sd
         high = self.mixture.mean + REACH * self.mixture.sd
         for _ in range(HALVINGS):  # for the f at which the link passes the threshold
             middle = (low + high) / 2
-            above = self.likelihood.mean(middle) > threshold
+            above = self.link.apply(middle) > threshold
             low = np.where(above, low, middle)
             high = np.where(above, middle, high)
         return self.mixture.exceeds(high)
@@ -77,20 +77,37 @@ class Empirical(Distribution):
         return (self.points > threshold).mean(0)
 
 
-class ClassProbabilities(Empirical):
-    """The softmax of points of f. A far tail gets more points."""
+class MeansAtPoints(Empirical):
+    """The likelihood's mean at points of f, each with its own draw's parameters. A far tail gets more points."""
 
-    def __init__(self, softmax: Callable[[Array], Array], normals: Normals) -> None:
-        self._softmax = softmax
+    def __init__(self, observations: Observations, normals: Normals) -> None:
+        self._observations = observations
         self._normals = normals
         self._finer: dict[int, Empirical] = {}
-        super().__init__(self._at(CLASS_POINTS))
+        super().__init__(self._at(MEAN_POINTS))
 
     def _at(self, count: int) -> Array:
+        """(point, row), or (point, class, row)."""
         f = spread_points(self._normals.mean, self._normals.variance, count)
-        # With the functions first, the softmax runs along whole lines.
-        lines = self._softmax(np.moveaxis(f, 2, 0).reshape(f.shape[2], -1))
-        return lines.reshape(len(lines), -1, f.shape[3]).swapaxes(0, 1)
+        _, _, functions, rows = f.shape
+        if self._observations.likelihood.mean_arguments:
+            means = self._observations.mean(f, self._normals.values[:, None])
+            return means.reshape(-1, *means.shape[2:])
+        # All points are then alike. With the functions first, the work runs along whole lines.
+        lines = self._observations.mean(np.moveaxis(f, 2, 0).reshape(functions, -1), self._normals.values[0])
+        return np.moveaxis(lines.reshape(*lines.shape[:-1], -1, rows), -2, 0)
+
+    def moments(self) -> tuple[Array, Array]:
+        if self._observations.likelihood.labelled:
+            return super().moments()
+        # It may grow without bound, and points would miss its tail.
+        observations = self._observations
+        values = self._normals.values
+
+        def given_f(f: Array, rows: Array) -> tuple[Array, Array]:
+            return observations[rows].mean(f, values), np.zeros(1)
+
+        return pooled_if_stable(*joint_moments_by_draw(given_f, self._normals.mean, self._normals.variance))
 
     def quantile(self, p: float) -> Array:
         count = points_for(p)
@@ -119,34 +136,45 @@ class Indicator(Distribution):
 
 def distribution(kind: str, observations: Observations, normals: Normals) -> Distribution:
     """The distribution of one kind of prediction. A noise that is not modelled needs no normals: see `noise_of`."""
-    likelihood, mean, variance = observations.likelihood, normals.mean, normals.variance
-    if kind == "noise":
-        return Linked(NormalMixture(mean[:, 1], variance[:, 1]), Poisson())  # its mean is exp(f)
     if kind == "response":
         return _response(observations, normals)
-    if isinstance(likelihood, Categorical):
-        if kind == "mean":
-            return ClassProbabilities(likelihood.mean, normals)
-        basis = contrasts(mean.shape[1] + 1)
-        return NormalMixture(basis @ mean, basis**2 @ variance)
-    mixture = NormalMixture(mean[:, 0], variance[:, 0])
-    return mixture if kind == "latent" or type(likelihood).mean is Likelihood.mean else Linked(mixture, likelihood)
+    if kind == "mean":
+        link = observations.likelihood.mean_link
+        return MeansAtPoints(observations, normals) if link is None else _of_function(normals, 0, link)
+    if kind == "noise":
+        place = place_of_noise(observations)
+        assert place is not None
+        return _of_function(normals, place, observations.latents[place].link)
+    basis = observations.latents[0].basis
+    if basis is None:
+        return _of_function(normals, 0, IDENTITY)
+    copies = slice(basis.shape[1])  # which are independent within a draw
+    return NormalMixture(basis @ normals.mean[:, copies], basis**2 @ normals.variance[:, copies])
+
+
+def _of_function(normals: Normals, place: int, link: Link) -> Distribution:
+    mixture = NormalMixture(normals.mean[:, place], normals.variance[:, place])
+    return mixture if link is IDENTITY else Linked(mixture, link)
 
 
 def _response(observations: Observations, normals: Normals) -> Distribution:
     likelihood = observations.likelihood
     if likelihood.labelled:
-        return Indicator(distribution("mean", observations, normals).moments()[0])
-    if type(likelihood) is Gaussian:
+        probability, _ = distribution("mean", observations, normals).moments()
+        return Indicator(probability)
+    if likelihood.conjugate:
         noise = noise_of(observations, normals.values)
         return NormalMixture(normals.mean[:, 0], normals.variance[:, 0] + noise**2)
-    if isinstance(likelihood, VaryingGaussian):
-        return VaryingResponse(observations, normals)
-    return (Response if observations.sampled else FixedResponse)(observations, normals)
+    if observations.sampled or observations.stacked:
+        return Response(observations, normals)
+    return FixedResponse(observations, normals)
+
+
+def place_of_noise(observations: Observations) -> int | None:
+    """The latent function that models the noise, if one does."""
+    return next((place for place, latent in enumerate(observations.latents) if latent.name == "noise"), None)
 
 
 def noise_of(observations: Observations, values: Array) -> Array:
-    """(draw, 1), or (row,) where it is known for each row."""
-    if "noise" not in (arguments := observations.arguments(values)):
-        raise GpostError(f"{type(observations.likelihood).__name__} has no noise. Ask for another `kind`.")
-    return arguments["noise"]
+    """A noise that is not modelled: (draw, 1), or (row,) where it is known for each row."""
+    return observations.arguments(values)["noise"]

@@ -1,13 +1,12 @@
 """A checked request about f at new rows: which terms, and whether their values or their slopes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from gpost.covariance.query import Query
-from gpost.data.columns import Raw
+from gpost.data.columns import Foreign, Raw
 from gpost.data.dataset import check_support
 from gpost.data.encoding import Encoding, per_row
 from gpost.data.rows import Rows
@@ -22,32 +21,56 @@ SLOPE_STEP = 1e-4  # of the shortest lengthscale: the error is of this order for
 
 
 def make_query(
-    posterior: Posterior, data: Any, kind: str, terms: Any, derivative: Any, known: dict[str, Any], y: Any = None
+    posterior: Posterior,
+    data: Foreign,
+    kind: str,
+    terms: str | Iterable[str] | None,
+    derivative: str | int | None,
+    known: Mapping[str, Foreign],
+    y: Foreign = None,
 ) -> tuple[Query, Array]:
     """The query on the complete rows of `data`, and which rows those are."""
     choice(kind, "kind", KINDS)
-    encoding, likelihood = posterior.encoding, posterior.assembly.likelihood
-    table, arguments = encoding.table(data), {}
-    for name in known.keys() - likelihood.known.keys():
-        raise unknown("option", name, ["kind", "level", "terms", "derivative", *likelihood.known], OptionError)
-    for name, stated in likelihood.known.items() if kind in ("response", "noise") else ():
-        if name not in known and not (isinstance(stated, str) and table.source(stated) in table.readable):
-            column = f"add the column {stated!r}, or " if isinstance(stated, str) else ""
-            raise GpostError(f"A new response needs its {name}: {column}pass {name}= with a value for each row.")
-        arguments[name] = per_row(known.get(name, stated), name, table)
-    rows, complete = encoding.encode(table, arguments, None if y is None else _response(encoding, table, y))
-    if arguments or y is not None:
-        check_support(likelihood, rows if y is not None else replace(rows, y=np.zeros(len(rows))), complete)
+    encoding = posterior.encoding
+    likelihood = posterior.model.likelihood
+    if kind == "noise" and "noise" not in likelihood.arguments:
+        raise GpostError(f"{type(likelihood).__name__} has no noise. Ask for another `kind`.")
+    table = encoding.table(data)
+    arguments = _known_per_row(likelihood, table, kind, known)
+    response = None if y is None else _response(encoding, table, y)
+    rows, complete = encoding.encode(table, arguments, response)
+    if y is not None:
+        check_support(likelihood, rows, complete)
+    elif arguments and kind != "mean":
+        check_support(likelihood, replace(rows, y=np.zeros(len(rows))), complete)
     _check_bounds(posterior, rows, complete)
     query = Query(rows, _chosen_terms(posterior, terms))
     if derivative is None:
         return query, complete
-    if kind == "response" or kind == "noise" or (kind == "mean" and type(likelihood).mean is not Likelihood.mean):
+
+    if not (kind == "latent" or (kind == "mean" and likelihood.mean_is_latent)):
         raise GpostError("Slopes are those of the latent function. Pass kind='latent' with `derivative`.")
     if isinstance(derivative, int) and 0 <= derivative < len(encoding.layout):
         derivative = encoding.layout[derivative]
-    derivative = encoding.numeric_input(derivative)
-    return replace(query, derivative=derivative, step=_slope_step(posterior, query.terms, derivative)), complete
+    column = encoding.numeric_input(str(derivative))
+    return replace(query, derivative=column, step=_slope_step(posterior, query.terms, column)), complete
+
+
+def _known_per_row(likelihood: Likelihood, table: Table, kind: str, given: Mapping[str, Foreign]) -> dict[str, Raw]:
+    """The arguments known per row that this kind of prediction needs: as `given`, or from their columns."""
+    for name in given.keys() - likelihood.known.keys():
+        raise unknown("option", name, ["kind", "level", "terms", "derivative", *likelihood.known], OptionError)
+    needed = {"latent": (), "mean": likelihood.mean_arguments}.get(kind, likelihood.arguments)
+    arguments = {}
+    for name, stated in likelihood.known.items():
+        if name not in needed:
+            continue
+        is_column = isinstance(stated, str) and table.source(stated) in table.readable
+        if name not in given and not is_column:
+            column = f"add the column {stated!r}, or " if isinstance(stated, str) else ""
+            raise GpostError(f"A new response needs its {name}: {column}pass {name}= with a value for each row.")
+        arguments[name] = per_row(given.get(name, stated), name, table)
+    return arguments
 
 
 def _transforms(name: str, columns: Collection[str]) -> tuple[list[str], str]:
@@ -59,7 +82,7 @@ def _transforms(name: str, columns: Collection[str]) -> tuple[list[str], str]:
     return functions, name
 
 
-def _response(encoding: Encoding, table: Table, y: Any) -> Raw:
+def _response(encoding: Encoding, table: Table, y: Foreign) -> Raw:
     """Held-out responses on the scale that was fitted. A name that spells that transform out is on it already."""
     raw = per_row(y, "y", table)
     fitted, source = _transforms(encoding.response, table.names)
@@ -74,19 +97,24 @@ def _response(encoding: Encoding, table: Table, y: Any) -> Raw:
     return Table({source: np.where(raw.missing, np.nan, raw.values.astype(float))})[encoding.response]
 
 
-def _chosen_terms(posterior: Posterior, terms: Any) -> frozenset[str]:
+def _chosen_terms(posterior: Posterior, terms: str | Iterable[str] | None) -> frozenset[str]:
     """The named terms. A latent function of which none is named keeps all of its own."""
-    functions = [[intercept, *names] for _, intercept, names in posterior.assembly.layout.functions]
+    functions = [[function.intercept, *function.terms] for function in posterior.assembly.layout.functions]
     everything = dict.fromkeys(name for names in functions for name in names)
-    chosen = list(everything) if terms is None else [terms] if isinstance(terms, str) else list(terms)
+    if terms is None:
+        return frozenset(everything)
+    chosen = [terms] if isinstance(terms, str) else list(terms)
     for name in chosen or [""]:
         if name not in everything:
             raise unknown("term", name, everything)
-    return frozenset(chosen).union(*(names for names in functions if not set(names) & set(chosen)))
+    untouched = [names for names in functions if set(names).isdisjoint(chosen)]
+    return frozenset(chosen).union(*untouched)
 
 
 def _slope_step(posterior: Posterior, terms: frozenset[str], column: str) -> float:
-    shortest, lowest = posterior.encoding.columns[column].sd or 1.0, np.quantile(posterior.values, 0.01, axis=0)
+    """The step of the differences that give a slope along `column`."""
+    shortest = posterior.encoding.columns[column].sd or 1.0
+    lowest = np.quantile(posterior.values, 0.01, axis=0)
     for process in posterior.assembly.layout.processes.values():
         if process.term in terms and column in process.columns:
             if any(factor.kernel.smoothness < 1 for factor in process.factors):

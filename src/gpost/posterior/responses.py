@@ -8,11 +8,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from gpost.inference.observations import Observations
-from gpost.posterior.averages import moments_by_draw, pooled, pooled_if_stable
+from gpost.posterior.averages import joint_moments_by_draw, pooled, pooled_if_stable
 from gpost.posterior.mixtures import Distribution, NormalMixture, normal_scores
 from gpost.posterior.normals import Normals
 from gpost.spec.base import Array
-from gpost.spec.likelihoods import Likelihood
 
 FEWEST_POINTS = 4096
 POINTS_IN_TAIL = 64  # beyond any quantile asked for
@@ -26,6 +25,8 @@ ROUGH_ERRORS = 5.0  # standard errors by which a rough cdf must miss p, for its 
 LAST_GAP = 0.03  # a secant's error after closing this gap is of the order of its square
 FIRST_GAP = 0.003  # while the slope is a guess
 MOST_STEPS = 200
+MOST_GROWTH = 4  # of the slope in one step
+HALVING_EVERY = 4  # steps, so that the bracket shrinks however the secants fare
 LARGEST = 1e15  # whole numbers are exact up to about here
 
 
@@ -63,7 +64,8 @@ def invert(
     It takes secants on the scale of normal scores, kept inside a bracket, and each row stops by itself.
     `y` is a first value, and `slope` the change of y for each unit of normal score.
     """
-    result, last_slope = np.empty((2, len(y)))
+    result = np.empty(len(y))
+    last_slope = np.empty(len(y))
     rows = np.arange(len(y))
     high = np.full(len(y), np.inf)
     low = -high
@@ -77,7 +79,7 @@ def invert(
         high = np.where(cdf >= p, y, high)
         if step:  # where the cdf is flat, the steps lengthen by degrees
             secant = (y - last_y) / (gap - last_gap)
-            slope = np.where(secant > 0, np.minimum(secant, 4 * slope), 4 * slope)
+            slope = np.where(secant > 0, np.minimum(secant, MOST_GROWTH * slope), MOST_GROWTH * slope)
         new = y - gap * slope
         result[rows] = high if whole else np.clip(new, low, high)
         last_slope[rows] = slope
@@ -86,15 +88,17 @@ def invert(
             going &= np.abs(gap) > (LAST_GAP if step else first_gap)
         if not going.any():
             break
-        halve = np.isfinite(high - low) & ((new <= low) | (new > high) | (step % 4 == 3))
-        last_y, last_gap = y[going], gap[going]
+        is_outside = (new <= low) | (new > high)
+        halve = np.isfinite(high - low) & (is_outside | ((step + 1) % HALVING_EVERY == 0))
+        last_y = y[going]
+        last_gap = gap[going]
         y = np.where(halve, (low + high) / 2, new)[going]
         rows, low, high, slope = (each[going] for each in (rows, low, high, slope))
     return result, last_slope
 
 
 class Response(Distribution):
-    """A likelihood whose own parameters are sampled. Each draw's go with that draw's f, so every draw has points."""
+    """For sampled parameters or several latent functions. A draw's go with one another, so every draw has points."""
 
     def __init__(self, observations: Observations, normals: Normals) -> None:
         self.observations = observations
@@ -103,16 +107,33 @@ class Response(Distribution):
         self._fineness = 1 if self.likelihood.discrete else CONTINUOUS_POINTS
 
     def moments(self) -> tuple[Array, Array]:
-        def given_f(f: Array, rows: Array) -> tuple[Array, Array]:
-            return self.likelihood.moments(f, **self.observations[rows].arguments(self.normals.values))
+        means, variances = self._moments_by_draw()
+        if not self.likelihood.mean_is_latent:
+            return pooled_if_stable(means, variances)
+        mean, variance = pooled(means, variances)
+        if self.observations.stacked:  # the mean is f itself, but another function may give the variance a heavy tail
+            _, within_draws = pooled_if_stable(np.zeros(variances.shape), variances)
+            variance = np.where(np.isfinite(within_draws), variance, np.nan)
+        return mean, variance
 
-        by_draw = moments_by_draw(given_f, self.normals.mean[:, 0], self.normals.variance[:, 0])
-        has_link = type(self.likelihood).mean is not Likelihood.mean
-        return pooled_if_stable(*by_draw) if has_link else pooled(*by_draw)
+    def _moments_by_draw(self) -> tuple[Array, Array]:
+        observations = self.observations
+        normals = self.normals
+        of_f = observations.own(normals.mean), observations.own(normals.variance)
+        if closed := self.likelihood.averaged_moments(*of_f, **observations.arguments(normals.values)):
+            return closed
+
+        def given_f(f: Array, rows: Array) -> tuple[Array, Array]:
+            arguments = observations[rows].arguments(normals.values)
+            mean, variance = self.likelihood.moments(observations.own(f), **arguments)
+            return np.asarray(mean), np.asarray(variance)
+
+        return joint_moments_by_draw(given_f, normals.mean, normals.variance)
 
     def _points(self, count: int, most: int | None = None) -> Points:
         """About `count` points, or a fair sample of `most` of them."""
-        mean, variance = self.normals.mean, self.normals.variance
+        mean = self.normals.mean
+        variance = self.normals.variance
         scores = normal_scores(*mean.shape[:2], count)
         size = scores[..., 0].size
         draw, place = np.divmod(np.arange(size) if most is None else _shuffled(size)[:most], scores.shape[1])
@@ -179,14 +200,3 @@ class FixedResponse(Response):
 
     def _cdf_near(self, p: float, rough: Points, points: Points, y: Array, rows: Array) -> Array:
         return self._cdf(points, y, rows)
-
-
-class VaryingResponse(Response):
-    """y ~ Normal(f₀, exp f₁)."""
-
-    def moments(self) -> tuple[Array, Array]:
-        mean, variance = self.normals.mean, self.normals.variance
-        noise_variance = np.exp(2 * (mean[:, 1] + variance[:, 1]))
-        stable = np.isfinite(pooled_if_stable(np.zeros(noise_variance.shape), noise_variance + variance[:, 0])[1])
-        centre, total = pooled(mean[:, 0], variance[:, 0] + noise_variance)
-        return centre, np.where(stable, total, np.nan)

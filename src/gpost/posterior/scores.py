@@ -15,7 +15,7 @@ from gpost.posterior.prediction import warn_of_unstable
 from gpost.posterior.predictive import distribution, noise_of
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
-from gpost.spec.likelihoods import normal_log_density
+from gpost.spec.likelihoods.gaussian import normal_log_density
 
 DENSITY_POINTS = 2048  # from each of two proposals
 CRPS_DRAWS = 4096  # for each row
@@ -34,14 +34,15 @@ def log_density(observations: Observations, normals: Normals) -> Array:
     Points of a wide normal would miss a sharp likelihood. So half of the points come from the normal times a
     Gaussian site that resembles the likelihood, and all are weighted as one mixture (Veach and Guibas 1995).
     """
-    mean, variance = normals.mean, normals.variance
+    mean = normals.mean
+    variance = normals.variance
     whole = np.maximum(mean.var(0) + variance.mean(0), NARROWEST)
     target, precision, _ = match_rows(observations, np.median(normals.values, axis=0), mean.mean(0), whole)
     inflation = 1 + precision * variance
     log_site_mean = -(np.log(inflation) + precision * (mean - target) ** 2 / inflation).sum(1) / 2
-    proposals = (mean, variance), (target + (mean - target) / inflation, variance / inflation)
+    times_site = target + (mean - target) / inflation, variance / inflation
     terms = []
-    for centre, spread in proposals:
+    for centre, spread in (mean, variance), times_site:
         f = spread_points(centre, spread, DENSITY_POINTS)
         log_ratio = -(precision * (f - target) ** 2).sum(2) / 2 - log_site_mean[:, None]  # second proposal over first
         log_weight = np.log(2) - np.maximum(log_ratio, 0) - np.log1p(np.exp(-np.abs(log_ratio)))
@@ -68,11 +69,11 @@ def _crps(observations: Observations, normals: Normals, rng: Generator) -> Array
 
 def _label_scores(observations: Observations, normals: Normals) -> dict[str, Array]:
     codes = observations.rows.y.astype(int)
-    p = distribution("mean", observations, normals).moments()[0]
-    if p.ndim == 1:
-        p = np.array([1 - p, p])
+    probabilities, _ = distribution("mean", observations, normals).moments()
+    if not observations.likelihood.per_class:
+        probabilities = np.array([1 - probabilities, probabilities])
     density = log_density(observations, normals)
-    return {"log_density": density, "log_loss": -density, "accuracy": p.argmax(0) == codes}
+    return {"log_density": density, "log_loss": -density, "accuracy": probabilities.argmax(0) == codes}
 
 
 def _number_scores(

@@ -5,7 +5,6 @@ one. The approximations are listed in `terms`, because `GP` reads their spelling
 """
 
 from gpost.spec.base import refuse_class
-from gpost.spec.discrete import Bernoulli, Binomial, Categorical, NegativeBinomial, Poisson
 from gpost.spec.kernels import (
     Kernel,
     Matern12,
@@ -16,7 +15,12 @@ from gpost.spec.kernels import (
     RationalQuadratic,
     SquaredExponential,
 )
-from gpost.spec.likelihoods import Gaussian, Likelihood, StudentTNoise
+from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.categorical import Categorical
+from gpost.spec.likelihoods.counts import NegativeBinomial, Poisson
+from gpost.spec.likelihoods.gaussian import Gaussian
+from gpost.spec.likelihoods.proportions import Bernoulli, Binomial
+from gpost.spec.likelihoods.student import StudentTNoise
 from gpost.spec.methods import ADVI, HMC, NUTS, Auto, Method
 from gpost.spec.priors import (
     Exponential,

@@ -1,17 +1,22 @@
 """A whole model: terms, an intercept and a likelihood."""
 
+from collections.abc import Mapping
+from itertools import islice
 from typing import Any, Self
 
 from gpost.errors import GpostError
 from gpost.spec.base import Spec, show
 from gpost.spec.catalogue import as_likelihood
 from gpost.spec.kernels import Kernel
-from gpost.spec.likelihoods import Gaussian, Likelihood, VaryingGaussian
+from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.arguments import SumOfTerms
+from gpost.spec.likelihoods.gaussian import Gaussian
+from gpost.spec.likelihoods.records import MAIN
 from gpost.spec.priors import Parameter, parameter
 from gpost.spec.terms import GP, Term
 
 
-class ModelSpec(Spec, init=False):
+class ModelSpec(Spec, SumOfTerms, init=False):
     """The description behind `gpost.Model`."""
 
     terms: tuple[Term, ...]
@@ -26,8 +31,9 @@ class ModelSpec(Spec, init=False):
         self._set("terms", terms or (GP(),))
         self._set("intercept", parameter(intercept, "intercept", positive=False))
         self._set("likelihood", as_likelihood(likelihood))
-        if self.noise_model and self.noise_model.likelihood != Gaussian():
-            raise GpostError("A model of the noise has no likelihood of its own. Leave it out.")
+        for name, model in self._parameter_models.items():
+            if model.likelihood != Gaussian():
+                raise GpostError(f"A model of the {name} has no likelihood of its own. Leave it out.")
 
     def replace(self, **changes: Any) -> Self:
         options = vars(self) | changes
@@ -38,28 +44,57 @@ class ModelSpec(Spec, init=False):
         return f"Model({', '.join([*map(repr, self.terms), *intercept, f'likelihood={self.likelihood!r}'])})"
 
     @property
-    def noise_model(self) -> "ModelSpec | None":
-        """The model of the log noise, if there is one."""
-        noise = self.likelihood.noise if isinstance(self.likelihood, Gaussian) else None
-        return noise if isinstance(noise, ModelSpec) else None
+    def _parameter_models(self) -> dict[str, "ModelSpec"]:
+        stated = self.likelihood.stated_arguments
+        return {name: stated[name] for name in self.likelihood.modelled}
+
+    @property
+    def functions(self) -> dict[str, "ModelSpec"]:
+        """The model that each latent function follows, by its name: this one, then those of parameters."""
+        return {MAIN: self} | self._parameter_models
 
     @property
     def all_terms(self) -> tuple[Term, ...]:
-        """The terms of the mean, then those of the noise."""
-        return self.terms + (self.noise_model.terms if self.noise_model else ())
-
-    @property
-    def effective_likelihood(self) -> Likelihood:
-        return VaryingGaussian() if self.noise_model else self.likelihood
+        """The terms of every latent function, in their order."""
+        return tuple(term for model in self.functions.values() for term in model.terms)
 
     @property
     def conjugate(self) -> bool:
         """Whether f can be integrated out exactly."""
-        return type(self.effective_likelihood) is Gaussian
+        return self.likelihood.conjugate
+
+    def with_functions(self, functions: Mapping[str, "ModelSpec"]) -> Self:
+        """A copy with other terms and intercepts for the latent functions.
+
+        Parameters
+        ----------
+        functions : dict
+            A model for each name in `functions`.
+
+        Returns
+        -------
+        Model
+        """
+        main = functions[MAIN]
+        others = {name: model for name, model in functions.items() if name != MAIN}
+        likelihood = self.likelihood.with_arguments(others) if others else self.likelihood
+        return self.replace(terms=main.terms, intercept=main.intercept, likelihood=likelihood)
 
     def with_terms(self, terms: list[Term]) -> Self:
-        """A copy with `all_terms` replaced."""
-        model, own = self.replace(terms=terms[: len(self.terms)]), len(self.terms)
-        if self.noise_model:
-            return model.replace(likelihood=Gaussian(self.noise_model.replace(terms=terms[own:])))
-        return model
+        """A copy with other terms.
+
+        Parameters
+        ----------
+        terms : list
+            One in place of each of `all_terms`.
+
+        Returns
+        -------
+        Model
+        """
+        remaining = iter(terms)
+        functions = {
+            name: model.replace(terms=tuple(islice(remaining, len(model.terms))))
+            for name, model in self.functions.items()
+        }
+        return self.with_functions(functions)

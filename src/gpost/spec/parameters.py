@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf, log
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtr
 
 from gpost.spec.base import Array
+from gpost.spec.ordered import Ordered
 from gpost.spec.priors import Parameter, Prior, quantile_spread
 
 SMALLEST = 1e-100  # of a positive value, so that its log is finite
@@ -17,7 +18,7 @@ EDGE = 1e-9  # the share of a bounded range that is kept clear at each end, so t
 WIDEST_SPREAD = 3  # in θ: a very vague prior must not scatter the starting points over many orders of magnitude
 
 
-def pick(values: Array, slot: int) -> Any:
+def pick(values: Array, slot: int) -> Array:
     """One parameter's value, or from several sets of values a column, which broadcasts along the rows."""
     return values[slot] if values.ndim == 1 else values[..., slot, None]
 
@@ -68,7 +69,7 @@ class Differentiated(NamedTuple):
     values: Array  # of every parameter
     log_prior: float  # the density of θ, Jacobian included
     gradient: Array  # of `log_prior` in θ
-    stretches: Array  # the derivative of each sampled value in its coordinate
+    stretches: Array  # for `Parameters.pull`
 
 
 @dataclass
@@ -84,13 +85,15 @@ class Parameters:
     free: list[int] = field(default_factory=list)  # the place in `values` of each coordinate of θ
     _positions: dict[Prior, list[int]] = field(default_factory=dict)
     _groups: list[_Group] = field(default_factory=list)
+    _ordered: dict[str, Ordered] = field(default_factory=dict)
     _fixed: Array = field(default_factory=lambda: np.empty(0))  # NaN where sampled
 
-    def add(self, name: str, entries: Sequence[Any], labels: Sequence[str] = ()) -> Array:
+    def add(self, name: str, entries: Sequence[Parameter], labels: Sequence[str] = ()) -> Array:
         """Add a named parameter with a prior or a number for each entry, and return their places in `values`."""
         self.slots[name] = np.arange(len(entries)) + len(self.entries)
         self.labels[name] = tuple(labels)
         for entry in entries:
+            assert entry is not None, "defaults are filled in first"
             if isinstance(entry, Prior):
                 self._positions.setdefault(entry, []).append(len(self.free))
                 self.free.append(len(self.entries))
@@ -99,6 +102,25 @@ class Parameters:
 
     def add_one(self, name: str, entry: Parameter) -> int:
         return int(self.add(name, [entry])[0])
+
+    def add_ordered(self, name: str, prior: Prior, labels: Sequence[str]) -> Array:
+        """Add a vector of rising entries, which are draws from `prior`, sorted."""
+        steps = np.arange(len(labels))
+        slots = self.slots[name] = len(self.entries) + steps
+        self.labels[name] = tuple(labels)
+        self._ordered[name] = Ordered(prior, self.size + steps, slots)
+        self.free += slots.tolist()
+        self.entries += [prior] * len(labels)
+        return slots
+
+    def is_sampled(self, slots: Array | int) -> bool:
+        """Whether any of these entries has a prior."""
+        return any(isinstance(self.entries[slot], Prior) for slot in np.atleast_1d(slots))
+
+    def marginal_priors(self, name: str) -> tuple[Prior | None, ...]:
+        """The prior of each entry by itself, or None where it is fixed or depends on the others."""
+        entries = [self.entries[slot] for slot in self.slots[name]]
+        return tuple(each if isinstance(each, Prior) and name not in self._ordered else None for each in entries)
 
     def finish(self) -> None:
         """Group the entries that share a prior, so that each group costs one vectorised call."""
@@ -116,11 +138,15 @@ class Parameters:
     def evaluate(self, thetas: Array) -> tuple[Array, Array]:
         """The values, and the log prior density of θ, for each row of `thetas`."""
         values = self._fixed[None].repeat(len(thetas), 0)
-        log_densities = np.empty(thetas.shape)
+        log_densities = np.zeros(thetas.shape)
         for coordinate, positions, slots in self._groups:
             value, _, log_stretch, _ = coordinate.constrain(thetas[:, positions])
             values[:, slots] = value
             log_densities[:, positions] = coordinate.prior.log_density(value) + log_stretch
+        for vector in self._ordered.values():
+            entries, log_density = vector.constrain(thetas[:, vector.positions])
+            values[:, vector.slots] = entries
+            log_densities[:, vector.positions[0]] = log_density
         return values, np.fmax(log_densities.sum(1), -inf)  # NaN, from an overflow, counts as impossible
 
     def values(self, theta: Array) -> Array:
@@ -130,7 +156,7 @@ class Parameters:
 
     def differentiate(self, theta: Array) -> Differentiated:
         values = self._fixed.copy()
-        log_densities = np.empty(len(theta))
+        log_densities = np.zeros(len(theta))
         gradient = np.empty(len(theta))
         stretches = np.empty(len(theta))
         for coordinate, positions, slots in self._groups:
@@ -139,12 +165,26 @@ class Parameters:
             stretches[positions] = stretch
             log_densities[positions] = coordinate.prior.log_density(value) + log_stretch
             gradient[positions] = coordinate.prior.slope(value) * stretch + log_stretch_slope
+        for vector in self._ordered.values():
+            own = vector.positions
+            values[vector.slots], log_densities[own[0]] = vector.constrain(theta[own])
+            stretches[own] = vector.stretches(theta[own])
+            gradient[own] = vector.prior_gradient(values[vector.slots], stretches[own])
         return Differentiated(values, log_densities.sum(), gradient, stretches)
+
+    def pull(self, in_values: Array, stretches: Array) -> Array:
+        """A gradient in the values as one in θ, given the `stretches` that `differentiate` found there."""
+        gradient = in_values[self.free]
+        for vector in self._ordered.values():
+            gradient[vector.positions] = gradient[vector.positions] @ vector.mixing
+        return gradient * stretches
 
     def unconstrain(self, values: Array) -> Array:
         theta = np.empty((*values.shape[:-1], self.size))
         for coordinate, positions, slots in self._groups:
             theta[..., positions] = coordinate.unconstrain(values[..., slots])
+        for vector in self._ordered.values():
+            theta[..., vector.positions] = vector.unconstrain(values[..., vector.slots])
         return theta
 
     def from_normal(self, z: Array) -> Array:
@@ -155,9 +195,14 @@ class Parameters:
             if coordinate.low >= 0:
                 value = np.clip(value, SMALLEST, LARGEST)
             theta[..., positions] = coordinate.unconstrain(value)
+        for vector in self._ordered.values():
+            theta[..., vector.positions] = vector.from_normal(z[..., vector.positions])
         return theta
 
     def centre_and_spread(self) -> tuple[Array, Array]:
         """The prior's median in θ, and a width to match its central 95%."""
         low, centre, high = self.from_normal(np.outer([-2, 0, 2], np.ones(self.size)))
-        return centre, np.minimum((high - low) / 4, WIDEST_SPREAD)
+        spread = (high - low) / 4
+        for vector in self._ordered.values():
+            spread[vector.positions] = vector.spreads
+        return centre, np.minimum(spread, WIDEST_SPREAD)

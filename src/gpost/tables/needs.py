@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpost.data.encoding import Encoding
-from gpost.spec.discrete import Categorical
 from gpost.spec.kernels import Periodic
 from gpost.spec.model import ModelSpec
 from gpost.spec.terms import GP, Group, Linear
@@ -60,7 +59,7 @@ def _fitted_needs(encoding: Encoding) -> Iterator[tuple[str, Role]]:
 
 
 def _response_role(model: ModelSpec, stated: bool) -> Role:
-    if isinstance(model.likelihood, Categorical):
+    if model.likelihood.per_class:
         return LEVEL
     return NUMBER if stated and not model.likelihood.labelled else OUTCOME
 
@@ -78,5 +77,5 @@ def _term_needs(model: ModelSpec) -> Iterator[tuple[str, Role]]:
         if isinstance(term, GP):
             cyclic = any(isinstance(part, Periodic) for part in term.kernel.parts)
             yield from ((name, CYCLE if cyclic else VALUE) for name in term.on or ())
-        if by := getattr(term, "by", None):
-            yield by, ANY
+        if term.by:
+            yield term.by, ANY

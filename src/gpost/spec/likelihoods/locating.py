@@ -6,12 +6,31 @@ import numpy as np
 
 from gpost.spec.base import Array
 
+LOCATING_ROWS = 1000  # enough to scale a prior by
 LINK_RANGE = np.linspace(-60, 60, 121)  # wide enough for the log of a response in any units
 ZOOMS = 8  # each narrows the bracket fivefold
 ZOOM_POINTS = 11
-FLAT_NATS = 1e-9
+FLAT_NATS = 1e-9  # a density that falls by less has not fallen
 RATE_GRID = np.linspace(-15, 12, 109)  # log rates, about the overall one
 EM_STEPS = 60  # few enough that counts which say little about their spread leave it near 1
+
+
+def locating_rows(rows: int) -> slice:
+    """At most LOCATING_ROWS of them, evenly spread."""
+    return slice(None, None, -(-rows // LOCATING_ROWS))
+
+
+def mean_and_sd(y: Array) -> tuple[float, float]:
+    """A constant response has no sd, and then its size stands in."""
+    mean = float(y.mean())
+    return mean, float(y.std()) or abs(mean) or 1.0
+
+
+def grows_exponentially(mean: Callable[[Array], Array]) -> bool:
+    """Whether a function of f grows faster than any likely power of it."""
+    with np.errstate(all="ignore"):
+        near, far = mean(np.array([20.0, 40.0]))
+    return bool(far > 1000 * near > 0)
 
 
 def likeliest_latents(log_density: Callable[[Array], Array], y: Array) -> Array:

@@ -1,0 +1,113 @@
+"""Real responses with normal noise."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.random import Generator
+from scipy import special
+
+from gpost.spec.base import Array
+from gpost.spec.likelihoods.arguments import Foreign, Own, Value
+from gpost.spec.likelihoods.base import Likelihood
+from gpost.spec.likelihoods.links import LOG, Moments, ParameterLink
+from gpost.spec.likelihoods.locating import mean_and_sd
+from gpost.spec.likelihoods.modelled import Modelled
+from gpost.spec.likelihoods.records import Rule
+from gpost.spec.priors import LOG_ROOT_TWO_PI, HalfStudentT, Parameter, parameter
+
+
+def normal_log_density(gap: Array, sd: Value) -> Array:
+    return -((gap / sd) ** 2) / 2 - np.log(sd) - LOG_ROOT_TWO_PI
+
+
+class Gaussian(Likelihood):
+    """y ~ Normal(f, noise). This is the default likelihood, and the fastest.
+
+    Parameters
+    ----------
+    noise : prior, float, str, array of shape (row,), or Model, optional
+        The sd of the noise. It may be 0. A column's name or an array gives it for each row, and a `Model` is one of
+        its log. The default is HalfStudentT(3, sd of the response).
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Gaussian(noise="standard_error")
+    Gaussian(noise='standard_error')
+    >>> gpost.Gaussian(noise=gpost.Model(gpost.GP(on="x"))).modelled
+    ('noise',)
+    """
+
+    noise: Foreign = None
+
+    additive = True
+
+    def _check_argument(self, name: str, value: object) -> Parameter:
+        is_zero = parameter(value, name, positive=False) == 0
+        return 0.0 if is_zero else parameter(value, name)
+
+    @property
+    def parameter_links(self) -> Mapping[str, ParameterLink]:
+        return {"noise": LOG}
+
+    @property
+    def conjugate(self) -> bool:
+        return type(self) is Gaussian and not self.modelled  # a subclass may have another density
+
+    @property
+    def computed(self) -> Likelihood:
+        return VaryingGaussian(self) if type(self) is Gaussian and self.modelled else super().computed
+
+    def log_density(self, y: Array, f: Array, noise: Value) -> Array:
+        return normal_log_density(y - f, noise)
+
+    def score(self, y: Array, f: Array, noise: Value) -> Array:
+        return (y - f) / noise**2
+
+    def moments(self, f: Array, noise: Value) -> tuple[Value, Value]:
+        return f, noise**2
+
+    def cdf(self, y: Array, f: Array, noise: Value) -> Array:
+        return special.ndtr((y - f) / noise)
+
+    def sample(self, rng: Generator, f: Array, noise: Value) -> Array:
+        return f + noise * rng.standard_normal(f.shape)
+
+    def violations(self, y: Array, noise: Value | None, **others: Own) -> list[Rule]:
+        return [] if noise is None else [Rule(noise < 0, "a known noise cannot be negative")]
+
+    def typical(self, y: Array, **arguments: Own) -> tuple[float, float]:
+        return mean_and_sd(y)
+
+    def default(self, name: str, spread: float) -> Parameter:
+        return HalfStudentT(3, spread)
+
+
+class VaryingGaussian(Modelled):
+    """y ~ Normal(f₀, exp f₁), with the formulas written out for speed."""
+
+    def log_density(self, y: Array, f: Array, **arguments: Own) -> Array:
+        log_noise = f[..., 1, :]
+        return -(((y - f[..., 0, :]) * np.exp(-log_noise)) ** 2) / 2 - log_noise - LOG_ROOT_TWO_PI
+
+    def score(self, y: Array, f: Array, **arguments: Own) -> Array:
+        gap = y - f[..., 0, :]
+        pull = gap * np.exp(-2 * f[..., 1, :])
+        return np.stack([pull, pull * gap - 1], axis=-2)
+
+    def averaged_moments(self, mean: Array, variance: Array) -> Moments:
+        noise_variance = np.exp(2 * (mean[..., 1, :] + variance[..., 1, :]))  # E exp(2 f₁)
+        return mean[..., 0, :], variance[..., 0, :] + noise_variance
+
+    # Its density is that of any modelled Gaussian, so these still hold.
+    def moments(self, f: Array, **arguments: Own) -> tuple[Value, Value]:
+        return super().moments(f)
+
+    def cdf(self, y: Array, f: Array, **arguments: Own) -> Array:
+        return super().cdf(y, f)
+
+    def sample(self, rng: Generator, f: Array, **arguments: Own) -> Array:
+        return super().sample(rng, f)
+
+    def _typical_value(self, name: str, spread: float) -> float:
+        return spread / 2  # the terms of the mean are expected to explain the rest
