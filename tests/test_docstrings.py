@@ -4,6 +4,7 @@ import doctest
 import inspect
 import re
 import sys
+from functools import cached_property
 from types import ModuleType
 
 import pytest
@@ -32,7 +33,7 @@ def members(kind):
         member = getattr(kind, name)
         function = member.fget if isinstance(member, property) else getattr(member, "func", member)
         if inspect.isroutine(function) and not re.fullmatch(r"set_\w+_request", name):  # scikit-learn adds those
-            yield name, member
+            yield name, property(function) if isinstance(member, cached_property) else member
 
 
 NAMES = public_names()

@@ -15,6 +15,8 @@ except ImportError as error:
     raise ImportError("gpost.sklearn needs scikit-learn. Install it with: pip install 'gpost[sklearn]'") from error
 
 from gpost.api.model import Model
+from gpost.data.reader import Reader
+from gpost.data.table import Table
 from gpost.errors import GpostError
 from gpost.posterior.prediction import Prediction
 from gpost.spec.approximations import Approximation
@@ -230,6 +232,7 @@ class GPClassifier(ClassifierMixin, _Estimator):
         likelihood = usual if self.likelihood is None else as_likelihood(self.likelihood)
         if not likelihood.labelled:
             raise GpostError(f"{likelihood!r} is not a likelihood of labels. Use GPRegressor.")
+        Reader({}, (), response, likelihood).labels(Table(inputs))  # codes would hide labels that it refuses
         self._fit(inputs, codes, likelihood)
         return self
 

@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gpost
 from gpost.api.formula import parse_formula, read_method
 from gpost.data.dataset import Source
 from gpost.errors import GpostError
-from gpost.spec import discrete, kernels, likelihoods, priors
+from gpost.spec import kernels, priors
 from gpost.spec.kernels import Matern32, Periodic, SquaredExponential
 from gpost.spec.methods import HMC, NUTS
 from gpost.spec.model import ModelSpec
@@ -90,14 +91,14 @@ def test_intercept(text, intercept):
 @pytest.mark.parametrize(
     ("stated", "expected"),
     [
-        ("negative-binomial", discrete.NegativeBinomial()),
-        (discrete.Poisson(exposure="n"), discrete.Poisson(exposure="n")),
-        ("binomial(trials=n, link=probit)", discrete.Binomial("n", "probit")),
-        ("poisson(exposure=`body mass (g)`)", discrete.Poisson("body mass (g)")),
-        ("student_t(df=4)", likelihoods.StudentTNoise(df=4)),
-        ("gaussian(noise=z)", likelihoods.Gaussian("z")),
-        ("gaussian(noise=LogNormal(0, 1))", likelihoods.Gaussian(LogNormal(0, 1))),
-        ("gaussian(noise=gp(x) + z)", likelihoods.Gaussian(ModelSpec(GP(on="x"), Linear("z")))),
+        ("negative-binomial", gpost.NegativeBinomial()),
+        (gpost.Poisson(exposure="n"), gpost.Poisson(exposure="n")),
+        ("binomial(trials=n, link=probit)", gpost.Binomial("n", "probit")),
+        ("poisson(exposure=`body mass (g)`)", gpost.Poisson("body mass (g)")),
+        ("student_t(df=4)", gpost.StudentTNoise(df=4)),
+        ("gaussian(noise=z)", gpost.Gaussian("z")),
+        ("gaussian(noise=LogNormal(0, 1))", gpost.Gaussian(LogNormal(0, 1))),
+        ("gaussian(noise=gp(x) + z)", gpost.Gaussian(ModelSpec(GP(on="x"), Linear("z")))),
     ],
 )
 def test_likelihoods(stated, expected):

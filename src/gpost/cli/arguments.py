@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gpost.spec.catalogue import LIKELIHOODS
 from gpost.tables.reading import SEPARATORS, Reading, as_flag, line_spans
 
 OVERVIEW = """\
@@ -87,8 +86,8 @@ def build_parser() -> Parser:
     add(
         "--likelihood",
         metavar="NAME",
-        help=f"{', '.join(LIKELIHOODS.spellings)}, or with options, as in "
-        "'binomial(trials=n)' (default: bernoulli for two labels, categorical for more, else gaussian)",
+        help="gaussian, student_t, bernoulli, categorical, ordinal, poisson, negative_binomial, or with options, as "
+        "in 'binomial(trials=n)' (default: bernoulli for two labels, categorical for more, else gaussian)",
     )
     add("--method", default="auto", help="auto (default), nuts, hmc, advi, or with options: 'nuts(target_accept=0.95)'")
     add("--seed", type=int, metavar="N", help="gives the same draws on every run")

@@ -56,7 +56,8 @@ class Propagation(Evidence):
         self.parameters = parameters
         self.solver = solver
         self.observations = observations
-        self.precise = {observations.slots[name]: 4 / len(observations.rows) for name in observations.sampled}
+        scalars = [slot for name, slot in observations.slots.items() if name in observations.sampled]
+        self.precise = {slot: 4 / len(observations.rows) for slot in scalars}
         self.fine = len(observations.rows) <= MANY_ROWS
         self.start = self._digested(target, precision)
         self._best = -np.inf

@@ -339,14 +339,18 @@ class Likelihood(ReadsResponses, ABC):
             return centre, max(spread, 1.0)  # a few distinct counts understate how far f ranges
         return centre, spread or abs(centre) or 1.0
 
-    def _plausible(self, name: str, value: Value | None, rows: slice) -> Value | None:
-        """An argument's values on some rows, with the prior's median for one that is sampled."""
-        if value is not None:
-            return value[rows] if isinstance(value, np.ndarray) and value.ndim else value
-        is_stated = self.stated_arguments[name] is not None and name not in self.modelled
-        prior = self.stated_arguments[name] if is_stated else self.default(name, 1.0)
-        median = quantile_spread(prior)[0] if isinstance(prior, Prior) else prior
-        return np.reshape(np.asarray(median), (-1, 1)) if name in self.vector_parameters else median
+    def _plausible(self, name: str, value: Value | None, rows: slice) -> Value:
+        """An argument's values on some rows."""
+        if value is None:
+            return self._median(name)
+        return value[rows] if isinstance(value, np.ndarray) else value
+
+    def _median(self, name: str) -> Value:
+        """Of a parameter's prior, or of its default one."""
+        stated = self.stated_arguments[name]
+        prior = self.default(name, 1.0) if stated is None or name in self.modelled else stated
+        median = np.asarray(quantile_spread(prior)[0] if isinstance(prior, Prior) else prior)
+        return median.reshape(-1, 1) if name in self.vector_parameters else float(median)
 
     def default_amplitude(self, spread: float, multiplier: float = 1.0) -> Prior:
         """The prior of an amplitude that was left out of a term of the first latent function.
@@ -362,8 +366,7 @@ class Likelihood(ReadsResponses, ABC):
         """
         if self.labelled:
             return probability_amplitude(spread, multiplier)
-        values = {name: self._plausible(name, None, slice(None)) for name in self.mean_arguments}
-        plain = {name: 1.0 if name in self.known else value for name, value in values.items()}
-        if not self.stacked and grows_exponentially(lambda f: self.mean(f, **plain)):
+        values = {name: 1.0 if name in self.known else self._median(name) for name in self.mean_arguments}
+        if not self.stacked and grows_exponentially(lambda f: self.mean(f, **values)):
             return bounded_amplitude(spread, multiplier)
         return HalfStudentT(3, spread / multiplier)

@@ -64,5 +64,9 @@ def softplus(f: Array) -> Array:
     return np.maximum(f, 0) + np.log(1 + np.exp(-np.abs(f)))  # a third faster than log1p, and as good in a sum
 
 
-IDENTITY = Link(lambda f: f, lambda mean, variance: (mean, variance))
+def _normal_moments(mean: Array, variance: Array) -> Moments:
+    return mean, variance
+
+
+IDENTITY = Link(np.asarray, _normal_moments)
 LOG = ParameterLink(np.exp, log_normal_moments, "log", slope=np.exp, invert=np.log, amplitude=bounded_amplitude)

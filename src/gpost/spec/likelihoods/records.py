@@ -58,7 +58,7 @@ class SeenLabels(NamedTuple):
     labels: tuple[Label, ...]  # in the column's declared order, or else sorted
     declared: tuple[Label, ...]  # the categories of the column's type, used or not
     is_ranked: bool  # whether that type says that their order means something
-    rarest: Label
+    rarest: Label  # which is the likeliest to be a slip
     row_of_rarest: int
 
 

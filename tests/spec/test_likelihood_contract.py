@@ -1,0 +1,213 @@
+"""What the docstring of `Likelihood` promises, for every registered family and every parameter that can be modelled."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from scipy.integrate import cumulative_trapezoid
+
+import gpost as g
+from gpost.spec.catalogue import LIKELIHOODS
+from gpost.spec.likelihoods.records import MAIN
+
+ROWS = 5
+CLASSES = 4
+OPTIONS = {"Binomial": {"trials": 7}}  # without which a family cannot be built
+VALUES = {  # of each argument
+    "noise": 0.7,
+    "df": 9.5,
+    "trials": 7.0,
+    "exposure": 1.5,
+    "dispersion": 2.5,
+    "cutpoints": np.array([[-1.0], [0.2], [1.5]]),
+}
+
+
+def variants():
+    for entry in LIKELIHOODS:
+        plain = entry.kind(**OPTIONS.get(entry.name, {}))
+        yield plain
+        if "link" in plain._options():
+            yield plain.replace(link="probit")
+        for name in plain.parameter_links:
+            yield plain.with_arguments({name: g.Model()})
+
+
+@dataclass
+class Case:
+    likelihood: g.Likelihood
+    f: np.ndarray
+    y: np.ndarray
+    arguments: dict
+    support: np.ndarray  # every response that matters, or a fine grid of them
+
+    def log_density(self, f=None, **changes):
+        return self.likelihood.log_density(self.y, self.f if f is None else f, **self.arguments | changes)
+
+    def densities(self):
+        """(response, row)."""
+        responses = np.repeat(self.support, ROWS)
+        logs = self.likelihood.log_density(responses, np.tile(self.f, len(self.support)), **self.arguments)
+        return np.exp(logs).reshape(-1, ROWS)
+
+    def cumulative(self, weights=1.0):
+        terms = self.densities() * weights
+        if self.likelihood.discrete:
+            return terms.cumsum(0)
+        return cumulative_trapezoid(terms, self.support, axis=0, initial=0)
+
+
+@pytest.fixture(params=list(variants()), ids=repr)
+def case(request):
+    likelihood = request.param.computed
+    classes = CLASSES if likelihood.per_class else 2 if likelihood.labelled else 0
+    functions = sum(latent.copies for latent in likelihood.latent_functions(classes))
+    assert likelihood.stacked or functions == 1
+    rng = np.random.default_rng(0)
+    f = rng.uniform(-1, 1, (functions, ROWS) if likelihood.stacked else ROWS)
+    arguments = {name: VALUES[name] for name in likelihood.arguments}
+    if likelihood.labelled:
+        support = np.arange(float(classes))
+    elif likelihood.discrete:
+        counts = np.arange(600.0)
+        support = counts[~np.any(np.broadcast_arrays(*(r for r, _ in likelihood.violations(counts, **arguments))), 0)]
+    else:
+        support = np.sinh(np.linspace(-6, 6, 20_001))
+    y = np.resize(support[:4], ROWS) if likelihood.discrete else rng.normal(size=ROWS)
+    return Case(likelihood, f, y, arguments, support)
+
+
+def test_the_density_is_normalised(case):
+    assert_allclose(case.cumulative()[-1], 1, rtol=1e-6)
+
+
+def test_the_score_is_the_derivative_in_f(case):
+    units = np.eye(len(case.f))[..., None] if case.likelihood.stacked else [1]
+    numeric = [(case.log_density(case.f + 1e-6 * e) - case.log_density(case.f - 1e-6 * e)) / 2e-6 for e in units]
+    for score in type(case.likelihood).score, g.Likelihood.score:
+        assert_allclose(score(case.likelihood, case.y, case.f, **case.arguments), np.squeeze(numeric), atol=1e-6)
+
+
+def test_a_slope_is_the_derivative_in_a_parameter(case):
+    for name in [name for name, stated in case.likelihood.stated_arguments.items() if stated is None]:
+        value = case.arguments[name]
+        units = np.eye(len(value))[..., None] if name in case.likelihood.vector_parameters else [1]
+        ends = [[case.log_density(**{name: value + step * e}) for e in units] for step in (1e-6, -1e-6)]
+        for slope in type(case.likelihood).slope, g.Likelihood.slope:
+            found = slope(case.likelihood, name, case.y, case.f, **case.arguments)
+            assert_allclose(found, np.squeeze(np.subtract(*ends)) / 2e-6, atol=1e-6)
+
+
+def test_a_log_concave_density_is(case):
+    if case.likelihood.log_concave:
+        for step in np.random.default_rng(1).normal(0, 2, (20, *case.f.shape)):
+            assert (case.log_density(case.f + step) + case.log_density(case.f - step) <= 2 * case.log_density()).all()
+
+
+def test_stacks_of_f_and_of_parameters_broadcast(case):
+    scales = np.array([1.0, 2.0])
+    stacked = {name: np.multiply.outer(scales, np.atleast_1d(value)) for name, value in case.arguments.items()}
+    together = case.log_density(np.multiply.outer(scales, case.f), **stacked)
+    for scale, found in zip(scales, together, strict=True):
+        alone = {name: scale * value for name, value in case.arguments.items()}
+        assert_allclose(found, case.log_density(scale * case.f, **alone))
+
+
+def test_the_mean_is_that_of_the_density(case):
+    likelihood = case.likelihood
+    mean = likelihood.mean(case.f, **{name: case.arguments[name] for name in likelihood.mean_arguments})
+    if likelihood.per_class:
+        assert_allclose(mean, case.densities())
+        return
+    units = case.arguments.get("trials", case.arguments.get("exposure", 1))
+    assert_allclose(mean * units, case.cumulative(case.support[:, None])[-1], atol=1e-6)
+    if likelihood.mean_link:
+        assert_allclose(likelihood.mean_link.apply(np.atleast_2d(case.f)[0]), mean)
+
+
+def test_moments_and_cdf_are_those_of_the_density(case):
+    if case.likelihood.per_class and case.likelihood.stacked:
+        return  # labels in no order have neither
+    mean, variance = case.likelihood.moments(case.f, **case.arguments)
+    gaps = case.support[:, None] - mean
+    assert_allclose(case.cumulative(gaps)[-1], 0, atol=1e-6)
+    assert_allclose(case.cumulative(gaps**2)[-1], variance, rtol=1e-5)
+    cumulative = case.cumulative()
+    for place in np.searchsorted(case.support, [0, 1, 2]).clip(max=len(case.support) - 1):
+        cdf = case.likelihood.cdf(np.full(ROWS, case.support[place]), case.f, **case.arguments)
+        assert_allclose(cdf, cumulative[place], atol=1e-6)
+
+
+def test_draws_follow_the_density(case):
+    size = 20_000
+    f = np.broadcast_to(case.f, (size, *case.f.shape))
+    draws = case.likelihood.sample(np.random.default_rng(0), f, **case.arguments)
+    cumulative = case.cumulative().clip(0, 1 - 1e-16)
+    for place in np.searchsorted(case.support, [0, 1, 2]).clip(max=len(case.support) - 1):
+        low, high = stats.binom.interval(1 - 1e-6, size, cumulative[place])
+        below = (draws <= case.support[place]).sum(0)
+        assert ((low <= below) & (below <= high)).all()
+
+
+def test_each_latent_function_has_a_name_and_a_scale(case):
+    latents = case.likelihood.latent_functions(CLASSES)
+    sampled = [name for name, stated in case.likelihood.stated_arguments.items() if stated is None]
+    scales = case.likelihood.latent_scales(case.y, case.arguments | dict.fromkeys(sampled))
+    assert latents[0].name == MAIN
+    assert len({latent.name for latent in latents}) == len(scales)
+    for scale in scales:
+        assert np.isfinite(scale.centre) and scale.spread > 0
+        assert scale.amplitude(scale.spread, 1.0).support[0] == 0
+
+
+def test_a_subclass_must_have_a_density():
+    class Empty(g.Likelihood):
+        pass
+
+    with pytest.raises(g.GpostError, match="Empty must define log_density"):
+        Empty()
+
+
+def test_only_a_parameter_with_a_link_takes_a_model():
+    with pytest.raises(g.GpostError, match="df cannot be a Model"):
+        g.StudentTNoise(df=g.Model())
+
+
+class Thinned(g.Likelihood):
+    """A mean that depends on a parameter."""
+
+    share: g.Parameter = g.Uniform(0.2, 0.8)
+    discrete = True
+
+    def log_density(self, y, f, share):
+        return stats.poisson.logpmf(y, share * np.exp(f))
+
+    def mean(self, f, share):
+        return share * np.exp(f)
+
+
+def test_a_mean_is_given_the_parameters_of_its_own_draw():
+    x = np.linspace(-1, 1, 30)
+    y = np.random.default_rng(0).poisson(8 * np.exp(x))
+    fit = g.Model(g.Linear(), likelihood=Thinned()).fit(x, y, seed=1, cores=1)
+    means = (fit.draws["share"][..., None] * np.exp(fit.latent([0, 29]))).reshape(-1, 2)
+    prediction = fit.predict(x[[0, 29]])
+    assert_allclose(prediction.mean, means.mean(0), rtol=1e-6)
+    assert_allclose(prediction.sd, means.std(0), rtol=1e-3)
+    assert_allclose(prediction.median, np.median(means, axis=0), rtol=1e-2)
+
+
+@pytest.mark.slow
+def test_a_modelled_dispersion_is_found():
+    rng = np.random.default_rng(0)
+    x = np.repeat([0.0, 1.0], 200)
+    dispersion = np.exp(2 * x)
+    data = {"x": x, "y": rng.negative_binomial(dispersion, dispersion / (dispersion + 20))}
+    fit = g.fit("y ~ x", data, likelihood="negative_binomial(dispersion=linear(x))", seed=1, cores=1)
+    slope = fit.draws["dispersion.x"]
+    assert abs(slope.mean() - 2) < 4 * slope.std() < 1
+    new = {"x": [0.0, 1.0]}
+    draws = fit.sample(new, 20_000, "response", seed=1)
+    assert_allclose(fit.predict(new, "response").sd, draws.std(0), rtol=0.05)
