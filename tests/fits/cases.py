@@ -86,6 +86,7 @@ CASES = {
     "overdispersed": (Model(Linear("x"), likelihood="negative_binomial"), "count", g.ADVI(steps=50)),
     "student": (Model(Linear("x"), likelihood=g.StudentTNoise(0.5, 4)), "y", "auto"),
     "classes": (Model(curve(amplitude=2), Linear(["n", "x"]), likelihood="categorical"), "class", "auto"),
+    "ordinal": (Model(Linear("x"), likelihood="ordinal"), "count", "auto"),
     "varying": (Model(curve(amplitude=1), likelihood=g.Gaussian(Model(Linear("x")))), "y", "auto"),
     "custom": (Model(curve(Cauchy, amplitude=1), likelihood=Laplace()), "y", "auto"),
 }

@@ -19,6 +19,7 @@ from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.categorical import Categorical
 from gpost.spec.likelihoods.counts import NegativeBinomial, Poisson
 from gpost.spec.likelihoods.gaussian import Gaussian
+from gpost.spec.likelihoods.ordinal import Ordinal
 from gpost.spec.likelihoods.proportions import Bernoulli, Binomial
 from gpost.spec.likelihoods.student import StudentTNoise
 from gpost.spec.methods import ADVI, HMC, NUTS, Auto, Method
@@ -82,6 +83,7 @@ LIKELIHOODS = Registry[Likelihood](
     Entry("NegativeBinomial", NegativeBinomial, ("negative_binomial",)),
     Entry("StudentTNoise", StudentTNoise, ("student_t",)),
     Entry("Categorical", Categorical, ("categorical",)),
+    Entry("Ordinal", Ordinal, ("ordinal",)),
 )
 
 METHODS = Registry[Method](
