@@ -79,6 +79,9 @@ LIKELIHOODS = {
     "negative binomial": (gpost.NegativeBinomial(), COUNTS),
     "student": (gpost.StudentTNoise(), COUNTS),
     "categorical": (gpost.Categorical(), COUNTS),
+    "ordinal": (gpost.Ordinal(), COUNTS),
+    "ordinal probit": (gpost.Ordinal(link="probit"), COUNTS),
+    "varying dispersion": (gpost.NegativeBinomial(dispersion=Model(Linear("z"))), COUNTS),
     "own likelihood": (Logistic(), COUNTS),
 }
 CASES = [(terms, name) for terms in TERMS for name in ("gaussian", "logit")]
