@@ -15,14 +15,17 @@ except ImportError as error:
     raise ImportError("gpost.sklearn needs scikit-learn. Install it with: pip install 'gpost[sklearn]'") from error
 
 from gpost.api.model import Model
+from gpost.data.reader import Reader
+from gpost.data.table import Table
 from gpost.errors import GpostError
 from gpost.posterior.prediction import Prediction
 from gpost.spec.approximations import Approximation
 from gpost.spec.base import Array
 from gpost.spec.catalogue import as_likelihood
-from gpost.spec.discrete import Bernoulli, Categorical
 from gpost.spec.kernels import Kernel, SquaredExponential
 from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.categorical import Categorical
+from gpost.spec.likelihoods.proportions import Bernoulli
 from gpost.spec.methods import Method
 from gpost.spec.terms import GP
 
@@ -229,6 +232,7 @@ class GPClassifier(ClassifierMixin, _Estimator):
         likelihood = usual if self.likelihood is None else as_likelihood(self.likelihood)
         if not likelihood.labelled:
             raise GpostError(f"{likelihood!r} is not a likelihood of labels. Use GPRegressor.")
+        Reader({}, (), response, likelihood).labels(Table(inputs))  # codes would hide labels that it refuses
         self._fit(inputs, codes, likelihood)
         return self
 
