@@ -13,8 +13,6 @@ import gpost
 import gpost.plots
 import gpost.sklearn
 
-PENDING = {"Model"}
-
 
 def public_names():
     names = {name: getattr(gpost, name) for name in gpost.__all__ if name != "Parameter"}  # which is a type alias
@@ -23,7 +21,7 @@ def public_names():
         own = [name for name, each in vars(module).items() if getattr(each, "__module__", "") == module.__name__]
         listed = getattr(module, "__all__", [name for name in own if not name.startswith("_")])
         names |= {f"{prefix}.{name}": getattr(module, name) for name in listed}
-    return {name: each for name, each in names.items() if not PENDING & {name, name.partition(".")[0]}}
+    return names
 
 
 def members(kind):

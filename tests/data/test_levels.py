@@ -286,8 +286,7 @@ def test_each_contrast_has_its_own_coefficients(classes):
 
 def test_a_fit_saved_with_shared_coefficients_keeps_them(classes):
     record = classes.posterior
-    fields = {name: value for name, value in vars(record.encoding).items() if name != "contrasts_share"}
-    encoding = type(record.encoding)(**fields)  # as a file without the field is read
+    encoding = replace(record.encoding, contrasts_share=True)  # as the migration sets it
     assert Layout(record.model, encoding).parameters.size == 2
     trace = Trace(record.trace.theta[..., [0, 2]], *record.trace[1:])
     old = g.Fit(replace(record, data=replace(record.data, encoding=encoding), trace=trace), classes.info)

@@ -28,6 +28,7 @@ from gpost.inference.workers import Workers
 from gpost.planning.closer import plan
 from gpost.planning.defaults import fill_in
 from gpost.planning.planner import Planner
+from gpost.spec.catalogue import METHODS
 from gpost.spec.options import Options
 
 # Two levels whose effects f have sd exp(θ). They are independent given θ, so the posterior can be summed on a grid.
@@ -94,7 +95,7 @@ def tuned_values(state):
 
 
 def test_the_contract_covers_every_sampler():
-    methods = gpost.spec.methods.METHODS.values()
+    methods = METHODS.stored.values()
     in_use = {type(strategy.sampler) for method in methods for strategy in strategies.strategies(method())}
     assert in_use == {type(sampler) for sampler, _ in SAMPLERS.values()}
 

@@ -161,3 +161,17 @@ def test_a_subclass_of_a_likelihood_keeps_nothing_derived_from_the_old_density()
     assert Doubled().mean_moments(f, f) is None
     with pytest.raises(gpost.GpostError, match=r"Doubled\.cdf"):
         Doubled().cdf(y, f, exposure=1.0)
+
+
+def test_no_parameter_hides_another_of_its_name():
+    class Scaled(gpost.Stationary):
+        scale: gpost.Parameter = 1.0
+
+        def correlation(self, r, scale):
+            return np.exp(-r / scale)
+
+    data = {"x": np.arange(9.0), "alpha": np.arange(9.0) % 2, "y": np.sin(np.arange(9.0))}
+    fit = gpost.fit("y ~ gp(x, kernel=rational_quadratic) + alpha", data, seed=1, cores=1)
+    assert {"alpha", "alpha_2"} <= set(fit.draws)
+    with pytest.raises(gpost.GpostError, match="both have a parameter 'scale'"):
+        gpost.Model(gpost.GP(Scaled(), on="x"), likelihood=Laplace()).fit(data, "y")

@@ -173,17 +173,18 @@ def test_a_steep_line_leaves_the_noise_as_it_is(slope, prior):
     assert_mean(result.draws["x"] - slope, gain)
 
 
-def test_a_floor_that_hides_the_noise_is_reported():
+@pytest.mark.parametrize("term", ["z", "group(z)"])
+def test_a_floor_that_hides_the_noise_is_reported(term):
     rng = np.random.default_rng(0)
-    frame = {"x": rng.uniform(0, 6, 80), "z": rng.uniform(0, 6, 80)}
+    frame = {"x": rng.uniform(0, 6, 80), "z": np.arange(80.0) % 5}
     frame["y"] = np.sin(frame["x"]) + 1e7 * frame["z"] + rng.normal(0, 0.1, 80)
     with pytest.warns(gpost.ApproximationWarning, match="too small for the arithmetic"):
-        gpost.fit("y ~ gp(x) + z", frame, seed=1, cores=1)
+        gpost.fit(f"y ~ gp(x) + {term}", frame, seed=1, cores=1)
 
 
 def test_a_noiseless_response_is_noted_but_raises_nothing():
     x = np.linspace(0, 6, 40)
-    assert "upper bound" in str(fit(gpost.Model(SMOOTH), x, np.sin(x)).info.warnings)
+    assert "too small for the arithmetic" in str(fit(gpost.Model(SMOOTH), x, np.sin(x)).info.warnings)
 
 
 @pytest.mark.parametrize(("rows", "copies"), [(40, 40), (40, 10), (160, 160)])
@@ -193,6 +194,14 @@ def test_rows_pasted_twice_are_counted(rows, copies):
     y = np.sin(x) + rng.normal(0, 0.1, rows)
     with pytest.warns(gpost.GpostWarning, match=f"^{copies:,} of {rows + copies:,} rows repeat another"):
         fit(gpost.Model(SMOOTH), np.r_[x, x[:copies]], np.r_[y, y[:copies]])
+
+
+def test_a_copy_in_single_precision_is_counted_too():
+    rng = np.random.default_rng(5)
+    x = rng.uniform(0, 6, 40)
+    y = np.sin(x) + rng.normal(0, 0.2, 40)
+    with pytest.warns(gpost.GpostWarning, match="^40 of 80 rows repeat another"):
+        fit(gpost.Model(SMOOTH), np.r_[x, x.astype("f4")], np.r_[y, y.astype("f4")])
 
 
 def test_rounded_replicates_are_not_taken_for_copies():

@@ -224,7 +224,6 @@ def _encoding(reader: Reader, table: Table, scan: Scan) -> Encoding:
         levels={name: in_order(seen.levels, name, seen.orders) for name, seen in scan.seen.items()},
         response=own_name if isinstance(own_name, str) and own_name else "y",
         labels=reader.labels(table),
-        contrasts_share=False,
     )
 
 

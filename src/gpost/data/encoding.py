@@ -63,7 +63,7 @@ class Encoding:
     response: str = "y"
     labels: tuple[Level, ...] = ()
     # Whether a Categorical's contrasts share each coefficient whose prior is not normal, as in the first saved fits.
-    contrasts_share: bool = True
+    contrasts_share: bool = False
 
     def source(self, name: str) -> str:
         """The column of the data that an input reads: the x of log(x) or factor(x)."""

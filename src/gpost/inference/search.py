@@ -11,7 +11,7 @@ from gpost.spec.base import Array
 
 NEGLIGIBLE_NATS = 10.0  # a mode this much lighter than the heaviest is dropped
 LONGEST_STEP = 1.5  # in any coordinate of θ, most of which are logs
-MOST_CANDIDATES = 12  # unrelated rungs to climb from
+MOST_CANDIDATES = 20  # unrelated rungs to climb from
 MOST_PEAKS = 3  # of a connected ladder's profile, to climb from
 USUAL_VARIANCE = 0.1  # of a coordinate of θ, as a first guess at the curvature
 SAME_MODE = 1.5  # squared Mahalanobis distance within which a point belongs to a known mode

@@ -28,7 +28,7 @@ def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
     """The model with a name for every term and a prior for every parameter that was left out."""
     latents = model.likelihood.computed.latent_functions(len(data.encoding.labels))
     scales = latent_scales(model, data.sample)
-    taken = {*RESERVED_NAMES, *model.likelihood.arguments}
+    taken = {*RESERVED_NAMES, *model.likelihood.arguments, *_shape_names(model)}
     functions = {
         latent.name: _fill_function(model.functions[latent.name], data, latent, scale, taken)
         for latent, scale in zip(latents, scales, strict=True)
@@ -38,6 +38,15 @@ def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
     missing = [name for name, stated in likelihood.stated_arguments.items() if stated is None]
     defaults = {name: likelihood.default(name, scales[0].spread) for name in missing}
     return filled.replace(likelihood=likelihood.with_arguments(defaults))
+
+
+def _shape_names(model: ModelSpec) -> set[str]:
+    """Those of kernels' own parameters that are keys of the draws as they stand, as for a lone GP term."""
+    gps = [term for term in model.terms if isinstance(term, GP)]
+    names = set(gps[0].kernel.parts[0].shape_names) if len(gps) == 1 else set()
+    if shared := names.intersection(model.likelihood.arguments):
+        raise GpostError(f"The kernel and the likelihood both have a parameter {min(shared)!r}. Rename one of them.")
+    return names
 
 
 def _fill_function(model: ModelSpec, data: Dataset, latent: Latent, scale: Scale, taken: set[str]) -> ModelSpec:

@@ -15,7 +15,9 @@ FLOOR_BINDS = 3.0  # a noise within this factor of the floor is set by it
 COPIED_SHARE = 0.9  # of the pairs of rows with the same inputs, that also have the same response
 CHANCE_SHARE = 0.3  # where neighbours agree more often than this, as labels do, copies cannot be told
 CHANCE = 1e-4  # so many copies must be less likely than this
-DWARFED = 1e-4  # a floor above this share of what the linear terms leave is no longer mere rounding
+ROUNDED = 3e-6  # of a column's sd: a copy that went through single precision, or was printed to six decimals
+MANY_ROUNDED = 0.1  # of the rows. Fewer may lie so close by chance.
+DWARFED = 1e-4  # of a GP's amplitude, or of what the linear terms leave: a higher floor is no longer mere rounding
 
 
 class NoiseWarnings(NamedTuple):
@@ -29,8 +31,9 @@ def noise_warnings(assembly: Assembly, values: Array) -> NoiseWarnings:
     repeats = _repeated_rows_warnings(assembly, is_at_floor=floor is not None)
     if repeats or floor is None:
         return NoiseWarnings(repeats, [])
-    # A floor that is high only because of a linear trend may hide a real noise.
-    hides_noise = floor > DWARFED * assembly.trend.unexplained_sd > 0
+    # A floor that is high only because one term dwarfs the others may hide a real noise.
+    amplitudes = [np.median(values[:, process.amplitude]) for process in assembly.layout.processes.values()]
+    hides_noise = floor > DWARFED * min([assembly.trend.unexplained_sd, *amplitudes]) > 0
     if hides_noise:
         return NoiseWarnings(raised=[_floor_warning(floor)], noted=[])
     return NoiseWarnings(raised=[], noted=[_floor_warning(floor)])
@@ -51,8 +54,9 @@ def _floor_reached(assembly: Assembly, values: Array) -> float | None:
 
 def _floor_warning(floor: float) -> GpostWarning:
     return ApproximationWarning(
-        f"The noise is too small for the arithmetic, which resolves about {floor:.2g} here. Read its draws as an upper "
-        "bound. If the response has no noise, state Gaussian(noise=0). If a steep trend dwarfs it, subtract that first."
+        f"The noise is too small for the arithmetic, and may be anything up to about {FLOOR_BINDS * floor:.2g}, "
+        "whatever its draws say. If the response has no noise, state Gaussian(noise=0). If a steep trend or large "
+        "offsets dwarf it, subtract those first."
     )
 
 
@@ -63,7 +67,10 @@ def _repeated_rows_warnings(assembly: Assembly, is_at_floor: bool) -> list[Gpost
     is_stated = assembly.model.conjugate and (slot is None or not assembly.parameters.is_sampled(slot))
     if is_stated or len(data.sample) < 2:
         return []
-    same_inputs, same_response = _like_the_next(data.sample)
+    tolerance = 0.0
+    if is_at_floor and np.logical_and(*_like_the_next(data.sample, ROUNDED)).mean() > MANY_ROUNDED:
+        tolerance = ROUNDED
+    same_inputs, same_response = _like_the_next(data.sample, tolerance)
     copies = int((same_inputs & same_response).sum())
     # How often neighbours with different inputs agree, by Laplace's rule of succession.
     chance = (same_response[~same_inputs].sum() + 1) / ((~same_inputs).sum() + 2)
@@ -74,17 +81,29 @@ def _repeated_rows_warnings(assembly: Assembly, is_at_floor: bool) -> list[Gpost
     effect = "have driven the noise to zero" if is_at_floor else "make the intervals too narrow"
     return [
         GpostWarning(
-            f"{_count_copies(data)} of {data.size:,} rows repeat another row exactly, in the inputs and the response. "
-            f"If they are copies, and not new measurements, they {effect}. Drop them, as with drop_duplicates()."
+            f"{_count_copies(data, tolerance)} of {data.size:,} rows repeat another row, in the inputs and the "
+            f"response. If they are copies, and not new measurements, they {effect}. "
+            "Drop them, as with drop_duplicates()."
         )
     ]
 
 
-def _like_the_next(rows: Rows) -> tuple[Array, Array]:
-    """With the rows sorted by their inputs: whether each has the inputs of the next, and whether its response."""
-    inputs = np.array([*rows.numbers.values(), *rows.codes.values(), *rows.known.values()]).reshape(-1, len(rows))
-    order = np.lexsort([rows.y, *inputs])
-    return np.asarray(~np.diff(inputs[:, order]).any(0)), np.diff(rows.y[order]) == 0
+def _like_the_next(rows: Rows, tolerance: float) -> tuple[Array, Array]:
+    """With the rows sorted by their inputs: whether each has the inputs of the next, and whether its response.
+
+    Values count as the same within `tolerance` sds of their column.
+    """
+    columns = [rows.y, *rows.numbers.values(), *rows.codes.values(), *rows.known.values()]
+    keys = np.array([_clusters(column, tolerance) for column in columns] if tolerance else columns)
+    differs = np.diff(keys[:, np.lexsort(keys)]) != 0
+    return np.asarray(~differs[1:].any(0)), ~differs[0]
+
+
+def _clusters(column: Array, tolerance: float) -> Array:
+    order = column.argsort()
+    labels = np.empty(len(column))
+    labels[order] = np.r_[0, np.cumsum(np.diff(column[order]) > tolerance * column.std())]
+    return labels
 
 
 def _pairs(like_the_next: Array) -> float:
@@ -93,6 +112,6 @@ def _pairs(like_the_next: Array) -> float:
     return float(sizes @ (sizes - 1) / 2)
 
 
-def _count_copies(data: Dataset) -> str:
-    count = np.logical_and(*_like_the_next(data.rows or data.sample)).sum()
+def _count_copies(data: Dataset, tolerance: float) -> str:
+    count = np.logical_and(*_like_the_next(data.rows or data.sample, tolerance)).sum()
     return f"{count:,}" if data.rows or data.size == len(data.sample) else f"At least {count:,}"

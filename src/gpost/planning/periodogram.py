@@ -13,7 +13,8 @@ STEPS_PER_CYCLE = 8  # a peak is one cycle over the span wide, and a quarter of 
 HARMONICS = 4  # a shape that is no sinusoid may have most of its power in any of these
 MOST_PRODUCTS = 3e9  # rows times frequencies: a few seconds
 MOST_FREQUENCIES = 2**23
-PEAKS = 10  # taken from the plain periodogram, and again from the sum over harmonics
+PEAKS = 10  # taken from the plain periodogram, and as many others from the sum over harmonics
+SAME_PEAK = 0.3  # cycles
 OUTLIER_SDS = 5.0
 NEGLECTED_TAIL = 1e-6  # of the prior, at each end
 
@@ -103,7 +104,9 @@ def likely_periods(x: Array, y: Array, weights: Array, prior: Prior) -> Peaks:
         inside = (periods >= shortest) & (periods <= min(longest, span))
         # The prior's mass in a peak is its density times the peak's width, which grows as period².
         log_mass = heights[steps[inside]] + prior.log_density(periods[inside]) + 2 * np.log(periods[inside])
-        candidates.update(steps[inside][np.argsort(-log_mass)[:PEAKS]] / STEPS_PER_CYCLE)
+        ranked = steps[inside][np.argsort(-log_mass)[: 2 * PEAKS]] / STEPS_PER_CYCLE
+        new = [each for each in ranked if all(abs(each - known) > SAME_PEAK for known in candidates)]
+        candidates.update(new[:PEAKS])
 
     cycles = np.sort([periodogram.refined(each) for each in candidates])
     cycles = cycles[np.diff(cycles, prepend=-np.inf) > 1 / STEPS_PER_CYCLE]

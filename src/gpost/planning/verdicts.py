@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import softmax
 
 from gpost.covariance.layout import Layout
 from gpost.data.dataset import Dataset
@@ -11,14 +12,15 @@ from gpost.forms.base import UNRESOLVED_SLACK
 from gpost.forms.setting import Need
 from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT, khat_limit
 from gpost.inference.sampling import Run
-from gpost.inference.search import MOST_CANDIDATES
+from gpost.inference.search import Mode
 from gpost.planning.closer import Plan, SecondLook, plan
-from gpost.planning.periodogram import shortest_period
+from gpost.planning.periodogram import PEAKS, shortest_period
 from gpost.planning.planner import Planner, Trial
 from gpost.spec.options import Options
 from gpost.spec.priors import Prior
 
 MOST_DIVERGENCES = 0.01  # as a share of the draws
+MATTERS = 0.005  # a mode's share of the mass
 UNSEARCHED_MASS = 0.01  # of a period's prior
 FRESH_ROWS = 5000  # on which a term is planned afresh, to see what size it needs
 
@@ -60,7 +62,7 @@ def _need_afresh(planner: Planner, name: str) -> Need:
 
 
 def convergence_warnings(run: Run, options: Options, trial: Trial) -> list[GpostWarning]:
-    texts = _on_the_draws(run, options) + _on_the_modes(run, len(trial.modes)) + _on_the_periods(trial)
+    texts = _on_the_draws(run, options) + _on_the_modes(run, trial.modes) + _on_the_periods(trial)
     return [ConvergenceWarning(text) for text in texts]
 
 
@@ -95,7 +97,8 @@ def _on_the_draws(run: Run, options: Options) -> list[str]:
     return texts
 
 
-def _on_the_modes(run: Run, modes: int) -> list[str]:
+def _on_the_modes(run: Run, found: list[Mode]) -> list[str]:
+    modes = len(found)
     # Chains start in every mode, so where there are enough of them, R-hat shows whether they mix between modes.
     chains = len(run.trace.theta)
     if modes > {"NUTS": chains, "HMC": chains, "ADVI": 1}.get(run.method, modes):
@@ -103,7 +106,8 @@ def _on_the_modes(run: Run, modes: int) -> list[str]:
             f"The posterior has {modes} separate modes, and {run.method} cannot be relied on to weigh them. "
             "Use method='auto' with few hyperparameters, or priors that single one out."
         ]
-    if modes >= MOST_CANDIDATES:
+    # The periodogram offers so many peaks. If the last of them still matters, so may those beyond it.
+    if modes >= PEAKS and softmax([mode.log_mass for mode in found])[PEAKS - 1] > MATTERS:
         return [
             f"The posterior has at least {modes} separate modes, and the search may have missed others. "
             "Use priors that single out a few, as by a narrower range for an unknown period."

@@ -204,8 +204,8 @@ def warn_of_unstable(moment: str, unstable: Array, remedy: str, stacklevel: int 
         warnings.warn(
             f"The {moment} is NaN at {unstable.sum():,} of {len(unstable):,} rows (the first is row "
             f"{unstable.argmax()}), where a few draws would decide it. On a log scale, a large amplitude or slope "
-            f"makes it huge or infinite away from the data. {remedy}, which are not affected, or refit with a "
-            "bounded prior, such as amplitude=Uniform(0, 1.5).",
+            f"makes it huge or infinite away from the data. {remedy}, which are not affected. A tighter "
+            "prior, such as amplitude=Uniform(0, 1.5), would settle it.",
             GpostWarning,
             stacklevel=stacklevel,
         )
