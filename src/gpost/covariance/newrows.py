@@ -89,18 +89,27 @@ class NewRows:
                 for own, run in runs(values):
                     means[run] += scale * sums(own, representers[run, part])
 
-    def add_variances(self, values: Array, weight_variances: Array, variances: Array) -> None:
-        """Add to `variances` (draw, row) what fixed features leave out of their kernels, for all the draws at once."""
-        for block, part in self.function.placed:
+    def kernel_variances(self, values: Array) -> Array:
+        """(draw, row): the prior variance of the chosen blocks that stand for a kernel, by that kernel."""
+        variances = np.zeros((len(values), len(self)))
+        for block in self.function.blocks:
             if not block.process or block.term not in self.query.terms:
                 continue
-            variances -= weight_variances[:, part] @ self.features[part] ** 2
             if self.query.derivative:
                 for own, run in runs(values):
                     variances[run] += self.query.variance(block.process, own)
             else:
                 unit = self.query.variance(block.process, np.ones(values.shape[1]))
                 variances += values[:, block.process.amplitude, None] ** 2 * unit
+        return variances
+
+    def left_out(self, values: Array, weight_variances: Array) -> Array:
+        """(draw, row): the variance that fixed features leave out of their kernels, for all the draws at once."""
+        variances = self.kernel_variances(values)
+        for block, part in self.function.placed:
+            if block.process and block.term in self.query.terms:
+                variances -= weight_variances[:, part] @ self.features[part] ** 2
+        return variances
 
     def block_paths(self, prior: BlockPrior, u: Array, information: Information, rng: Generator) -> Array:
         """A joint draw of the level and the chosen blocks. All are drawn, so that for one seed the terms add up."""

@@ -25,6 +25,6 @@ class DrawnFunction:
         """Write each draw's mean to `means` (draw, row)."""
         self.solver.fill_means(new, self.values, self.representers, means)
 
-    def add_variances(self, new: NewRows, variances: Array) -> None:
-        """For a solver that `has_fixed_features`."""
-        new.add_variances(self.values, self.weight_variances, variances)
+    def variances(self, new: NewRows) -> Array:
+        """(draw, row), for a solver that `has_fixed_features`."""
+        return new.left_out(self.values, self.weight_variances)

@@ -6,17 +6,19 @@ the interpolant was at its node before that node was added, which is an error es
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
+from gpost.covariance import linalg
 from gpost.covariance.sums import run_starts
+from gpost.solvers.base import Normal
 from gpost.spec.base import Array
 
 GROWTH = 1.5
 MOST_NODES = 700
 MOST_NODES_PER_DRAW = 1 / 3  # beyond this, computing every draw costs little more
-KERNEL_LENGTH = 0.55  # in posterior sds of θ, times the number of parameters
+KERNEL_LENGTH = 1.2  # in posterior sds of θ, times the number of parameters
 WIDE_SD = 0.25  # a parameter with a smaller sd gets a longer length,
 LEAST_RELEVANCE = 0.15  # by at most the reciprocal of this
 NUGGET = 1e-9  # keeps the basis well conditioned
@@ -44,21 +46,24 @@ class NewtonBasis:
 
     The nodes alternate between the draw that is worst known so far, which covers the tails of the posterior, and
     an ordinary draw, which tests the interpolant where most of the draws lie.
+
+    The kernel is a plane plus 1 / √(1 + r²). That inverse multiquadric mixes many lengths, so a few nodes give the
+    broad shape and more of them keep adding detail, where a squared exponential would run into rounding.
     """
 
-    functions: Array
+    functions: Array  # (function, draw)
 
     def __init__(self, z: Array, distinct: Array, count: int, smaller: "NewtonBasis | None") -> None:
         """`z` is θ (draw, parameter) in units of the kernel's length, and `distinct` lists one draw for each θ."""
-        functions = np.empty((count, len(z)))
+        self.functions = functions = np.empty((count, len(z)))
         self.nodes = np.empty(count, int)
         known = len(smaller.nodes) if smaller else 0
         if smaller:
-            functions[:known] = smaller.functions.T
+            functions[:known] = smaller.functions
             self.nodes[:known] = smaller.nodes
         squares = np.vecdot(z, z)
-        # The diagonal of the kernel below, less what the nodes explain.
-        unknown = 2 + squares - np.einsum("ij,ij->j", functions[:known], functions[:known])
+        # The diagonal of the kernel, less what the nodes explain.
+        unknown = 2 + squares - linalg.squared_norms(functions[:known])
         unused = np.zeros(len(z), bool)
         unused[distinct] = True
         unused[self.nodes[:known]] = False
@@ -68,54 +73,62 @@ class NewtonBasis:
             node = self.nodes[j] = candidates[place]
             unused[node] = False
             inner = z @ z[node]
-            kernel = 1 + inner + np.exp(inner - (squares + squares[node]) / 2)  # a plane plus a squared exponential
+            kernel = 1 + inner + 1 / np.sqrt(1 + squares[node] + squares - 2 * inner)
             residual = kernel - functions[:j, node] @ functions[:j]
             functions[j] = residual / np.sqrt(max(residual[node], 0) + NUGGET)
             unknown -= functions[j] ** 2
-        self.functions = functions.T  # (draw, function)
-        self._factor = np.tril(self.functions[self.nodes])
-        pivots = self._factor.diagonal()  # p / √(p + nugget), of which the factor needs √(p + nugget)
-        np.fill_diagonal(self._factor, (pivots + np.sqrt(pivots**2 + 4 * NUGGET)) / 2)
+        self.means = functions.mean(1)
+        self._at_nodes = functions[:, self.nodes].T
+        factor = np.tril(self._at_nodes)
+        pivots = factor.diagonal()  # p / √(p + nugget), of which the factor needs √(p + nugget)
+        self._pivots = (pivots + np.sqrt(pivots**2 + 4 * NUGGET)) / 2
+        np.fill_diagonal(factor, self._pivots)
+        self._factor = np.asfortranarray(factor)
+        self.added = slice(known, count)
         self.newest = slice(int(np.ceil(count / GROWTH)), count)
 
     def coefficients(self, at_nodes: Array) -> Array:
         """(function, row), from the values (node, row)."""
-        return solve_triangular(self._factor, at_nodes, lower=True, check_finite=False)
+        return linalg.solve(self._factor, at_nodes)
 
     def misses(self, coefficients: Array) -> Array:
         """(newest node, row): how far each of the last third of the nodes was from what the nodes before it gave."""
-        return np.abs(coefficients[self.newest]) * self._factor.diagonal()[self.newest, None]
+        return np.abs(coefficients[self.newest]) * self._pivots[self.newest, None]
+
+    def misfits(self, coefficients: Array, at_nodes: Array) -> Array:
+        """(node, row): how far the interpolant is from the values that it was given."""
+        return np.abs(self._at_nodes @ coefficients - at_nodes)
 
 
+@dataclass(frozen=True)
 class Interpolant:
-    """The means and variances at some rows as functions of θ. Rows that are not `settled` have none."""
+    """The means and variances at some rows, as sums of the functions of one basis.
 
-    def __init__(self, rows: int, nodes: int, draws: int) -> None:
-        self.functions = np.empty((draws, 0))
-        self.settled = np.zeros(rows, bool)
-        self.spread = np.full(rows, np.inf)  # how far any node's 99.9% interval ends from the usual one, in sds
-        self.worst = np.zeros(rows)  # the largest error seen in any draw, in sds
-        self.nodes = np.zeros(rows, int)
-        self.centre = np.zeros(rows)
-        self.scale = np.zeros(rows)  # about the row's whole variance
-        self.mean_terms = np.zeros((nodes, rows))
-        self.log_terms = np.zeros((nodes, rows))  # of log(variance / scale + floor)
+    Its methods take those `functions` at any draws, and some of its own rows. They give (draw, row), with each row's
+    draws side by side in memory, which is how a mixture goes through them.
+    """
 
-    def means(self, functions: Array, rows: Array) -> Array:
-        """(draw, row), from some lines of `functions`."""
-        nodes = self.nodes[rows].max()
-        means = functions[:, :nodes] @ self.mean_terms[:nodes, rows]
-        means += self.centre[rows]
-        return means
+    rows: Array  # their positions among those that were asked for
+    basis: NewtonBasis
+    spread: Array  # how far any node's 99.9% interval ends from the usual one, in sds
+    worst: Array  # the largest error seen in any draw, in sds
+    centre: Array
+    scale: Array  # about the row's whole variance
+    mean_terms: Array  # (row, function)
+    log_terms: Array  # (row, function), of log(variance / scale + floor)
 
-    def variances(self, functions: Array, rows: Array) -> Array:
-        """(draw, row), as multiples of each draw's unit."""
-        nodes = self.nodes[rows].max()
-        variances = functions[:, :nodes] @ self.log_terms[:nodes, rows]
+    def means(self, functions: Array, chosen: Array | slice) -> Array:
+        means = self.mean_terms[chosen] @ functions
+        means += self.centre[chosen, None]
+        return means.T
+
+    def variances(self, functions: Array, chosen: Array | slice) -> Array:
+        """As multiples of each draw's unit."""
+        variances = self.log_terms[chosen] @ functions
         np.exp(variances, out=variances)
         variances -= VARIANCE_FLOOR
-        variances *= self.scale[rows]
-        return variances
+        variances *= self.scale[chosen, None]
+        return variances.T
 
 
 class Interpolator:
@@ -135,53 +148,66 @@ class Interpolator:
         self.counts = list(node_counts(fewest_nodes, len(self.distinct)))
         self._bases: dict[int, NewtonBasis] = {}
 
-    def _basis(self, count: int, smaller: NewtonBasis | None) -> NewtonBasis:
-        if count not in self._bases:
-            self._bases[count] = NewtonBasis(self.z, self.distinct, count, smaller)
-        return self._bases[count]
+    def bases(self) -> Iterator[NewtonBasis]:
+        """From the smallest up. Each is made when it is first reached."""
+        smaller = None
+        for count in self.counts:
+            if count not in self._bases:
+                self._bases[count] = NewtonBasis(self.z, self.distinct, count, smaller)
+            smaller = self._bases[count]
+            yield smaller
 
-    def fit(self, compute: Callable[[Array, Array], tuple[Array, Array]], other_variance: Array) -> Interpolant:
-        """Add nodes to each row until its errors are within the tolerance.
+    def fit(self, compute: Callable[[Array, Array], Normal], other_variance: Array) -> Iterator[Interpolant]:
+        """Add nodes to each row until its errors are within the tolerance. A row where they never are is left out.
 
         `compute(draws, rows)` gives the means and variances (draw, row) at those positions. `other_variance` is the
         part of each row's variance that they do not account for.
         """
         rows = np.arange(len(other_variance))
-        result = Interpolant(len(rows), max(self.counts, default=0), len(self.z))
         mean = variance = np.empty((0, len(rows)))
-        basis = None
-        for count in self.counts:
-            basis = self._basis(count, basis)
-            result.functions = basis.functions
-            added = basis.nodes[len(mean) :]
-            new_mean, new_variance = compute(added, rows)
-            mean = np.concatenate([mean, new_mean])
-            variance = np.concatenate([variance, new_variance / self.units[added]])
+        for basis in self.bases():
+            added = basis.nodes[basis.added]
+            computed = compute(added, rows)
+            mean = np.concatenate([mean, computed.mean])
+            variance = np.concatenate([variance, computed.variance / self.units[added]])
+            settled, interpolant = self._settle(basis, rows, Normal(mean, variance), other_variance[rows])
+            if settled.any():
+                yield interpolant
+            if settled.all():
+                return
+            rows = rows[~settled]
+            mean = mean.compress(~settled, axis=1)
+            variance = variance.compress(~settled, axis=1)
 
-            centre = mean[ORDINARY].mean(0)
-            scale = np.maximum(other_variance[rows] + mean[ORDINARY].var(0) + variance[ORDINARY].mean(0), 1e-300)
-            share = np.maximum(variance / scale + VARIANCE_FLOOR, 0)  # a variance far below zero never settles
-            mean_terms = basis.coefficients(mean - centre)
-            log_terms = basis.coefficients(np.log(share))
+    def _settle(
+        self, basis: NewtonBasis, rows: Array, at_nodes: Normal, other_variance: Array
+    ) -> tuple[Array, Interpolant]:
+        """Which of the rows this basis is enough for, and their interpolant."""
+        centre = at_nodes.mean[ORDINARY].mean(0)
+        gaps = at_nodes.mean - centre
+        scale = other_variance + np.mean(gaps[ORDINARY] ** 2 + at_nodes.variance[ORDINARY], axis=0)
+        scale = np.maximum(scale, 1e-300)
+        share = np.maximum(at_nodes.variance / scale + VARIANCE_FLOOR, 0)  # a variance far below zero never settles
+        logs = np.log(share)
+        mean_terms = basis.coefficients(gaps)
+        log_terms = basis.coefficients(logs)
 
-            sd = np.sqrt(share * self.units[basis.nodes])
-            sd_miss = sd[basis.newest] * basis.misses(log_terms) / 2
-            miss = basis.misses(mean_terms) / np.sqrt(scale) + TAIL_SCORE * sd_miss
-            misfit = TAIL_SCORE * sd * np.abs(basis.functions[basis.nodes] @ log_terms - np.log(share)) / 2
-            settled = np.sqrt(np.mean(miss**2, axis=0)) <= TOLERANCE * np.sqrt(count)
-            settled &= misfit.max(0) <= MOST_MISFIT
-            distance = np.abs(mean - centre) / np.sqrt(scale) + TAIL_SCORE * np.abs(sd - sd[ORDINARY].mean(0))
+        # An error e in the log of a variance moves the end of the interval by its reach times e / 2.
+        reach = np.sqrt(share * (TAIL_SCORE**2 * self.units[basis.nodes]))
+        miss = basis.misses(mean_terms) / np.sqrt(scale) + reach[basis.newest] * basis.misses(log_terms) / 2
+        misfit = (reach * basis.misfits(log_terms, logs)).max(0) / 2
+        settled = np.mean(miss**2, axis=0) <= TOLERANCE**2 * len(basis.nodes)
+        settled &= misfit <= MOST_MISFIT
 
-            done = rows[settled]
-            result.settled[done] = True
-            result.spread[done] = distance.max(0)[settled]
-            result.worst[done] = np.maximum(miss.max(0), misfit.max(0))[settled]
-            result.nodes[done] = count
-            result.centre[done] = centre[settled]
-            result.scale[done] = scale[settled]
-            result.mean_terms[:count, done] = mean_terms[:, settled]
-            result.log_terms[:count, done] = log_terms[:, settled]
-            rows, mean, variance = rows[~settled], mean[:, ~settled], variance[:, ~settled]
-            if not len(rows):
-                break
-        return result
+        reach = reach.compress(settled, axis=1)
+        shift = np.abs(gaps.compress(settled, axis=1)) / np.sqrt(scale[settled])
+        return settled, Interpolant(
+            rows=rows[settled],
+            basis=basis,
+            spread=np.max(shift + np.abs(reach - reach[ORDINARY].mean(0)), axis=0),
+            worst=np.maximum(miss.max(0), misfit)[settled],
+            centre=centre[settled],
+            scale=scale[settled],
+            mean_terms=mean_terms.T[settled],
+            log_terms=log_terms.T[settled],
+        )

@@ -14,7 +14,8 @@ LAST_STEP = 0.02  # Newton's error after a step this short is of the order of it
 NARROWEST_BRACKET = 0.002
 LAST_GAP = 0.02  # in normal scores
 SMOOTH_TAIL = 100  # with fewer draws beyond the quantile the cdf may rise in steps, and the gap must be smaller,
-LEAST_GAP = 1e-4  # down to this
+LEAST_GAP = 1e-4  # down to this,
+SMOOTH_SD = 0.3  # unless every normal is wider than this
 TRUSTED_STEPS = 5  # after these, every other step halves the bracket
 MOST_STEPS = 60
 # Where p is a whole number of draws and their normals are narrow, the cdf equals p all across a gap between two of
@@ -83,6 +84,13 @@ def _cdf_and_density(x: Array, means: Array, precisions: Array) -> tuple[Array, 
     return cdf / z.shape[1], np.vecdot(density, precisions) / (ROOT_TWO_PI * z.shape[1])
 
 
+def _by_row(values: Array, scale: Array) -> Array:
+    """`values` (draw, ..., row) times `scale` (..., row), as (row, draw) in single precision."""
+    scaled = np.empty((*scale.shape, len(values)), np.float32)
+    np.multiply(np.moveaxis(values, 0, -1), scale[..., None], out=scaled)
+    return scaled.reshape(-1, len(values))
+
+
 class NormalMixture(Distribution):
     """`means` and `variances` are (draw, row) or (draw, class, row)."""
 
@@ -105,13 +113,17 @@ class NormalMixture(Distribution):
     def _standardised(self) -> tuple[Array, Array]:
         """The normals' means and sds as (row, draw), in units of the mixture's sd, for which single precision does."""
         scale = 1 / np.maximum(self.sd, 1e-150)
-        means = (self._gaps * scale).astype(np.float32).reshape(len(self.means), -1)
-        variances = (self.variances * scale**2).astype(np.float32).reshape(means.shape)
-        return np.ascontiguousarray(means.T), np.sqrt(np.ascontiguousarray(variances.T))
+        means = _by_row(self._gaps, scale)
+        variances = _by_row(self.variances, scale**2)
+        return means, np.sqrt(variances, out=variances)
 
     @cached_property
     def _precisions(self) -> Array:
         return 1 / np.clip(self._standardised[1], NARROWEST, np.inf)
+
+    @cached_property
+    def _is_smooth(self) -> Array:
+        return self._standardised[1].min(1) > SMOOTH_SD
 
     def _start(self, p: float, means: Array) -> Array:
         """A normal's quantile or, where the normals are narrow, that of one point from each."""
@@ -135,7 +147,7 @@ class NormalMixture(Distribution):
         high = np.full(len(x), 1 / np.sqrt(p))  # Chebyshev's bound
         low = -high
         rows = np.arange(len(x))
-        last_gap = max(LAST_GAP * min(beyond / SMOOTH_TAIL, 1) ** 2, LEAST_GAP)
+        last_gap = np.where(self._is_smooth, LAST_GAP, max(LAST_GAP * min(beyond / SMOOTH_TAIL, 1) ** 2, LEAST_GAP))
         for count in range(MOST_STEPS):
             here = x[rows]
             cdf, density = _cdf_and_density(here, means, precisions)
@@ -145,7 +157,7 @@ class NormalMixture(Distribution):
             high = np.where(gap > 0, high, here)
             step = gap * np.exp(-(score**2) / 2) / (ROOT_TWO_PI * density)
             inside = (low <= here + step) & (here + step <= high)
-            arrived = inside & (np.abs(step) <= LAST_STEP) & (np.abs(gap) <= last_gap)
+            arrived = inside & (np.abs(step) <= LAST_STEP) & (np.abs(gap) <= last_gap[rows])
             trusted = count < TRUSTED_STEPS or count % 2 == 0
             x[rows] = np.where(arrived | (inside & trusted), here + step, (low + high) / 2)
             going = ~arrived & (high - low > NARROWEST_BRACKET)

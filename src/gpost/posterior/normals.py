@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -19,11 +20,13 @@ from gpost.data.rows import spans
 from gpost.posterior.drawn import DrawnFunction
 from gpost.posterior.interpolation import TAIL_SCORE, Interpolant, Interpolator
 from gpost.posterior.record import Posterior
-from gpost.posterior.subsets import representative
-from gpost.solvers.base import Solver
+from gpost.posterior.subsets import halvings, representative
+from gpost.solvers.base import Normal, Predictor, Solver, predict_each
 from gpost.spec.base import Array
 
 BLOCK_FLOATS = 2**24  # the means held at once. Each block of rows pays again for the work on each θ.
+MOST_BLOCK_ROWS = 2**12  # where only the nodes are held, whose means should stay in the processor's cache
+PRODUCT_FLOATS = 2**19  # the means interpolated at once: enough rows to repay reading the basis
 PIECE_FLOATS = 2**17  # the means summarised at once, which should stay in the processor's cache
 MOST_PIECE_ROWS = 256  # each row may become thousands of points
 
@@ -36,9 +39,10 @@ HARMLESS_ERROR = 0.008  # unless no interpolated draw was seen to be out by more
 
 SCALE_DRAWS = 128  # enough to judge a row's sd, for the tolerances
 
-# Where the draws' normals nearly coincide, a balanced subset has the same quantiles as all of them, to 0.02 sd. Each
-# size of subset serves where no draw's own 99.9% interval ends further than the given sds from the usual one.
-SUBSETS = {128: 0.55, 768: 1.25}
+# Where the draws' normals nearly coincide, a balanced subset has the same quantiles as all of them, to 0.02 sd. So many
+# draws or more serve where no draw's own 99.9% interval ends further than the given sds from the usual one.
+SUBSETS = {60: 0.7, 240: 1.25, 960: 1.75}
+BALANCED_BASES = 4  # the subsets are balanced in the functions of this basis, counting from the smallest
 
 
 @dataclass(frozen=True)
@@ -53,8 +57,10 @@ class Normals:
     def pieces(self) -> Iterator["Normals"]:
         length = np.clip(PIECE_FLOATS // self.mean[..., :1].size, 8, MOST_PIECE_ROWS)
         for span in spans(len(self.rows), int(length)):
-            mean, variance = _without_negatives(self.mean[..., span].copy(), self.variance[..., span].copy())
-            yield Normals(self.rows[span], self.values, mean, variance)
+            # Each row's draws go side by side in memory, as every summary runs along them.
+            mean = np.asfortranarray(self.mean[..., span])
+            variance = np.asfortranarray(self.variance[..., span])
+            yield Normals(self.rows[span], self.values, *_without_negatives(mean, variance))
 
 
 def _without_negatives(mean: Array, variance: Array) -> tuple[Array, Array]:
@@ -66,7 +72,7 @@ def _without_negatives(mean: Array, variance: Array) -> tuple[Array, Array]:
         return mean, variance
     excess = -np.minimum(variance, 0).mean(0)
     centre = mean.mean(0)
-    mean -= centre
+    mean = mean - centre
     spread = np.einsum("i...,i...->...", mean, mean) / len(mean)
     mean *= np.sqrt(np.maximum(1 - excess / np.maximum(spread, 1e-300), 0))
     mean += centre
@@ -86,33 +92,37 @@ class Mixture(ABC):
 
     def pieces(self, query: Query) -> Iterator[Normals]:
         """Every row once, in no set order."""
+        for normals in self._blocks(query):
+            yield from normals.pieces()
+
+    def _spans(self, rows: int) -> Iterator[slice]:
+        """Blocks of rows that are few enough to hold for every draw."""
         features = sum(solver.function.block_size for solver in self.solvers)
         per_row = max(len(self.values) * len(self.solvers), 2 * features)
-        for span in spans(len(query.rows), max(BLOCK_FLOATS // per_row, 1)):
-            for normals in self._block(query[span], np.arange(span.start, span.stop)):
-                yield from normals.pieces()
+        return spans(rows, max(BLOCK_FLOATS // per_row, 1))
 
     @abstractmethod
-    def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
-        """The normals at rows that are few enough to hold for every draw."""
+    def _blocks(self, query: Query) -> Iterator[Normals]:
+        """Every row once, in blocks of any size."""
 
 
 class IntegratedMixture(Mixture):
     """For a Gaussian likelihood, under which f integrates out: a draw's normal depends on its θ alone."""
 
+    def __init__(self, posterior: Posterior, draws: int | None) -> None:
+        super().__init__(posterior, draws)
+        (self.solver,) = self.solvers
+        self._predictors: dict[bytes, Predictor] = {}
+
     @cached_property
     def _interpolator(self) -> Interpolator:
         return Interpolator(self.posterior.flat.theta, np.ones((len(self.values), 1)), INTEGRATED_NODES)
 
-    def _compute(self, query: Query, values: Array) -> tuple[Array, Array]:
-        (solver,) = self.solvers
-        chunks = NewRows(solver.function, query).chunks(solver.size)
-        mean, variance = np.empty((2, len(values), len(query.rows)))
-        for own, run in runs(values):
-            conditional = self.posterior.evidence.condition(own)
-            for span, chunk in chunks:
-                mean[run, span], variance[run, span] = conditional.predict(chunk)
-        return mean, variance
+    def _at_nodes(self, nodes: Array, query: Query) -> Normal:
+        key = nodes.tobytes()
+        if key not in self._predictors:
+            self._predictors[key] = self.solver.predictor(self.posterior.evidence.condition, self.values[nodes])
+        return self._predictors[key](NewRows(self.solver.function, query))
 
     @cached_property
     def _noise_spread(self) -> float:
@@ -123,37 +133,58 @@ class IntegratedMixture(Mixture):
         noise = self.values[:, slot]
         return float(TAIL_SCORE * np.abs(noise - noise.mean()).max() / max(noise.mean(), 1e-300))
 
-    def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
-        rest = np.arange(len(positions))
+    @cached_property
+    def _halvings(self) -> list[Array]:
+        """Ever larger subsets, which are balanced in θ and in the functions that the normals are sums of."""
+        *_, basis = islice(self._interpolator.bases(), BALANCED_BASES)
+        features = np.c_[self.posterior.flat.theta, basis.functions.T]
+        # The later functions are small, but they hold the tails. So each counts by the root of its size.
+        features /= np.sqrt(np.maximum(features.std(0), 1e-300))
+        return list(halvings(features))[::-1]
+
+    def _subset(self, fewest: int) -> Array:
+        return next((draws for draws in self._halvings if len(draws) >= fewest), self.index)
+
+    def _blocks(self, query: Query) -> Iterator[Normals]:
+        positions = np.arange(len(query.rows))
+        done = np.zeros(len(positions), bool)
         if self.interpolates:
-            fitted = self._interpolator.fit(
-                lambda draws, rows: self._compute(query[rows], self.values[draws]), np.zeros(len(positions))
-            )
-            yield from self._interpolated(fitted, positions)
-            rest = rest[~fitted.settled]
-        if len(rest):
-            mean, variance = self._compute(query[rest], self.values)
-            yield Normals(positions[rest], self.values, mean[:, None], variance[:, None])
+            most = min(MOST_BLOCK_ROWS, max(BLOCK_FLOATS // (2 * self.solver.function.block_size + 1), 1))
+            for span in spans(len(positions), most):
+                for normals in self._interpolated(query[span], positions[span]):
+                    done[normals.rows] = True
+                    yield normals
+        rest = positions[~done]
+        for span in self._spans(len(rest)):
+            new = NewRows(self.solver.function, query[rest[span]])
+            mean, variance = predict_each(self.posterior.evidence.condition, self.values, new)
+            yield Normals(rest[span], self.values, mean[:, None], variance[:, None])
 
-    def _interpolated(self, fitted: Interpolant, positions: Array) -> Iterator[Normals]:
-        def pieces(chosen: Array, values: Array, functions: Array) -> Iterator[Normals]:
-            rows = np.flatnonzero(chosen)
-            rows = rows[np.argsort(fitted.nodes[rows], kind="stable")]  # a piece costs as much as its hardest row
-            for span in spans(len(rows), max(PIECE_FLOATS // len(values), 8)):
-                mean = fitted.means(functions, rows[span])
-                variance = fitted.variances(functions, rows[span])
-                yield Normals(positions[rows[span]], values, mean[:, None], variance[:, None])
+    def _interpolated(self, query: Query, positions: Array) -> Iterator[Normals]:
+        """The rows that can be interpolated, each at the fewest draws that serve."""
 
-        functions = fitted.functions
-        left = fitted.settled
-        for size, widest in SUBSETS.items():
-            alike = left & (np.maximum(fitted.spread, self._noise_spread) <= widest)
-            if alike.any():
-                few = representative(self.posterior, size)
-                shift = functions.mean(0) - functions[few].mean(0)  # gives the subset the mean of all the draws
-                yield from pieces(alike, self.values[few], functions[few] + shift)
-            left = left & ~alike
-        yield from pieces(left, self.values, functions)
+        def compute(nodes: Array, rows: Array) -> Normal:
+            return self._at_nodes(nodes, query[rows])
+
+        sizes = [*SUBSETS, len(self.values)]
+        for fitted in self._interpolator.fit(compute, np.zeros(len(positions))):
+            choices = np.searchsorted(list(SUBSETS.values()), np.maximum(fitted.spread, self._noise_spread))
+            for choice in np.unique(choices):
+                yield from self._at_subset(fitted, np.flatnonzero(choices == choice), sizes[choice], positions)
+
+    def _at_subset(self, fitted: Interpolant, chosen: Array, fewest: int, positions: Array) -> Iterator[Normals]:
+        """The normals of `fewest` draws or more, at the `chosen` ones of the interpolant's rows."""
+        functions = fitted.basis.functions
+        values = self.values
+        if 2 * fewest <= len(values):
+            draws = self._subset(fewest)
+            values = values[draws]
+            functions = functions.take(draws, axis=1)
+            functions += (fitted.basis.means - functions.mean(1))[:, None]  # so it has the mean of all the draws
+        for span in spans(len(chosen), max(PRODUCT_FLOATS // len(values), 1)):
+            mean = fitted.means(functions, chosen[span])
+            variance = fitted.variances(functions, chosen[span])
+            yield Normals(positions[fitted.rows[chosen[span]]], values, mean[:, None], variance[:, None])
 
 
 class SampledMixture(Mixture):
@@ -187,44 +218,57 @@ class SampledMixture(Mixture):
         theta = np.c_[shapes, ratios[:, np.ptp(ratios, axis=0) > 0]]
         return Interpolator(theta, units / units.mean(), SAMPLED_NODES * max(theta.shape[1], 1))
 
-    def _block(self, query: Query, positions: Array) -> Iterator[Normals]:
-        mean = np.zeros((len(self.values), len(self.solvers), len(positions)))
-        variance = np.zeros(mean.shape)
+    def _blocks(self, query: Query) -> Iterator[Normals]:
+        for span in self._spans(len(query.rows)):
+            yield self._block(query[span], np.arange(span.start, span.stop))
+
+    def _block(self, query: Query, positions: Array) -> Normals:
+        shape = len(self.values), len(self.solvers), len(positions)
+        mean = np.empty(shape)  # is filled draw by draw,
+        variance = np.empty(shape, order="F")  # and this row by row
         for solver, places in self._places.items():
             new = NewRows(solver.function, query)
             for place in places:
                 self._functions[place].fill_means(new, mean[:, place])
             shared = variance[:, places[0]]
             if solver.has_fixed_features:
-                self._functions[places[0]].add_variances(new, shared)
+                for span in spans(len(new), MOST_PIECE_ROWS):
+                    shared[:, span] = self._functions[places[0]].variances(new[span])
             else:
                 self._fill_variances(solver, new, mean[:, places[0] : places[-1] + 1], shared)
-            variance[:, places[1:]] = shared[:, None]
-        yield Normals(positions, self.values, mean, variance)
+            for place in places[1:]:
+                variance[:, place] = shared
+        return Normals(positions, self.values, mean, variance)
 
     def _fill_variances(self, solver: Solver, new: NewRows, mean: Array, out: Array) -> None:
         """Write the variances (draw, row) to `out`, given the means (draw, function, row) that go with them."""
 
-        def compute(draws: Array, rows: Array) -> tuple[Array, Array]:
+        def compute(draws: Array, rows: Array) -> Normal:
             chunks = new[rows].chunks(solver.size)
             variance = np.empty((len(draws), len(rows)))
             for values, run in runs(self.values[draws]):
                 prior = solver.condition(solver.prior(values), None)
                 for span, chunk in chunks:
                     variance[run, span] = prior.variance_given_weights(chunk)
-            return np.broadcast_to(0.0, variance.shape), variance
+            return Normal(np.broadcast_to(0.0, variance.shape), variance)
 
-        rest = np.arange(len(new))
+        done = np.zeros(len(new), bool)
+        doubtful = np.zeros(len(new), bool)
         if self.interpolates:
             interpolator = self._interpolators[solver]
             some = slice(None, None, max(len(mean) // SCALE_DRAWS, 1))
-            fitted = interpolator.fit(compute, mean[some].var(0).min(0))
-            for span in spans(len(rest), MOST_PIECE_ROWS):
-                np.multiply(fitted.variances(fitted.functions, rest[span]), interpolator.units, out=out[:, span])
-            self._correct_tails(solver, new, mean, out, np.flatnonzero(fitted.worst > HARMLESS_ERROR))
-            rest = rest[~fitted.settled]
-        if len(rest):
-            out[:, rest] = compute(np.arange(len(self.values)), rest)[1]
+            for fitted in interpolator.fit(compute, mean[some].var(0).min(0)):
+                for span in spans(len(fitted.rows), max(PRODUCT_FLOATS // len(mean), 1)):
+                    variances = fitted.variances(fitted.basis.functions, span)
+                    variances *= interpolator.units
+                    out[:, fitted.rows[span]] = variances
+                done[fitted.rows] = True
+                doubtful[fitted.rows] = fitted.worst > HARMLESS_ERROR
+        if doubtful.any():
+            self._correct_tails(solver, new, mean, out, np.flatnonzero(doubtful))
+        if not done.all():
+            rest = np.flatnonzero(~done)
+            out[:, rest] = compute(np.arange(len(self.values)), rest).variance
 
     def _correct_tails(self, solver: Solver, new: NewRows, mean: Array, variance: Array, rows: Array) -> None:
         """At each of `rows`, compute the variances of the draws that reach furthest up and down."""
@@ -239,7 +283,7 @@ class SampledMixture(Mixture):
                 for end in reach + centre, reach - centre:
                     extreme[rows[span]] |= end >= np.partition(end, -count)[:, [-count]]
         extreme = np.ascontiguousarray(extreme.T)
-        for values, run in runs(self.values) if len(rows) else ():
+        for values, run in runs(self.values):
             if len(chosen := np.flatnonzero(extreme[run].any(0))):
                 prior = solver.condition(solver.prior(values), None)
                 variance[run, chosen] = prior.variance_given_weights(new[chosen])

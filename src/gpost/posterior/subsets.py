@@ -1,4 +1,6 @@
-"""A subset of the draws that stands for them all."""
+"""Subsets of the draws that stand for them all."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -7,11 +9,12 @@ from gpost.spec.base import Array
 
 
 def representative(posterior: Posterior, most: int) -> Array:
-    """At most `most` draws whose first two moments match all the draws', far better than thinning would.
+    """At most `most` draws whose first two moments match all the draws', far better than thinning would."""
 
-    The draws are halved again and again, keeping of each pair the one that offsets the imbalance so far.
-    """
-    return posterior.remembered(("representative", most), lambda: _halved(_features(posterior), most))
+    def compute() -> Array:
+        return next(subset for subset in halvings(_features(posterior)) if len(subset) <= most)
+
+    return posterior.remembered(("representative", most), compute)
 
 
 def _features(posterior: Posterior) -> Array:
@@ -21,20 +24,28 @@ def _features(posterior: Posterior) -> Array:
     return np.c_[plain, _standardised(np.c_[plain**2, in_units**2]), in_units]
 
 
-def _halved(features: Array, most: int) -> Array:
+def halvings(features: Array) -> Iterator[Array]:
+    """All the draws, then half of them, and so on, each subset with nearly the means of `features` (draw, feature).
+
+    Of each pair of draws, the one is kept that offsets the imbalance so far.
+    """
     index = np.arange(len(features))
     imbalance = np.zeros(features.shape[1])
-    while len(index) > most:
+    yield index
+    while len(index) > 1:
         pairs = index[: len(index) // 2 * 2].reshape(-1, 2)
         gaps = features[pairs[:, 0]] - features[pairs[:, 1]]
         kept = []
         for (first, second), gap in zip(pairs.tolist(), gaps, strict=True):
-            keep_first = imbalance @ gap <= 0
-            imbalance += gap if keep_first else -gap
-            kept.append(first if keep_first else second)
+            if imbalance.dot(gap) <= 0:
+                imbalance += gap
+                kept.append(first)
+            else:
+                imbalance -= gap
+                kept.append(second)
         index = np.array(kept)
         imbalance /= 2
-    return index
+        yield index
 
 
 def _standardised(columns: Array) -> Array:

@@ -4,7 +4,9 @@
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from numpy.random import Generator
 from gpost.covariance.basis import DeferredStatistics, Statistics
 from gpost.covariance.latent import BlockPrior, LatentFunction
 from gpost.covariance.newrows import Information, NewRows
+from gpost.covariance.sums import runs
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.spec.base import Array
@@ -37,6 +40,10 @@ class Normal(NamedTuple):
 
     mean: Array
     variance: Array
+
+
+Predictor = Callable[[NewRows], Normal]
+"""Gives f at new rows for several θ, as (θ, row)."""
 
 
 class Cavity(NamedTuple):
@@ -247,6 +254,13 @@ class Solver(ABC):
     def latents(self, coefficients: Array, span: slice) -> Array:
         """f (draw, row) on some of the rows, from the conditionals' `coefficients`."""
 
+    def predictor(self, condition: Callable[[Array], Conditional], values: Array) -> Predictor:
+        """f at any new rows for each line of `values` (θ, parameter), of which `condition` makes the conditional.
+
+        The result is kept for as long as the fit is. So it may hold what saves time, but no factor.
+        """
+        return partial(predict_each, condition, values)
+
     def fill_means(self, new: NewRows, values: Array, representers: Array, means: Array) -> None:
         """Write to `means` (draw, row) the mean of f given each draw's weights, from their `representers`."""
         new.fill_means(values, representers, means)
@@ -260,3 +274,15 @@ class Solver(ABC):
     def absorb_operations(self) -> float:
         """The rough cost of digesting new sites."""
         return 0.0
+
+
+def predict_each(condition: Callable[[Array], Conditional], values: Array, new: NewRows) -> Normal:
+    """f (θ, row) at new rows, from one conditional after another."""
+    mean, variance = np.empty((2, len(values), len(new)))
+    chunks = None
+    for own, run in runs(values):
+        conditional = condition(own)
+        chunks = chunks or new.chunks(conditional.solver.size)
+        for span, chunk in chunks:
+            mean[run, span], variance[run, span] = conditional.predict(chunk)
+    return Normal(mean, variance)

@@ -1,5 +1,6 @@
 """The weight-space solver, for latent functions made of blocks alone. Given the statistics, it never sees a row."""
 
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from gpost.covariance.latent import BlockPrior, LatentFunction, Section
 from gpost.covariance.lazy import lazy
 from gpost.covariance.newrows import Information, NewRows, block_representers
 from gpost.data.rows import Rows
-from gpost.solvers.base import Chosen, EvidenceGradient, Normal, Scale, Sites, Solver
+from gpost.solvers.base import Chosen, Conditional, EvidenceGradient, Normal, Predictor, Scale, Sites, Solver
+from gpost.solvers.series import Coefficients, SeriesPredictor, sine_block
 from gpost.solvers.whitened import Whitened
 from gpost.spec.base import Array
 
@@ -57,6 +59,19 @@ class WeightSolver(Solver):
 
     def latents(self, coefficients: Array, span: slice) -> Array:
         return coefficients @ feature_matrix(self.function.features, self.rows[span]) + self.function.level
+
+    def predictor(self, condition: Callable[[Array], Conditional], values: Array) -> Predictor:
+        plain = super().predictor(condition, values)
+        sines = sine_block(self.function)
+        if sines is None:
+            return plain
+
+        def coefficients(own: Array) -> Coefficients:
+            conditional = condition(own)
+            assert isinstance(conditional, WeightConditional)
+            return conditional.posterior_of_coefficients()
+
+        return SeriesPredictor(self.function, sines, values, coefficients, for_slopes=plain)
 
     @property
     def absorb_operations(self) -> float:
@@ -227,6 +242,18 @@ class WeightConditional(Whitened):
         loading, rest = new.loading(self.prior)
         mean = new.offset(self.prior) + self._mean @ loading
         return Normal(mean, rest + linalg.squared_norms(self._solve(loading)))
+
+    def posterior_of_coefficients(self) -> Coefficients:
+        """For blocks whose roots are scales. The covariance is S H⁻¹ S, and a pruned weight keeps its prior."""
+        scales = self.prior.scales
+        covariance = linalg.inverse(self.factor)
+        if self.active is not None:
+            among_active = covariance
+            covariance = np.eye(len(scales), order="F")
+            covariance.T[np.ix_(self.active, self.active)] = among_active.T
+        covariance *= scales
+        covariance *= scales[:, None]
+        return Coefficients(self.prior.coefficients(self._mean), linalg.symmetrise(covariance), scales**2)
 
     def representers(self, u: Array) -> Array:
         return block_representers(self.prior, u)

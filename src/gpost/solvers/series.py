@@ -1,0 +1,119 @@
+"""Predictions from a basis of sines, at a cost for each row that is linear in the size of the basis.
+
+The variance of f is φᵀCφ, where C is the covariance of the coefficients. A product of two sines is a difference of
+two cosines, so over M sines in d inputs that quadratic form is one series of about 2ᵈM cosines. Its terms are sums of
+entries of C, which makes this the transpose of the way in which `Waves.gram` finds ΦᵀWΦ. Nothing is approximated.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from gpost.covariance.latent import LatentFunction
+from gpost.covariance.newrows import NewRows
+from gpost.covariance.waves import Waves
+from gpost.data.rows import spans
+from gpost.solvers.base import Normal, Predictor
+from gpost.spec.base import Array
+
+MOST_OTHER_FEATURES = 16  # each keeps a line of C for every θ, and costs as much as the mean
+CHUNK_FLOATS = 2**18  # what a chunk of rows holds at once should stay in the processor's cache,
+FEWEST_ROWS = 128  # but below this, Python's overhead costs more
+
+
+class Coefficients(NamedTuple):
+    """The posterior of the features' coefficients at one θ."""
+
+    mean: Array
+    covariance: Array
+    prior_variances: Array
+
+
+class Sines(NamedTuple):
+    term: str
+    waves: Waves
+    part: slice  # of the function's features
+
+
+class Series(NamedTuple):
+    """All that is kept of the coefficients, for each θ."""
+
+    mean: Array  # (θ, feature)
+    cosines: Array  # (θ, cosine): the form among the sines
+    lines: Array  # (other feature, θ, feature): the rest of the form, as the other features' lines of C
+
+
+def sine_block(function: LatentFunction) -> Sines | None:
+    """The function's sines, if all else that it has is a few fixed features."""
+    if function.has_triangles or not function.blocks:
+        return None
+    block, part = max(function.placed, key=lambda placed: placed[0].size)
+    waves = block.features
+    if isinstance(waves, Waves) and waves.has_moments and function.block_size - block.size <= MOST_OTHER_FEATURES:
+        return Sines(block.term, waves, part)
+    return None
+
+
+class SeriesPredictor:
+    """f at new rows for each line of `values`. A slope involves pairs of rows, and is left to `for_slopes`."""
+
+    def __init__(
+        self,
+        function: LatentFunction,
+        sines: Sines,
+        values: Array,
+        coefficients: Callable[[Array], Coefficients],
+        for_slopes: Predictor,
+    ) -> None:
+        self.function = function
+        self.sines = sines
+        self.values = values
+        self.coefficients = coefficients
+        self.for_slopes = for_slopes
+        self.others = np.delete(np.arange(function.block_size), sines.part)
+        self.orders = [2 * count + 1 for count in sines.waves.counts]  # the cosines along each input
+
+    @cached_property
+    def _series(self) -> Series:
+        part = self.sines.part
+        size = self.function.block_size
+        # Predictions give these blocks their kernel's variance, in place of the prior variance of their features.
+        restored = np.concatenate([np.full(block.size, block.process is not None) for block in self.function.blocks])
+        signed_places = list(self.sines.waves._terms())
+
+        mean = np.empty((len(self.values), size))
+        cosines = np.zeros((len(self.values), prod(self.orders)))
+        lines = np.empty((len(self.others), len(self.values), size))
+        for index, own in enumerate(self.values):
+            posterior = self.coefficients(own)
+            form = posterior.covariance
+            form[np.diag_indices(size)] -= restored * posterior.prior_variances
+            among_sines = form[part, part].ravel()
+            for sign, places in signed_places:
+                cosines[index] += sign * np.bincount(places.ravel(), among_sines, cosines.shape[1])
+            mean[index] = posterior.mean
+            lines[:, index] = form[self.others]
+        lines[..., part] *= 2  # these entries stand for their mirror images too
+        return Series(mean, cosines / self.sines.waves.widths.prod(), lines)
+
+    def __call__(self, new: NewRows) -> Normal:
+        if new.query.derivative:
+            return self.for_slopes(new)
+        mean, variance = np.empty((2, len(self.values), len(new)))
+        floats_per_row = self.function.block_size + len(self.values) * prod(self.orders[1:])
+        for span in spans(len(new), max(CHUNK_FLOATS // floats_per_row, FEWEST_ROWS)):
+            mean[:, span], variance[:, span] = self._at(new[span])
+        return Normal(mean, variance)
+
+    def _at(self, new: NewRows) -> Normal:
+        series = self._series
+        features = new.features
+        variance = new.kernel_variances(self.values)
+        for feature, line in zip(features[self.others], series.lines, strict=True):
+            variance += (line @ features) * feature
+        if self.sines.term in new.query.terms:
+            variance += self.sines.waves.moments(new.query.rows).apply(series.cosines)
+        return Normal(series.mean @ features + self.function.level_in(new.query), variance)
