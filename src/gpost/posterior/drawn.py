@@ -1,4 +1,4 @@
-"""One latent function whose weights the sampler drew, ready to predict from every draw."""
+"""The latent functions that share a prior, with the weights that the sampler drew, ready to predict from."""
 
 import numpy as np
 
@@ -8,23 +8,35 @@ from gpost.solvers.base import Solver
 from gpost.spec.base import Array
 
 
-class DrawnFunction:
-    """Each draw's representers are found once, so that its mean at new rows needs no factorisation."""
+class DrawnFunctions:
+    """Each draw's representers are found once, so that its mean at new rows needs no factorisation.
+
+    The functions of one draw count as a run of draws with equal θ, and so they share the work on that θ.
+    """
 
     def __init__(self, solver: Solver, values: Array, weights: Array) -> None:
+        """`values` is (draw, parameter), and `weights` is (draw, function, weight)."""
         self.solver = solver
         self.values = values
         self.representers = np.empty(weights.shape)
         self.weight_variances = np.empty((len(weights), solver.function.block_size))
         for own, run in runs(values):
             prior = solver.prior(own)
-            self.representers[run] = solver.condition(prior, None).representers(weights[run])
+            representers = solver.condition(prior, None).representers(_end_to_end(weights[run]))
+            self.representers[run] = representers.reshape(weights[run].shape)
             self.weight_variances[run] = prior.scales**2
 
     def fill_means(self, new: NewRows, means: Array) -> None:
-        """Write each draw's mean to `means` (draw, row)."""
-        self.solver.fill_means(new, self.values, self.representers, means)
+        """Write each draw's means to `means` (draw, function, row)."""
+        values = np.repeat(self.values, means.shape[1], axis=0)
+        self.solver.fill_means(new, values, _end_to_end(self.representers), _end_to_end(means))
 
     def variances(self, new: NewRows) -> Array:
         """(draw, row), for a solver that `has_fixed_features`."""
         return new.left_out(self.values, self.weight_variances)
+
+
+def _end_to_end(array: Array) -> Array:
+    """A view of (draw, function, entry) with the first two axes as one."""
+    draws, functions, entries = array.shape
+    return array.reshape((draws * functions, entries), copy=False)

@@ -22,6 +22,8 @@ KERNEL_LENGTH = 1.2  # in posterior sds of θ, times the number of parameters
 WIDE_SD = 0.25  # a parameter with a smaller sd gets a longer length,
 LEAST_RELEVANCE = 0.15  # by at most the reciprocal of this
 NUGGET = 1e-9  # keeps the basis well conditioned
+CANDIDATES_PER_NODE = 4  # the extreme nodes are sought among the draws that are worst known, this many for each
+FEWEST_CANDIDATES = 400
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 ORDINARY = slice(None, None, 2)  # the nodes that were not chosen for being extreme
 # On the errors in the ends of the held-out draws' own 99.9% intervals, in posterior sds. Their root mean square may be
@@ -41,55 +43,75 @@ def node_counts(fewest: int, distinct: int) -> Iterator[int]:
         count = int(count * GROWTH)
 
 
-class NewtonBasis:
-    """`count` functions of θ at every draw, and the draws that are their `nodes`.
+def _kernel(a: Array, b: Array) -> Array:
+    """A plane plus 1 / √(1 + r²), between the points (point, parameter).
 
-    The nodes alternate between the draw that is worst known so far, which covers the tails of the posterior, and
-    an ordinary draw, which tests the interpolant where most of the draws lie.
-
-    The kernel is a plane plus 1 / √(1 + r²). That inverse multiquadric mixes many lengths, so a few nodes give the
-    broad shape and more of them keep adding detail, where a squared exponential would run into rounding.
+    That inverse multiquadric mixes many lengths, so a few nodes give the broad shape and more of them keep adding
+    detail, where a squared exponential would run into rounding.
     """
+    inner = a @ b.T
+    return 1 + inner + 1 / np.sqrt(1 + np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * inner)
 
+
+def _more_nodes(z: Array, functions: Array, unused: Array, count: int) -> Array:
+    """The next `count` nodes, from among the `unused` draws, after those of the `functions` (function, draw).
+
+    They alternate between an ordinary draw, which tests the interpolant where most of the draws lie, and the draw that
+    is worst known so far, which covers the tails of the posterior.
+    """
+    places = np.arange(len(functions), len(functions) + count)
+    is_ordinary = places % 2 == 0
+    evenly = np.argsort(np.arange(len(unused)) * GOLDEN_RATIO % 1)
+    ordinary = unused[evenly[: is_ordinary.sum()]]
+    others = unused[evenly[is_ordinary.sum() :]]
+    unknown = 2 + np.vecdot(z, z) - linalg.squared_norms(functions)  # the kernel's diagonal, less what is explained
+    doubtful = others[np.argsort(-unknown[others])[: max(CANDIDATES_PER_NODE * count, FEWEST_CANDIDATES)]]
+
+    # A pivoted Cholesky factor among these candidates alone, which is quick.
+    candidates = np.r_[ordinary, doubtful]
+    unknown = unknown[candidates]
+    unknown[: len(ordinary)] = -np.inf
+    earlier = functions[:, candidates]
+    added = np.empty((count, len(candidates)))
+    chosen = np.empty(count, int)
+    for j in range(count):
+        node = chosen[j] = j // 2 if is_ordinary[j] else unknown.argmax()
+        kernel = _kernel(z[candidates[node], None], z[candidates])[0]
+        residual = kernel - earlier[:, node] @ earlier - added[:j, node] @ added[:j]
+        added[j] = residual / np.sqrt(max(residual[node], 0) + NUGGET)
+        unknown -= added[j] ** 2
+        unknown[node] = -np.inf
+    return candidates[chosen]
+
+
+class NewtonBasis:
+    """`count` functions of θ at every draw, and the draws that are their `nodes`."""
+
+    nodes: Array
     functions: Array  # (function, draw)
 
     def __init__(self, z: Array, distinct: Array, count: int, smaller: "NewtonBasis | None") -> None:
         """`z` is θ (draw, parameter) in units of the kernel's length, and `distinct` lists one draw for each θ."""
-        self.functions = functions = np.empty((count, len(z)))
-        self.nodes = np.empty(count, int)
-        known = len(smaller.nodes) if smaller else 0
-        if smaller:
-            functions[:known] = smaller.functions
-            self.nodes[:known] = smaller.nodes
-        squares = np.vecdot(z, z)
-        # The diagonal of the kernel, less what the nodes explain.
-        unknown = 2 + squares - linalg.squared_norms(functions[:known])
-        unused = np.zeros(len(z), bool)
-        unused[distinct] = True
-        unused[self.nodes[:known]] = False
-        for j in range(known, count):
-            candidates = np.flatnonzero(unused)
-            place = int(j * GOLDEN_RATIO % 1 * len(candidates)) if j % 2 == 0 else unknown[candidates].argmax()
-            node = self.nodes[j] = candidates[place]
-            unused[node] = False
-            inner = z @ z[node]
-            kernel = 1 + inner + 1 / np.sqrt(1 + squares[node] + squares - 2 * inner)
-            residual = kernel - functions[:j, node] @ functions[:j]
-            functions[j] = residual / np.sqrt(max(residual[node], 0) + NUGGET)
-            unknown -= functions[j] ** 2
-        self.means = functions.mean(1)
-        self._at_nodes = functions[:, self.nodes].T
-        factor = np.tril(self._at_nodes)
-        pivots = factor.diagonal()  # p / √(p + nugget), of which the factor needs √(p + nugget)
-        self._pivots = (pivots + np.sqrt(pivots**2 + 4 * NUGGET)) / 2
-        np.fill_diagonal(factor, self._pivots)
-        self._factor = np.asfortranarray(factor)
-        self.added = slice(known, count)
+        nodes = smaller.nodes if smaller else np.empty(0, int)
+        functions = smaller.functions if smaller else np.empty((0, len(z)))
+        self.added = slice(len(nodes), count)
         self.newest = slice(int(np.ceil(count / GROWTH)), count)
+
+        added = _more_nodes(z, functions, np.setdiff1d(distinct, nodes), count - len(nodes))
+        residuals = _kernel(z[added], z) - functions[:, added].T @ functions
+        corner = linalg.cholesky(linalg.add_to_diagonal(np.asfortranarray(residuals[:, added]), NUGGET))
+        self.nodes = np.r_[nodes, added]
+        self.functions = np.concatenate([functions, linalg.solve(corner, residuals)])
+        self.means = self.functions.mean(1)
+
+        self._at_nodes = self.functions[:, self.nodes].T
+        self._pivots: Array = np.r_[smaller._pivots if smaller else [], corner.diagonal()]
+        factor = np.tril(self._at_nodes, -1) + np.diag(self._pivots)  # of the nodes' kernel matrix, with the nugget
+        self._inverse = linalg.triangular_inverse(factor)
 
     def coefficients(self, at_nodes: Array) -> Array:
         """(function, row), from the values (node, row)."""
-        return linalg.solve(self._factor, at_nodes)
+        return linalg.times(self._inverse, at_nodes)
 
     def misses(self, coefficients: Array) -> Array:
         """(newest node, row): how far each of the last third of the nodes was from what the nodes before it gave."""
@@ -195,8 +217,9 @@ class Interpolator:
         # An error e in the log of a variance moves the end of the interval by its reach times e / 2.
         reach = np.sqrt(share * (TAIL_SCORE**2 * self.units[basis.nodes]))
         miss = basis.misses(mean_terms) / np.sqrt(scale) + reach[basis.newest] * basis.misses(log_terms) / 2
-        misfit = (reach * basis.misfits(log_terms, logs)).max(0) / 2
         settled = np.mean(miss**2, axis=0) <= TOLERANCE**2 * len(basis.nodes)
+        misfit = np.zeros(len(rows))
+        misfit[settled] = np.max(reach[:, settled] * basis.misfits(log_terms[:, settled], logs[:, settled]), axis=0) / 2
         settled &= misfit <= MOST_MISFIT
 
         reach = reach.compress(settled, axis=1)

@@ -6,6 +6,7 @@ until its own error estimate is small, or else is computed at every draw: no row
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +14,12 @@ from itertools import islice
 
 import numpy as np
 
+from gpost.covariance.basis import consecutive
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.query import Query
 from gpost.covariance.sums import runs
 from gpost.data.rows import spans
-from gpost.posterior.drawn import DrawnFunction
+from gpost.posterior.drawn import DrawnFunctions
 from gpost.posterior.interpolation import TAIL_SCORE, Interpolant, Interpolator
 from gpost.posterior.record import Posterior
 from gpost.posterior.subsets import halvings, representative
@@ -39,10 +41,11 @@ HARMLESS_ERROR = 0.008  # unless no interpolated draw was seen to be out by more
 
 SCALE_DRAWS = 128  # enough to judge a row's sd, for the tolerances
 
-# Where the draws' normals nearly coincide, a balanced subset has the same quantiles as all of them, to 0.02 sd. So many
-# draws or more serve where no draw's own 99.9% interval ends further than the given sds from the usual one.
-SUBSETS = {60: 0.7, 240: 1.25, 960: 1.75}
-BALANCED_BASES = 4  # the subsets are balanced in the functions of this basis, counting from the smallest
+# Where the draws' normals nearly coincide, a balanced subset has the same quantiles as all of them, to 0.015 sd. So
+# many draws or more serve where no draw's own 99.9% interval ends further than the given sds from the usual one.
+SUBSETS = {60: 0.6, 240: 1.0, 960: 1.6}
+BALANCED_BASES = 4  # the subsets are balanced in the functions of this basis, counting from the smallest.
+BALANCE_POWER = 0.75  # Its later functions are small but hold the tails, so each is divided by this power of its sd.
 
 
 @dataclass(frozen=True)
@@ -138,9 +141,10 @@ class IntegratedMixture(Mixture):
         """Ever larger subsets, which are balanced in θ and in the functions that the normals are sums of."""
         *_, basis = islice(self._interpolator.bases(), BALANCED_BASES)
         features = np.c_[self.posterior.flat.theta, basis.functions.T]
-        # The later functions are small, but they hold the tails. So each counts by the root of its size.
-        features /= np.sqrt(np.maximum(features.std(0), 1e-300))
-        return list(halvings(features))[::-1]
+        features /= np.maximum(features.std(0), 1e-300) ** BALANCE_POWER
+        # Draws that lie equally far out are paired, so that each subset has its share of the tails.
+        order = np.argsort(-np.linalg.norm(self._interpolator.z, axis=1), kind="stable")
+        return [order[subset] for subset in halvings(features[order])][::-1]
 
     def _subset(self, fewest: int) -> Array:
         return next((draws for draws in self._halvings if len(draws) >= fewest), self.index)
@@ -191,15 +195,19 @@ class SampledMixture(Mixture):
     """For other likelihoods, and for the prior. Every draw's mean is computed from its own weights."""
 
     @cached_property
-    def _functions(self) -> list[DrawnFunction]:
-        weights = self.posterior.flat.weights[self.index]
-        pairs = zip(self.solvers, self.posterior.assembly.solver.parts, strict=True)
-        return [DrawnFunction(solver, self.values, weights[:, part]) for solver, part in pairs]
+    def _places(self) -> dict[Solver, slice]:
+        """The latent functions that have each prior. Classes share one, and so they share their variances."""
+        counts = Counter(self.solvers)
+        return dict(zip(counts, consecutive(list(counts.values())), strict=True))
 
     @cached_property
-    def _places(self) -> dict[Solver, list[int]]:
-        """The latent functions that have each prior. Classes share one, and so they share their variances."""
-        return {key: [place for place, each in enumerate(self.solvers) if each is key] for key in self.solvers}
+    def _functions(self) -> dict[Solver, DrawnFunctions]:
+        weights = self.posterior.flat.weights[self.index]
+        each = [weights[:, part] for part in self.posterior.assembly.solver.parts]
+        return {
+            solver: DrawnFunctions(solver, self.values, np.stack(each[places], axis=1))
+            for solver, places in self._places.items()
+        }
 
     @cached_property
     def _interpolators(self) -> dict[Solver, Interpolator]:
@@ -228,15 +236,14 @@ class SampledMixture(Mixture):
         variance = np.empty(shape, order="F")  # and this row by row
         for solver, places in self._places.items():
             new = NewRows(solver.function, query)
-            for place in places:
-                self._functions[place].fill_means(new, mean[:, place])
-            shared = variance[:, places[0]]
+            self._functions[solver].fill_means(new, mean[:, places])
+            shared = variance[:, places.start]
             if solver.has_fixed_features:
                 for span in spans(len(new), MOST_PIECE_ROWS):
-                    shared[:, span] = self._functions[places[0]].variances(new[span])
+                    shared[:, span] = self._functions[solver].variances(new[span])
             else:
-                self._fill_variances(solver, new, mean[:, places[0] : places[-1] + 1], shared)
-            for place in places[1:]:
+                self._fill_variances(solver, new, mean[:, places], shared)
+            for place in range(places.start + 1, places.stop):
                 variance[:, place] = shared
         return Normals(positions, self.values, mean, variance)
 

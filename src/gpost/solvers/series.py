@@ -21,14 +21,14 @@ from gpost.spec.base import Array
 
 MOST_OTHER_FEATURES = 16  # each keeps a line of C for every θ, and costs as much as the mean
 CHUNK_FLOATS = 2**18  # what a chunk of rows holds at once should stay in the processor's cache,
-FEWEST_ROWS = 128  # but below this, Python's overhead costs more
+FEWEST_ROWS = 384  # but below this, Python's overhead costs more
 
 
 class Coefficients(NamedTuple):
     """The posterior of the features' coefficients at one θ."""
 
     mean: Array
-    covariance: Array
+    covariance: Array  # its lower triangle, with zeros above
     prior_variances: Array
 
 
@@ -82,22 +82,22 @@ class SeriesPredictor:
         size = self.function.block_size
         # Predictions give these blocks their kernel's variance, in place of the prior variance of their features.
         restored = np.concatenate([np.full(block.size, block.process is not None) for block in self.function.blocks])
-        signed_places = list(self.sines.waves._terms())
+        signed_places = [(sign, places.ravel().astype(np.intp)) for sign, places in self.sines.waves._terms()]
 
         mean = np.empty((len(self.values), size))
         cosines = np.zeros((len(self.values), prod(self.orders)))
         lines = np.empty((len(self.others), len(self.values), size))
         for index, own in enumerate(self.values):
             posterior = self.coefficients(own)
-            form = posterior.covariance
-            form[np.diag_indices(size)] -= restored * posterior.prior_variances
-            among_sines = form[part, part].ravel()
+            half = posterior.covariance  # becomes T, such that the form is 2 φᵀTφ
+            np.fill_diagonal(half, (half.diagonal() - restored * posterior.prior_variances) / 2)
+            among_sines = half[part, part].ravel("F")  # the places are symmetric, so either order will do
             for sign, places in signed_places:
-                cosines[index] += sign * np.bincount(places.ravel(), among_sines, cosines.shape[1])
+                cosines[index] += sign * np.bincount(places, among_sines, cosines.shape[1])
+            lines[:, index] = half[self.others]
+            lines[:, index, part] += half[part, self.others].T
             mean[index] = posterior.mean
-            lines[:, index] = form[self.others]
-        lines[..., part] *= 2  # these entries stand for their mirror images too
-        return Series(mean, cosines / self.sines.waves.widths.prod(), lines)
+        return Series(mean, 2 * cosines / self.sines.waves.widths.prod(), 2 * lines)
 
     def __call__(self, new: NewRows) -> Normal:
         if new.query.derivative:
