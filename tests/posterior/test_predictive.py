@@ -10,8 +10,12 @@ from scipy import optimize, special, stats
 from support import fit_quietly, isotropic, moons_model, reference_rows, squared_exponential
 
 import gpost
+from gpost.covariance.newrows import NewRows
 from gpost.covariance.resources import numerics
 from gpost.posterior.mixtures import NormalMixture
+from gpost.posterior.query import make_query
+from gpost.solvers.base import predict_each
+from gpost.solvers.series import SeriesPredictor
 
 ALL = 10**6
 NEW = np.array([-40, -4.5, -3.2, -1, 0.1, 2.9, 3.6, 6])
@@ -86,6 +90,37 @@ def test_approximations_agree_with_every_draw_computed_in_full(approx, rows):
     for options in {"kind": "response"}, {"kind": "latent"}, {"kind": "latent", "derivative": 0}:
         default, plain = (result.predict(NEW, level=0.999, draws=draws, **options) for draws in (None, ALL))
         assert np.max(np.abs(default.to_frame() - plain.to_frame()).to_numpy().T / plain.sd) < 0.03
+
+
+def surface(rows):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.uniform(-2, 2, (rows, 3)), columns=["u", "v", "w"])
+    return frame.assign(y=5 + frame.w + np.sin(frame.u) * np.cos(frame.v) + rng.normal(0, 0.2, rows))
+
+
+@pytest.mark.parametrize("by", [None, "w"])
+@pytest.mark.parametrize("on", [["u"], ["u", "v"]], ids=["curve", "surface"])
+def test_a_series_of_cosines_gives_what_a_solve_for_each_row_gives(on, by):
+    term = gpost.GP(gpost.SquaredExponential(), on=on, by=by, approx=gpost.HSGP(m=14), name="smooth")
+    model = gpost.Model(term, gpost.Linear("w", name="line"), intercept=gpost.Normal(3, 2))
+    posterior = fit_quietly(model, surface(300), "y", draws=20).posterior
+    (solver,) = posterior.assembly.solver.members
+    values = posterior.values[::20]
+    predictor = solver.predictor(posterior.evidence.condition, values)
+    assert isinstance(predictor, SeriesPredictor)
+    rows = pd.concat([surface(20), surface(20) * 8])  # some are beyond the walls
+    for terms in None, "smooth", "line":
+        new = NewRows(solver.function, make_query(posterior, rows, "latent", terms, None, {})[0])
+        expected = predict_each(posterior.evidence.condition, values, new)
+        np.testing.assert_allclose(predictor(new), expected, rtol=1e-7, atol=1e-12)
+
+
+def test_many_rows_on_a_basis_give_what_each_gives_alone():
+    result = fit_quietly(gpost.Model(gpost.GP(gpost.SquaredExponential(), approx="hsgp")), *wave(2000), draws=500)
+    new = np.linspace(-5, 5, 9000)  # several blocks, and every size of subset
+    whole = result.predict(new, level=0.999).to_frame().to_numpy()[::1000]
+    alone = [result.predict([x], level=0.999).to_frame().to_numpy()[0] for x in new[::1000]]
+    np.testing.assert_allclose(whole, alone, atol=1e-6)
 
 
 def test_draws_on_a_basis_have_the_predicted_sd_when_rows_beyond_the_data_are_asked_for_too():

@@ -29,7 +29,7 @@ ORDINARY = slice(None, None, 2)  # the nodes that were not chosen for being extr
 # On the errors in the ends of the held-out draws' own 99.9% intervals, in posterior sds. Their root mean square may be
 # this times the root of the number of nodes: half of the nodes are the hardest draws of all, which matter less to the
 # mixture as more of them are known. benchmarks/prediction.py measures the error that results.
-TOLERANCE = 0.0035
+TOLERANCE = 0.003
 MOST_MISFIT = 0.15  # in posterior sds, at any node. The nugget can keep an extreme node from being fitted.
 TAIL_SCORE = 3.3  # the normal score of the end of a 99.9% interval
 VARIANCE_FLOOR = 0.002  # of a row's whole variance. It is added before the log, which so ignores rounding near zero.

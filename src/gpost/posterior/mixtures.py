@@ -79,7 +79,7 @@ def _cdf_and_density(x: Array, means: Array, precisions: Array) -> tuple[Array, 
         tail += coefficient
         tail *= t
     # Φ(z) is the tail for a normal that lies above x, and 1 less the tail for one below.
-    below = np.count_nonzero(~np.signbit(z), axis=1)
+    below = np.bitwise_count(np.packbits(~np.signbit(z), axis=1)).sum(1)  # several times faster than a plain count
     cdf = below - np.vecdot(np.copysign(tail, z, out=tail), density) / ROOT_TWO_PI
     return cdf / z.shape[1], np.vecdot(density, precisions) / (ROOT_TWO_PI * z.shape[1])
 

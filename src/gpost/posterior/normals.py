@@ -27,7 +27,7 @@ from gpost.solvers.base import Normal, Predictor, Solver, predict_each
 from gpost.spec.base import Array
 
 BLOCK_FLOATS = 2**24  # the means held at once. Each block of rows pays again for the work on each θ.
-MOST_BLOCK_ROWS = 2**12  # where only the nodes are held, whose means should stay in the processor's cache
+INTERPOLATED_DRAWS = 2**12  # a row's interpolation holds several arrays over its nodes, at most about this much
 PRODUCT_FLOATS = 2**19  # the means interpolated at once: enough rows to repay reading the basis
 PIECE_FLOATS = 2**17  # the means summarised at once, which should stay in the processor's cache
 MOST_PIECE_ROWS = 256  # each row may become thousands of points
@@ -36,7 +36,7 @@ INTEGRATED_NODES = 18  # to start from
 SAMPLED_NODES = 60  # for each parameter. They cost little beside every draw's mean, and may spare the correction below.
 
 # Where the weights were sampled the normals may be narrow, and then single draws set a far quantile.
-TAIL_SHARE = 0.005  # of the draws at each end of each row are computed in full,
+TAIL_SHARE = 0.03  # of the draws at each end of each row are computed in full,
 HARMLESS_ERROR = 0.008  # unless no interpolated draw was seen to be out by more than this many sds
 
 SCALE_DRAWS = 128  # enough to judge a row's sd, for the tolerances
@@ -98,10 +98,10 @@ class Mixture(ABC):
         for normals in self._blocks(query):
             yield from normals.pieces()
 
-    def _spans(self, rows: int) -> Iterator[slice]:
-        """Blocks of rows that are few enough to hold for every draw."""
+    def _spans(self, rows: int, draws: int) -> Iterator[slice]:
+        """Blocks of rows that are few enough to hold for so many draws."""
         features = sum(solver.function.block_size for solver in self.solvers)
-        per_row = max(len(self.values) * len(self.solvers), 2 * features)
+        per_row = max(draws * len(self.solvers), 2 * features)
         return spans(rows, max(BLOCK_FLOATS // per_row, 1))
 
     @abstractmethod
@@ -153,13 +153,12 @@ class IntegratedMixture(Mixture):
         positions = np.arange(len(query.rows))
         done = np.zeros(len(positions), bool)
         if self.interpolates:
-            most = min(MOST_BLOCK_ROWS, max(BLOCK_FLOATS // (2 * self.solver.function.block_size + 1), 1))
-            for span in spans(len(positions), most):
+            for span in self._spans(len(positions), draws=INTERPOLATED_DRAWS):
                 for normals in self._interpolated(query[span], positions[span]):
                     done[normals.rows] = True
                     yield normals
         rest = positions[~done]
-        for span in self._spans(len(rest)):
+        for span in self._spans(len(rest), len(self.values)):
             new = NewRows(self.solver.function, query[rest[span]])
             mean, variance = predict_each(self.posterior.evidence.condition, self.values, new)
             yield Normals(rest[span], self.values, mean[:, None], variance[:, None])
@@ -196,7 +195,7 @@ class SampledMixture(Mixture):
 
     @cached_property
     def _places(self) -> dict[Solver, slice]:
-        """The latent functions that have each prior. Classes share one, and so they share their variances."""
+        """The latent functions that have each prior: one each, or for classes one for all, with their variances."""
         counts = Counter(self.solvers)
         return dict(zip(counts, consecutive(list(counts.values())), strict=True))
 
@@ -227,25 +226,21 @@ class SampledMixture(Mixture):
         return Interpolator(theta, units / units.mean(), SAMPLED_NODES * max(theta.shape[1], 1))
 
     def _blocks(self, query: Query) -> Iterator[Normals]:
-        for span in self._spans(len(query.rows)):
+        for span in self._spans(len(query.rows), len(self.values)):
             yield self._block(query[span], np.arange(span.start, span.stop))
 
     def _block(self, query: Query, positions: Array) -> Normals:
-        shape = len(self.values), len(self.solvers), len(positions)
-        mean = np.empty(shape)  # is filled draw by draw,
-        variance = np.empty(shape, order="F")  # and this row by row
-        for solver, places in self._places.items():
+        mean = np.empty((len(self.values), len(self.solvers), len(positions)))  # is filled draw by draw,
+        variance = np.empty((len(self.values), len(self._places), len(positions)), order="F")  # and this row by row
+        for prior, (solver, places) in enumerate(self._places.items()):
             new = NewRows(solver.function, query)
             self._functions[solver].fill_means(new, mean[:, places])
-            shared = variance[:, places.start]
             if solver.has_fixed_features:
                 for span in spans(len(new), MOST_PIECE_ROWS):
-                    shared[:, span] = self._functions[solver].variances(new[span])
+                    variance[:, prior, span] = self._functions[solver].variances(new[span])
             else:
-                self._fill_variances(solver, new, mean[:, places], shared)
-            for place in range(places.start + 1, places.stop):
-                variance[:, place] = shared
-        return Normals(positions, self.values, mean, variance)
+                self._fill_variances(solver, new, mean[:, places], variance[:, prior])
+        return Normals(positions, self.values, mean, np.broadcast_to(variance, mean.shape))
 
     def _fill_variances(self, solver: Solver, new: NewRows, mean: Array, out: Array) -> None:
         """Write the variances (draw, row) to `out`, given the means (draw, function, row) that go with them."""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpost.covariance import linalg
 from gpost.covariance.latent import LatentFunction
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.waves import Waves
@@ -20,8 +21,8 @@ from gpost.solvers.base import Normal, Predictor
 from gpost.spec.base import Array
 
 MOST_OTHER_FEATURES = 16  # each keeps a line of C for every θ, and costs as much as the mean
-CHUNK_FLOATS = 2**18  # what a chunk of rows holds at once should stay in the processor's cache,
-FEWEST_ROWS = 384  # but below this, Python's overhead costs more
+CHUNK_FLOATS = 2**20  # held at once for a chunk of rows: near the processor's cache, with little of Python's overhead
+FEWEST_ROWS = 32  # that repay reading the series
 
 
 class Coefficients(NamedTuple):
@@ -37,6 +38,11 @@ class Sines(NamedTuple):
     waves: Waves
     part: slice  # of the function's features
 
+    @property
+    def orders(self) -> list[int]:
+        """The number of cosines along each input."""
+        return [2 * count + 1 for count in self.waves.counts]
+
 
 class Series(NamedTuple):
     """All that is kept of the coefficients, for each θ."""
@@ -47,14 +53,15 @@ class Series(NamedTuple):
 
 
 def sine_block(function: LatentFunction) -> Sines | None:
-    """The function's sines, if all else that it has is a few fixed features."""
+    """The function's sines, if all else that it has is a few fixed features, and the series is the shorter way."""
     if function.has_triangles or not function.blocks:
         return None
     block, part = max(function.placed, key=lambda placed: placed[0].size)
     waves = block.features
-    if isinstance(waves, Waves) and waves.has_moments and function.block_size - block.size <= MOST_OTHER_FEATURES:
-        return Sines(block.term, waves, part)
-    return None
+    if not (isinstance(waves, Waves) and waves.has_moments) or function.block_size - block.size > MOST_OTHER_FEATURES:
+        return None
+    sines = Sines(block.term, waves, part)
+    return sines if prod(sines.orders) < block.size**2 / 2 else None
 
 
 class SeriesPredictor:
@@ -74,7 +81,6 @@ class SeriesPredictor:
         self.coefficients = coefficients
         self.for_slopes = for_slopes
         self.others = np.delete(np.arange(function.block_size), sines.part)
-        self.orders = [2 * count + 1 for count in sines.waves.counts]  # the cosines along each input
 
     @cached_property
     def _series(self) -> Series:
@@ -82,16 +88,16 @@ class SeriesPredictor:
         size = self.function.block_size
         # Predictions give these blocks their kernel's variance, in place of the prior variance of their features.
         restored = np.concatenate([np.full(block.size, block.process is not None) for block in self.function.blocks])
-        signed_places = [(sign, places.ravel().astype(np.intp)) for sign, places in self.sines.waves._terms()]
+        signed_places = [(sign, linalg.pack(places).astype(np.int32)) for sign, places in self.sines.waves._terms()]
 
         mean = np.empty((len(self.values), size))
-        cosines = np.zeros((len(self.values), prod(self.orders)))
+        cosines = np.zeros((len(self.values), prod(self.sines.orders)))
         lines = np.empty((len(self.others), len(self.values), size))
         for index, own in enumerate(self.values):
             posterior = self.coefficients(own)
             half = posterior.covariance  # becomes T, such that the form is 2 φᵀTφ
             np.fill_diagonal(half, (half.diagonal() - restored * posterior.prior_variances) / 2)
-            among_sines = half[part, part].ravel("F")  # the places are symmetric, so either order will do
+            among_sines = linalg.pack(half[part, part])
             for sign, places in signed_places:
                 cosines[index] += sign * np.bincount(places, among_sines, cosines.shape[1])
             lines[:, index] = half[self.others]
@@ -103,7 +109,7 @@ class SeriesPredictor:
         if new.query.derivative:
             return self.for_slopes(new)
         mean, variance = np.empty((2, len(self.values), len(new)))
-        floats_per_row = self.function.block_size + len(self.values) * prod(self.orders[1:])
+        floats_per_row = self.function.block_size + len(self.values) * prod(self.sines.orders[1:])
         for span in spans(len(new), max(CHUNK_FLOATS // floats_per_row, FEWEST_ROWS)):
             mean[:, span], variance[:, span] = self._at(new[span])
         return Normal(mean, variance)
