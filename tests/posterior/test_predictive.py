@@ -101,7 +101,8 @@ def surface(rows):
 @pytest.mark.parametrize("by", [None, "w"])
 @pytest.mark.parametrize("on", [["u"], ["u", "v"]], ids=["curve", "surface"])
 def test_a_series_of_cosines_gives_what_a_solve_for_each_row_gives(on, by):
-    term = gpost.GP(gpost.SquaredExponential(), on=on, by=by, approx=gpost.HSGP(m=14), name="smooth")
+    kernel = gpost.SquaredExponential(lengthscale=1.5)
+    term = gpost.GP(kernel, on=on, by=by, approx="hsgp", name="smooth")
     model = gpost.Model(term, gpost.Linear("w", name="line"), intercept=gpost.Normal(3, 2))
     posterior = fit_quietly(model, surface(300), "y", draws=20).posterior
     (solver,) = posterior.assembly.solver.members
@@ -145,6 +146,17 @@ def test_quantiles_of_narrow_wide_and_heavy_tailed_mixtures(width, p):
     rng = np.random.default_rng(0)
     means = rng.standard_t(3, (3000, 30))
     sds = 1e-9 + width * rng.lognormal(0, 1, means.shape)
+    mixture = NormalMixture(means, sds**2)
+    expected = [mixture_quantile(p, *each) for each in zip(means.T, sds.T, strict=True)]
+    with numerics():
+        assert np.max(np.abs(mixture.quantile(p) - expected) / mixture.sd) < 0.015
+
+
+@pytest.mark.parametrize("p", [0.0205, 0.0505])
+def test_quantiles_of_narrow_normals_that_a_chain_has_repeated(p):
+    rng = np.random.default_rng(0)
+    means = np.repeat(rng.standard_t(4, (1000, 400)), 4, axis=0)
+    sds = np.repeat(0.01 * rng.lognormal(0, 3, (1000, 400)).clip(0.1, 300), 4, axis=0)
     mixture = NormalMixture(means, sds**2)
     expected = [mixture_quantile(p, *each) for each in zip(means.T, sds.T, strict=True)]
     with numerics():

@@ -12,10 +12,11 @@ from gpost.spec.base import Array
 NARROWEST = 0.002  # no normal counts as narrower than this, so that the cdf has a slope
 LAST_STEP = 0.02  # Newton's error after a step this short is of the order of its square
 NARROWEST_BRACKET = 0.002
-LAST_GAP = 0.02  # in normal scores
-SMOOTH_TAIL = 100  # with fewer draws beyond the quantile the cdf may rise in steps, and the gap must be smaller,
-LEAST_GAP = 1e-4  # down to this,
-SMOOTH_SD = 0.3  # unless every normal is wider than this
+LAST_GAP = 0.02  # in normal scores,
+SMOOTH_SD = 0.3  # where every normal is wider than this.
+ROUGH_GAP = 0.002  # Otherwise one narrow normal can make a step short that should be long, and so the gap must decide.
+SMOOTH_TAIL = 30  # With fewer draws beyond the quantile the cdf may rise in steps, and the gap must be smaller still,
+LEAST_GAP = 1e-4  # down to this.
 TRUSTED_STEPS = 5  # after these, every other step halves the bracket
 MOST_STEPS = 60
 # Where p is a whole number of draws and their normals are narrow, the cdf equals p all across a gap between two of
@@ -147,7 +148,8 @@ class NormalMixture(Distribution):
         high = np.full(len(x), 1 / np.sqrt(p))  # Chebyshev's bound
         low = -high
         rows = np.arange(len(x))
-        last_gap = np.where(self._is_smooth, LAST_GAP, max(LAST_GAP * min(beyond / SMOOTH_TAIL, 1) ** 2, LEAST_GAP))
+        rough_gap = max(ROUGH_GAP * min(beyond / SMOOTH_TAIL, 1) ** 2, LEAST_GAP)
+        last_gap = np.where(self._is_smooth, LAST_GAP, rough_gap)
         for count in range(MOST_STEPS):
             here = x[rows]
             cdf, density = _cdf_and_density(here, means, precisions)
