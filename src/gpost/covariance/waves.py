@@ -101,15 +101,15 @@ class Waves(Features):
     def gram(self, sums: Array) -> Array:
         """As sin a · sin b = (cos(a − b) − cos(a + b)) / 2 on each axis, each entry is a signed sum of moments."""
         gram = np.zeros((self.size, self.size))
-        for sign, positions in self._cached_terms if self.size <= MOST_CACHED else self._terms():
+        for sign, positions in self._cached_places if self.size <= MOST_CACHED else self.signed_places():
             (np.add if sign > 0 else np.subtract)(gram, sums.take(positions), out=gram)
         return np.divide(gram, self.widths.prod(), out=gram)
 
     @cached_property
-    def _cached_terms(self) -> list[tuple[int, Array]]:
-        return list(self._terms())
+    def _cached_places(self) -> list[tuple[int, Array]]:
+        return list(self.signed_places())
 
-    def _terms(self) -> Iterator[tuple[int, Array]]:
+    def signed_places(self) -> Iterator[tuple[int, Array]]:
         """For each choice of difference or sum on every axis: its sign, and which moment each entry takes."""
         orders = (self.index + 1).astype(np.int32)
         for signs in itertools.product((1, -1), repeat=len(self.counts)):
