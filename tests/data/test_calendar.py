@@ -122,6 +122,8 @@ def check_period(x, period):
     ("x", "period", "message"),
     [
         (dates("MS"), 12, "counts days, not rows. Write period='1Y'"),
+        (dates("MS") + pd.to_timedelta(np.arange(60) ** 2 % 7, "D"), 12, "period='1Y'"),
+        (dates("B").delete([9, 40]), 5, "period='1W'.*or period='5D'"),
         (dates("QE"), 4, "period='1Y'"),
         (dates("W"), 52, "period='1Y'.*or period='52D'"),
         (dates("h"), 24, "period='1D'.*or period='24D'"),
@@ -140,6 +142,8 @@ def test_a_period_that_the_rows_cannot_show_is_refused(x, period, message):
 def test_periods_that_the_rows_can_show_are_taken():
     uneven = np.random.default_rng(0).uniform(0, 100, 60)
     for x, period in (dates("QS"), "6M"), (dates("D"), 7), (dates("h"), 7), (dates("h"), "24D"), (uneven, 0.1):
+        check_period(x, period)
+    for x, period in (dates("D"), 5), (dates("B"), 7), (dates("B"), 30), (dates("D", 800), 365):
         check_period(x, period)
 
 

@@ -173,7 +173,7 @@ def test_offsets_become_utc(saved):
         ("x,y\n2024-01-05,1\n2024-13-01,2\n", "line 3, which is not a date"),
         ("x,y\n2024-01-05 10:00Z,1\n2024-01-05 11:00,2\n", "line 3, which is not a date"),
         ("x,y\n1,1\n2,2\n3,<0.5\n", "'y' has '<0.5' on line 4"),
-        ("x,y\n1,10%\n2,20%\n3,35%\n", "'y' has '10%' on line 2"),
+        ("x,y\n1,10%\n2,20%\n3,35%\n", "'y' holds numbers with a unit, such as '10%' on line 2"),
     ],
 )
 def test_refusals(saved, content, message):

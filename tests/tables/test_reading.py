@@ -232,10 +232,15 @@ def test_a_named_index_is_a_column(tmp_path, index):
     assert list(gpost.read(tmp_path / "data.parquet").t) == list(index)
 
 
-@pytest.mark.parametrize(("ordered", "levels"), [(True, ["low", "high"]), (False, ["high", "low"])])
-def test_only_an_ordered_category_keeps_its_order(tmp_path, ordered, levels):
+@pytest.mark.parametrize("ordered", [True, False])
+def test_a_pandas_category_keeps_its_order(tmp_path, ordered):
     pd.DataFrame({"g": pd.Categorical(["low", "high"], ["low", "high"], ordered)}).to_parquet(tmp_path / "data.parquet")
-    assert list(gpost.read(tmp_path / "data.parquet").g.cat.categories) == levels
+    assert list(gpost.read(tmp_path / "data.parquet").g.cat.categories) == ["low", "high"]
+
+
+def test_a_dictionary_that_is_only_an_encoding_sets_no_order(tmp_path):
+    pq.write_table(pa.table({"g": pa.array(["low", "high"]).dictionary_encode()}), tmp_path / "data.parquet")
+    assert list(gpost.read(tmp_path / "data.parquet").g.astype("category").cat.categories) == ["high", "low"]
 
 
 def test_a_folder_of_parts_is_read_in_order(tmp_path):

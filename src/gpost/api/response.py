@@ -6,8 +6,10 @@ from functools import partial
 
 from gpost.data.columns import Level, Raw
 from gpost.data.dataset import Source
+from gpost.data.expressions import plain_name
 from gpost.data.levels import distinct
 from gpost.data.table import Table
+from gpost.data.units import have_one_unit
 from gpost.errors import GpostError
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.categorical import Categorical
@@ -50,7 +52,8 @@ def likelihood_for(response: str, table: Table, data: object) -> Likelihood:
     if len(labels.values) < ENOUGH_LABELS and isinstance(data, Source):  # later parts may hold more
         labels = data.sum(partial(_labels_of_part, response))
     has_two = len(labels.values) == 2
-    if raw.kind == "number" and has_two and labels.values not in BINARY_CODINGS:
+    is_transformed = plain_name(response) != plain_name(table.source(response))  # log10(y) is 1 and 2 only by chance
+    if raw.kind == "number" and has_two and (is_transformed or labels.values not in BINARY_CODINGS):
         low, high = sorted(labels.values)
         raise GpostError(
             f"{response!r} holds only {low:g} and {high:g}, which could be amounts or labels. State the likelihood: "
@@ -68,6 +71,11 @@ def likelihood_for(response: str, table: Table, data: object) -> Likelihood:
 def _refuse_numbers_as_text(response: str, raw: Raw) -> None:
     """A stray "n.d." must not turn measurements into classes."""
     texts, _ = distinct(raw, ~raw.missing)
+    if not raw.order and have_one_unit(map(str, texts)):
+        raise GpostError(
+            f"{response!r} holds numbers with a unit, such as {texts[0]!r}. Convert it to numbers, or state "
+            "likelihood='categorical'."
+        )
     words = [text for text in texts if not NUMERAL.fullmatch(str(text))]
     if len(words) < len(texts) / 2:
         found = f"numbers mixed with text such as {words[0]!r}" if words else "numbers stored as text"

@@ -25,6 +25,11 @@ def zone_name(zone: tzinfo) -> str:
     return UNNAMED if name.startswith("/") else name
 
 
+def is_fixed_offset(zone: str) -> bool:
+    """Whether a zone's name is only an offset other than UTC's, such as UTC+01:00."""
+    return zone.removeprefix(UTC).startswith(("+", "-"))
+
+
 def as_dates(days: Array) -> "pd.DatetimeIndex":
     """To the millisecond, which is well above the rounding of a float that counts days."""
     import pandas as pd

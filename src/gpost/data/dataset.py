@@ -8,8 +8,9 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from gpost.data.clock import follows_clock, is_fixed_offset
 from gpost.data.columns import Foreign
-from gpost.data.encoding import Encoding, per_row
+from gpost.data.encoding import Column, Encoding, per_row
 from gpost.data.expressions import plain_name
 from gpost.data.levels import in_order
 from gpost.data.reader import Reader, reader_for
@@ -20,7 +21,7 @@ from gpost.errors import GpostError
 from gpost.spec.base import Array, is_sequence
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.model import ModelSpec
-from gpost.spec.terms import Role, Term
+from gpost.spec.terms import GP, Role, Term
 
 SAMPLE_ROWS = 30_000  # rows held for default priors, pilot fits and pictures
 MULTIPLYING_PAIRS = ({0, 1}, {-1, 1})  # as `by`, they switch a curve on or flip it
@@ -214,13 +215,25 @@ def _scan_part(reader: Reader, frame: Foreign, index: int) -> Scan:
         raise GpostError(f"In part {index} of the data: {error}") from None
 
 
-def _encoding(reader: Reader, table: Table, scan: Scan) -> Encoding:
+def _keeps_clock(model: ModelSpec, name: str) -> bool:
+    """Whether the input has a cycle that follows the local clock."""
+    kernels = [term.kernel for term in model.all_terms if isinstance(term, GP) and name in term.on]
+    periods = [part.stated_lengths.get("period") for kernel in kernels for part in kernel.parts]
+    return any(isinstance(period, float) and follows_clock(period) for period in periods)
+
+
+def _encoding(model: ModelSpec, reader: Reader, table: Table, scan: Scan) -> Encoding:
+    def column(name: str, kind: str) -> Column:
+        extent = scan.extents[name]
+        found = extent.column(kind, source=scan.extents.get(table.source(name), extent))
+        return replace(found, offset_only=is_fixed_offset(found.zone) and _keeps_clock(model, name))
+
     used = {table.source(name) for name in (*reader.kinds, *reader.levelled)}
     own_name = reader.y if isinstance(reader.y, str) else getattr(reader.y, "name", None)
     return Encoding(
         layout=tuple(name for name in table.readable if name in used or not table.named),
         named=table.named,
-        columns={name: scan.extents[name].column(kind) for name, kind in reader.kinds.items()},
+        columns={name: column(name, kind) for name, kind in reader.kinds.items()},
         levels={name: in_order(seen.levels, name, seen.orders) for name, seen in scan.seen.items()},
         response=own_name if isinstance(own_name, str) and own_name else "y",
         labels=reader.labels(table),
@@ -247,7 +260,7 @@ def prepare(model: ModelSpec, data: Foreign, y: Foreign) -> tuple[ModelSpec, Dat
     missing = {name: number for name, number in scan.missing.items() if number}
     if scan.size == 0:
         raise GpostError(f"No row is complete. Missing values by column: {missing}. Leave out the empty columns.")
-    encoding = _encoding(reader, table, scan)
+    encoding = _encoding(model, reader, table, scan)
 
     # The sample depends on the number of rows alone, so that splitting them into parts changes nothing.
     rng = np.random.default_rng(0)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpost.data.clock import UTC
+from gpost.data.clock import UTC, offsets
 from gpost.data.columns import SECONDS, TIME_KINDS, Foreign, Level, Raw, finite, read
 from gpost.data.expressions import plain_name, source_of
 from gpost.data.levels import to_codes
@@ -32,10 +32,19 @@ class Column:
     sd: float
     step: float = 0.0  # the usual gap between neighbouring values; 0 for a constant, or in a fit saved without it
     zone: str = UTC  # whose clock zoned dates keep
+    offset_only: bool = False  # whether a cycle follows that clock, of which only a fixed offset from UTC is known
 
     def encode(self, raw: Raw, name: str, keep: Array) -> Array:
         """The kept rows as floats. Where the column was constant, values that differ by rounding are that constant."""
+        if self.offset_only and raw.kind == "text":  # so as to learn its offset
+            raw = _parse_dates(raw, name)
         values = to_numbers(raw, name, keep, self.kind)
+        if self.offset_only and (offsets(values, raw.zone) != offsets(values, self.zone)).any():
+            raise GpostError(
+                f"The cycle on {name!r} was fitted at {self.zone}, and new rows have another offset, so it is unclear "
+                "whether the clocks changed. Fit again with the zone's name: `--zone Europe/Berlin`, or in Python "
+                f".dt.tz_convert('Europe/Berlin'). If the clocks never change, give the new rows at {self.zone}."
+            )
         if self.low < self.high:
             return values
         is_the_constant = np.abs(values - self.high) <= rounding_error(raw) * abs(self.high)
@@ -173,7 +182,8 @@ def _parse_dates(raw: Raw, name: str) -> Raw:
 
     try:
         # Offsets may differ from row to row, as they do across a change of the clocks.
-        zoned = all(re.search(r":.*(Z|[+-]\d\d(:?\d\d)?)$", str(each)) for each in raw.values[~raw.missing])
-        return read(pd.to_datetime(pd.Series(raw.values).mask(raw.missing), format="ISO8601", utc=zoned), name)
+        found = [re.search(r":.*(Z|[+-]\d\d(:?\d\d)?)$", str(each)) for each in raw.values[~raw.missing]]
+        mixed = all(found) and len({match[1] for match in found if match}) > 1
+        return read(pd.to_datetime(pd.Series(raw.values).mask(raw.missing), format="ISO8601", utc=mixed), name)
     except (TypeError, ValueError):
         raise GpostError(f"{name!r} must hold dates. Convert it, or write them as in 2024-03-31.") from None

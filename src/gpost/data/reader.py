@@ -44,8 +44,10 @@ class Reader:
     def scan(self, table: Table) -> Scan:
         used = self._used(table)
         keep = complete_rows(table.size, list(used.values()))
+        sources = {source: "number" for source in map(table.source, self.kinds) if table[source].kind == "number"}
         extents = {
-            name: Extent.of(to_numbers(table[name], name, keep, kind), table[name]) for name, kind in self.kinds.items()
+            name: Extent.of(to_numbers(table[name], name, keep, kind), table[name])
+            for name, kind in (sources | self.kinds).items()
         }
         seen = {}
         for name in self.levelled:

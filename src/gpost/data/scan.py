@@ -7,12 +7,15 @@ import numpy as np
 
 from gpost.data.clock import UNNAMED
 from gpost.data.columns import EXACT_INTEGERS, Level, Raw
-from gpost.data.encoding import Column, rounding_error
+from gpost.data.encoding import DOUBLE_ROUNDING, SINGLE_ROUNDING, Column, rounding_error
 from gpost.data.rows import usual_step
 from gpost.spec.base import Array
 
 STEP_VALUES = 10_000  # the highest distinct values kept. Unlike a sample they are neighbours, so their gaps are steps.
 SAME_TOTAL = 1e-6  # the relative change in a column's total between passes that single precision could explain
+# What is left of a − a is tiny, and has only the last few bits of a. A real quantity in tiny units uses all its bits.
+# For double and single precision: the largest such residue, and the most bits that it has.
+RESIDUES = {DOUBLE_ROUNDING: 16, 2 * SINGLE_ROUNDING: 8}
 
 
 @dataclass(frozen=True)
@@ -61,22 +64,50 @@ class Extent:
             zone=self.zone if self.zone == other.zone else UNNAMED,
         )
 
-    def column(self, kind: str) -> Column:
+    @property
+    def _tolerance(self) -> float:
+        """The difference between two values that rounding could explain."""
         high = float(self.highest[-1])
         # Whole numbers differ by intent, for as long as a float holds them all.
         whole = self.low.is_integer() and high.is_integer() and abs(high) <= EXACT_INTEGERS
-        tolerance = 0.0 if whole else self.rounding * abs(high)
-        if high - self.low <= tolerance or (tolerance and _one_number_in_two_precisions(self.highest)):
-            return Column(kind, low=high, high=high, mean=high, sd=0.0, zone=self.zone)
+        return 0.0 if whole else self.rounding * abs(high)
+
+    @property
+    def _is_constant(self) -> bool:
+        """Up to rounding."""
+        if self.highest[-1] - self.low <= self._tolerance:
+            return True
+        if not self.rounding or self.low < self.highest[0]:  # rounding makes few distinct values
+            return False
+        return _is_residue(self.highest) or (self._tolerance > 0 and _is_one_single(self.highest))
+
+    def column(self, kind: str, source: "Extent") -> Column:
+        """`source` is the extent of x where this is that of log(x), which is constant if x is. Otherwise it is this."""
+        high = float(self.highest[-1])
+        if self._is_constant or source._is_constant:
+            value = 0.0 if self.low <= 0 <= high else high
+            return Column(kind, low=value, high=value, mean=value, sd=0.0, zone=self.zone)
         gaps = np.diff(self.highest)
-        step = usual_step(gaps[gaps >= min(tolerance, gaps.max())])
+        step = usual_step(gaps[gaps >= min(self._tolerance, gaps.max())])
         return Column(kind, self.low, high, self.mean, sqrt(self.variance), step, self.zone)
 
 
-def _one_number_in_two_precisions(values: Array) -> bool:
-    """As where a file of single precision was joined to one of double."""
+def _is_residue(values: Array) -> bool:
+    """Whether some sorted values are zero up to rounding."""
+    if not values[0] <= 0 <= values[-1]:
+        return False
+    mantissas, _ = np.frexp(values)
+    largest = np.abs(values).max()
+    return any(largest <= size and not (mantissas * 2**bits % 1).any() for size, bits in RESIDUES.items())
+
+
+def _is_one_single(values: Array) -> bool:
+    """Whether some sorted values are one number rounded to single precision, perhaps beside the number itself."""
+    if values[-1] - values[0] > SINGLE_ROUNDING * abs(values[-1]):
+        return False
     with np.errstate(over="ignore"):
-        return len(values) == 2 and bool((values.astype(np.float32) == values[::-1]).any())
+        singles = values.astype(np.float32)
+    return bool(np.isin(singles, values).all() and np.count_nonzero(singles != values) <= 1)
 
 
 @dataclass(frozen=True)

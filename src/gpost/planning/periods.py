@@ -22,6 +22,7 @@ GRID_SHARE = 0.9  # of the gaps must be whole steps, which leaves room for chang
 FEWEST_GAPS = 3  # that make a grid
 CYCLES = {"1h": 1 / 24, "1D": 1.0, "1W": 7.0, "1Y": YEAR}  # what people count the steps of, in days
 SAME_CYCLE = 0.005  # relative: 52 weeks are meant as a year
+CYCLE_JITTER = 0.02  # relative: monthly dates may fall on any day of the first week
 PERIOD_SPREAD = 1.2  # the sd of the log of a period: its central 95% spans two orders of magnitude
 MONTH_JITTER = 0.11  # of a step: February is a tenth shorter than the usual month, and months count as regular
 LONGEST_QUANTILE = 0.99  # where the prior of a period is taken to end
@@ -60,7 +61,8 @@ def check_durations(term: GP, part: Stationary, data: Dataset) -> None:
     subject = f"The period of {term.name}"
     for name, column in zip(term.on, columns, strict=True):
         step = _grid_step(column, data.sample.numbers[name])
-        _refuse_count_of_rows(subject, period, name, column, step)
+        if column.kind in TIME_KINDS and not isinstance(period, Prior | Days):
+            _refuse_count_of_rows(subject, period, name, data.sample.numbers[name], step)
         _refuse_under_two_steps(subject, period, name, column, step)
         _check_clock(subject, period, name, column)
 
@@ -75,16 +77,18 @@ def _grid_step(column: Column, x: Array) -> float:
     return column.step if _is_grid(np.diff(seen) / column.step, GRID_JITTER) else 0.0
 
 
-def _refuse_count_of_rows(subject: str, period: float | Prior, name: str, column: Column, step: float) -> None:
+def _refuse_count_of_rows(subject: str, period: float, name: str, x: Array, step: float) -> None:
     """On dates a plain number counts days. Refuse one that was plainly meant as rows, such as 12 on monthly data."""
-    if isinstance(period, Prior | Days) or column.kind not in TIME_KINDS:
+    if period <= 1 or any(abs(period / cycle - 1) < CYCLE_JITTER for cycle in CYCLES.values()):
         return
-    rows_are_days = abs(step - 1) <= GRID_JITTER
-    if rows_are_days or period <= 1 or period in CYCLES.values():
-        return
+    seen = np.unique(x)
+    rows = round(period)
+    spans = seen[rows:] - seen[:-rows]  # of so many rows, which are regular even where the steps are not
     for spelling, cycle in CYCLES.items():
-        if abs(period * step / cycle - 1) < SAME_CYCLE:
-            literal = f", or period='{period:g}D' if days are meant" if period >= 2 * step else ""
+        on_grid = abs(period * step / cycle - 1) < SAME_CYCLE
+        matching = np.count_nonzero(np.abs(spans / cycle - 1) < CYCLE_JITTER)
+        if on_grid or (rows == period and matching > max(len(spans) / 2, FEWEST_GAPS)):
+            literal = f", or period='{period:g}D' if days are meant" if period >= 2 * cycle / period else ""
             raise GpostError(
                 f"{subject} is {period:g}, and on {name!r} a plain number counts days, not rows. "
                 f"Write period={spelling!r} for {period:g} of the data's steps{literal}."

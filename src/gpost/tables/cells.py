@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpost.data.units import have_one_unit
 from gpost.errors import GpostError
 from gpost.tables import spellings
 from gpost.tables.calendar import Calendar
@@ -22,7 +23,6 @@ WHOLE = r"-?(?:[0-9]{1,18}|[1-8][0-9]{18})"  # fits 64 bits
 CODE = r"-?(?:0|[1-9][0-9]{0,14})(?:\.0)?|(?i:true|false)"  # a label that loses nothing as a number
 IDENTIFIER = r"0[0-9]{2,}|[0-9]{16,}"  # as a number, it would lose digits
 AMOUNT = r"[-+(]?[$€£¥]? ?-?[0-9][0-9., ]*[$€£%)]?"  # taken for labels, each would get its own coefficient
-QUANTITY = r"^[-+]?[0-9][0-9.,]*\s?([^0-9\s.,-]{1,6}[23]?)$"  # a number and its unit
 PROBE = 200  # cells that a spelling is tried on before all of them
 FEWEST_DATES_IN_DIGITS = 5  # distinct values; a number has such a form at most one time in eight
 
@@ -73,7 +73,7 @@ class ColumnReader:
         else:
             values = self._read(as_text(cells))
         if self.reading.na and values.dtype.kind in "iuf":  # -200 also marks -200.0
-            marks = pd.to_numeric(pd.Series(self.reading.na).str.replace(",", "."), errors="coerce")
+            marks = spellings.NUMBERS["."].read(pd.Series(self.reading.na, dtype=TEXT).str.replace(",", "."))
             values = values if values.dtype.kind == "f" else values.convert_dtypes()  # integers stay exact
             values = values.mask(values.isin(marks.dropna()))
         return values
@@ -164,14 +164,20 @@ class ColumnReader:
             if candidates and not _are_rivals(candidates[0].spelling, spelling):
                 break
             if spelling.read(probe).notna().all() and (values := spelling.read(text)).notna().all():
-                candidates.append(Candidate(spelling, values))
+                candidates.append(Candidate(spelling, self.calendar.in_century(values, text, spelling)))
         if candidates:
             return candidates
         nearest = max(tried, key=lambda spelling: spelling.read(probe).count())
         mostly = nearest.read(probe).count() >= len(probe) / 2
-        if self.spellings or not self.role.labels or mostly or matches(probe, AMOUNT).all():
+        must_fit = self.spellings or not self.role.labels or mostly or matches(probe, AMOUNT).all()
+        labels = text.unique()[:PROBE]
+        if (must_fit or len(labels) > self.role.most_quantities) and have_one_unit(labels):
+            raise GpostError(
+                f"{self.name!r} holds numbers with a unit, such as {text.iloc[0]!r} on line {text.index[0]}. "
+                f"Write them as plain numbers, in one unit. {self._for_labels()}"
+            )
+        if must_fit:
             raise self._misfit(text, nearest)
-        self._refuse_quantities(text)
         return []
 
     def _holds_codes(self, text: pd.Series) -> bool:
@@ -209,15 +215,6 @@ class ColumnReader:
 
     def _note(self, text: pd.Series, chosen: Candidate, remedy: str = "") -> None:
         note(f"Read {text.iloc[0]!r} in {self.name!r} as {_show(chosen.values[text.index[0]])}.{remedy}")
-
-    def _refuse_quantities(self, text: pd.Series) -> None:
-        labels = pd.Series(text.unique()[:PROBE], dtype=object)
-        units = labels.str.extract(QUANTITY)[0]
-        if len(labels) > self.role.most_quantities and units.notna().all() and units.nunique() == 1:
-            raise GpostError(
-                f"{self.name!r} holds numbers with a unit, such as {text.iloc[0]!r} on line {text.index[0]}. "
-                f"Remove {units[0]!r} from the cells. {self._for_labels()}"
-            )
 
     def _misfit(self, text: pd.Series, spelling: Spelling) -> GpostError:
         option = self.reading.option
@@ -261,10 +258,7 @@ def _from_arrow(cells: pd.Series) -> pd.Series:
     if cells.dtype.kind in "iu" and array.null_count:  # Arrow would make floats of these
         nullable = pd.Int64Dtype() if cells.dtype.kind == "i" else pd.UInt64Dtype()
         return array.to_pandas(types_mapper=lambda _: nullable).set_axis(cells.index)
-    values = array.to_pandas(date_as_object=False).set_axis(cells.index)
-    if isinstance(values.dtype, pd.CategoricalDtype) and not values.cat.ordered:  # they are as they first came
-        return values.cat.reorder_categories(values.cat.categories.sort_values())
-    return values
+    return array.to_pandas(date_as_object=False).set_axis(cells.index)
 
 
 def _labels(text: pd.Series) -> pd.Series:

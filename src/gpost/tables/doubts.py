@@ -13,11 +13,21 @@ from gpost.spec.base import Array
 from gpost.tables.header import plain
 from gpost.tables.reading import Reading, note
 from gpost.tables.roles import ANY, Role
+from gpost.tables.spellings import YEAR
 
 KEPT_NUMBERS = 200  # of a column's distinct values: enough for their quartiles
 KEPT_LABELS = 5000
 FEWEST_VALUES = 5  # to tell that one lies far from the rest
-YEARS = (1600, 2200)
+FILL_DISTANCE = 1000  # times the size of every other value: no measurement lies so far out, but a fill of 1e20 does
+YEAR_AND_PART = re.compile(rf"({YEAR})\.?([0-9]{{1,3}})")
+# How many of each a year has, and how gpost reads them.
+PARTS_OF_A_YEAR = {
+    4: "quarters or months. Write them as 2019Q1 or 2019-01",
+    12: "months. Write them as 2019-01, or give their pattern, as in `{months}`",
+    53: "weeks. Write each as its first day, as in 2019-01-07",
+    366: "days. Give their pattern, as in `{days}`",
+}
+LATE_IN_THE_YEAR = 0.75  # the parts of a year pass this share of their number, and other codes need not
 SERIAL_DATES = (20_000, 60_000)  # a spreadsheet's numbers for the days of 1954 to 2064
 
 
@@ -63,20 +73,20 @@ class Census:
             return
         for end, rest in ((0, values[1:]), (-1, values[:-1])):
             value = values[end]
-            nines = set(f"{abs(value):.15g}") <= set("9.") and abs(value) > 9
-            repeated = end == 0 and value < 0 and counts[value] > 1
-            if (nines or repeated) and abs(value - rest[end]) > np.ptp(np.quantile(rest, [0.25, 0.75])):
+            if _is_placeholder(value, counts[value], rest):
+                spelt = repr(float(value)).removesuffix(".0")
                 yield (
-                    f"is {value:.15g} in {counts[value]:,} of {self.rows:,} rows, far from its other values. "
-                    f"If that marks a missing value, give `{reading.option('na', f'{value:.15g}')}`."
+                    f"is {spelt} in {counts[value]:,} of {self.rows:,} rows, far from its other values. "
+                    f"If that marks a missing value, give `{reading.option('na', spelt)}`."
                 )
         if "date" in name.lower() and SERIAL_DATES[0] < values[0] and values[-1] < SERIAL_DATES[1]:
             option = reading.option("dates", "serial")
             yield f"was read as numbers. If they are a spreadsheet's serial dates, give `{option}`."
-        fractions = set(np.round(values % 1, 6))
-        periods = fractions <= {0.1, 0.2, 0.3, 0.4} or fractions <= set(np.arange(1, 13) / 100)
-        if periods and len(fractions) >= 4 and YEARS[0] < values[0] and values[-1] < YEARS[1]:
-            yield "seems to hold quarters or months, and was read as decimals. Write them as 2019Q1 or 2019-01."
+        if parts := _parts_of_a_year(values):
+            remedy = PARTS_OF_A_YEAR[parts].format(
+                months=reading.option("dates", "%Y.%m"), days=reading.option("dates", "%Y%j")
+            )
+            yield f"was read as numbers, but seems to hold years with their {remedy}."
 
     def _of_labels(self, name: str, role: Role, reading: Reading) -> Iterator[str]:
         """One label spelt in two ways, or labels that are really measurements."""
@@ -95,6 +105,33 @@ class Census:
                 f"was read as labels, such as {labels[0]!r}, so nearly every row gets its own coefficient. "
                 f"If they are dates, give their pattern, as in `{reading.option('dates', '%b-%y')}`."
             )
+
+
+def _is_placeholder(value: float, count: int, rest: Array) -> bool:
+    """Whether a column's least or greatest value stands for no reading. The less it looks so, the further it lies."""
+    distance = np.abs(rest - value).min()
+    nines = set(f"{abs(value):.15g}") <= set("9.") and abs(value) > 9
+    if count > 1 and (nines or value < min(rest[0], 0)):
+        reach = np.ptp(np.quantile(rest, [0.25, 0.75]))
+    elif nines:
+        reach = np.ptp(np.quantile(rest, [0.05, 0.95]))
+    else:
+        reach = FILL_DISTANCE * np.abs(rest).max()
+    return bool(distance > reach)
+
+
+def _parts_of_a_year(values: Array) -> int:
+    """How many parts a year has, if every value is a year and then its part, as 20194 and 2019.12 are. Otherwise 0."""
+    found = [match for value in values if (match := YEAR_AND_PART.fullmatch(f"{value:.15g}"))]
+    if len(found) < len(values):
+        return 0
+    years = np.unique([int(match[1]) for match in found])
+    parts = {int(match[2]) for match in found}
+    if 0 in parts or len(parts) < min(PARTS_OF_A_YEAR) or (np.diff(years) > 1).any():
+        return 0
+    count = next((each for each in PARTS_OF_A_YEAR if LATE_IN_THE_YEAR * each < max(parts) <= each), 0)
+    # Within one year the numbers are in step with time, but for 2019.10, which comes before 2019.2.
+    return count if len(years) > 1 or (count == 12 and values[0] % 1) else 0
 
 
 def _count_numbers(values: Array) -> Counter[float]:

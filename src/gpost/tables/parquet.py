@@ -70,6 +70,7 @@ class ParquetFile(File):
         names = {place: self.header[place] for place in places if self.header[place]}
         with self._errors(), pq.ParquetFile(piece.path, pre_buffer=False, buffer_size=BUFFER_BYTES) as file:
             indexes = _range_indexes(file.schema_arrow)
+            categories = _pandas_categories(file.schema_arrow)
             stored = [name for name in names.values() if name in file.schema_arrow.names]
             for name in set(names.values()) - {*stored, *indexes, *piece.constants}:
                 raise GpostError(f"{piece.path} has no column {name!r}, unlike the first part. Write it again.")
@@ -77,7 +78,7 @@ class ParquetFile(File):
             for batch in file.iter_batches(rows_per_part(len(names)), list(piece.groups), stored):
                 rows = np.arange(done, done + batch.num_rows)
                 done += batch.num_rows
-                columns = {name: batch[name] for name in stored}
+                columns = {name: _without_chance_order(batch[name], name in categories) for name in stored}
                 for name in set(names.values()) - set(stored):
                     if name in indexes:
                         columns[name] = pa.array(indexes[name].start + indexes[name].step * (piece.first_row + rows))
@@ -108,6 +109,17 @@ def _range_indexes(schema: pa.Schema) -> dict[str, range]:
     indexes = (schema.pandas_metadata or {}).get("index_columns", [])
     ranges = [each for each in indexes if isinstance(each, dict) and each["name"] is not None]
     return {str(each["name"]): range(each["start"], each["stop"], each["step"]) for each in ranges}
+
+
+def _pandas_categories(schema: pa.Schema) -> set[str]:
+    columns = (schema.pandas_metadata or {}).get("columns", [])
+    return {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
+
+
+def _without_chance_order(column: pa.Array, is_category: bool) -> pa.Array:
+    """A dictionary that is only an encoding lists its values as they first came, which is no one's choice."""
+    is_encoding = pa.types.is_dictionary(column.type) and not (column.type.ordered or is_category)
+    return column.dictionary_decode() if is_encoding else column
 
 
 def _for_pandas(column: pa.Array) -> pd.arrays.ArrowExtensionArray:

@@ -138,6 +138,8 @@ CLEAR_DATES = {
 # Dates that are also numbers. A column is taken for these only if every cell has the one form.
 DATES_IN_DIGITS = {
     rf"({YEAR})(0[1-9]|1[0-2])([0-3][0-9])": r"\1-\2-\3",
+    rf"({YEAR})(0[1-9]|1[0-2])([0-3][0-9])([0-2][0-9])": r"\1-\2-\3 \4:00",
+    rf"({YEAR})(0[1-9]|1[0-2])([0-3][0-9])([0-2][0-9](?:[0-5][0-9]){{1,2}})": r"\1\2\3T\4",
     rf"({YEAR})(0[1-9]|1[0-2])": r"\1-\2-01",
     rf"({MONTH})\.({YEAR})": r"\2-\1-01",
     rf"({YEAR})\.(0[1-9]|1[0-2])": r"\1-\2-01",

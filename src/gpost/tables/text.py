@@ -20,7 +20,7 @@ import pandas as pd
 
 from gpost.errors import GpostError
 from gpost.tables.file import File, rows_per_part, text_array
-from gpost.tables.header import FIGURE, HEADER_WITHIN, PADDING, REMARK, filled_width, find_header, names_in
+from gpost.tables.header import FIGURE, HEADER_WITHIN, PADDING, REMARK, filled_width, find_column, find_header, names_in
 from gpost.tables.reading import Reading, note
 from gpost.tables.spellings import MISSING
 
@@ -29,6 +29,7 @@ BYTE_ORDER_MARKS = {codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16"
 COMMENT_MARKS = ("#", "```")
 UNUSUAL_START = frozenset(["", "#", "`", *PADDING])  # of a row that may be blank or a comment
 NULLS_IN_TEXT = 0.125  # a greater share of the characters shows a binary file, or UTF-16 with no mark
+PROSE_WORDS = 3  # more than any other name has. "day of year" beside "x" is still a name.
 LONGEST_CELL = 1 << 24  # characters; the `csv` module's own limit is only 131,072
 
 
@@ -62,17 +63,25 @@ class TextFile(File):
         headers = {sep: find_header(each, wanted) for sep, each in rows.items()}
         self.sep = max(headers, key=lambda sep: (headers[sep].found, headers[sep].named))
         above = self._take_header(rows[self.sep], headers[self.sep])
-        if self.sep == " " and REMARK.match(self.header[0]):  # a name of two words would shift the rest
+        records = _split(top, self.sep)
+        list(islice(records, above))
+        self.lines_above = records.line_num
+        if REMARK.match(self.header[0]) and self._header_is_prose(top[self.lines_above - 1], wanted):
             words = ",".join(self.header).lstrip("#").strip()
             raise GpostError(
                 f"{path} has no header, and the words of a comment need not line up with its columns. Name every "
                 f"column in order, as in `{reading.option('names', words)}`."
             )
-
-        records = _split(top, self.sep)
-        list(islice(records, above))
-        self.lines_above = records.line_num
         self._measure(list(records))
+
+    def _header_is_prose(self, line: str, wanted: Sequence[str]) -> bool:
+        """Whether a header behind # may be a sentence, as is "# Monthly table of date, x, y"."""
+        if self.sep == " ":  # a name of two words would shift the rest
+            return True
+        if f"{self.sep} " not in line or any(find_column(name, self.header[:1]).places for name in wanted):
+            return False
+        first, *others = (len(re.sub(r"#|[(\[].*", "", name).split()) for name in self.header)  # units are no words
+        return first >= max(others, default=first) + PROSE_WORDS
 
     @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:
@@ -140,6 +149,7 @@ class TextFile(File):
         named = len(self.header)
         usual = named if self.width == named else None  # most rows need no closer look
         comments: list[int] = []
+        marked: list[int] = []  # data, though it starts with #
         with self._lines() as lines:
             records = _split(islice(lines, self.lines_above, None), self.sep, strict=True)
             line = first = self.lines_above + 1
@@ -152,6 +162,8 @@ class TextFile(File):
                     elif self._is_comment(row):
                         comments.append(line)
                     elif self._has_shape(row):
+                        if row[0].startswith("#") and row[0] not in MISSING:
+                            marked.append(line)
                         yield line, row[:named] + [""] * (named - len(row))
                     else:
                         raise self._ragged(row, line)
@@ -162,6 +174,11 @@ class TextFile(File):
                     f"or leave the line out with `{self.reading.option('skip', line)}`."
                 ) from None
         self._count_comments(comments)
+        if marked:
+            note(
+                f"Read {len(marked):,} line(s) of {self.path} that start with # as data. To leave them out, name "
+                f"them, as in `{self.reading.option('skip', marked[0])}`."
+            )
 
     def _parts(self, places: Sequence[int]) -> Iterator[pd.DataFrame]:
         rows = self._rows()
