@@ -61,15 +61,15 @@ class Census:
 
     def warn(self, reading: Reading, roles: Mapping[str, Role]) -> None:
         for name, role in roles.items():
-            doubts = [*self._of_labels(name, role, reading), *([] if role.codes else self._of_numbers(name, reading))]
+            doubts = [*self._of_labels(name, role, reading), *self._of_numbers(name, role, reading)]
             for doubt in doubts:
                 note(f"{name!r} {doubt}", GpostWarning)
 
-    def _of_numbers(self, name: str, reading: Reading) -> Iterator[str]:
+    def _of_numbers(self, name: str, role: Role, reading: Reading) -> Iterator[str]:
         """A placeholder for no reading, or dates in disguise."""
         counts = self.numbers.get(name, Counter())
         values = np.array(sorted(counts))
-        if len(values) < FEWEST_VALUES:
+        if role.codes or len(values) < FEWEST_VALUES:
             return
         for end, rest in ((0, values[1:]), (-1, values[:-1])):
             value = values[end]
@@ -82,7 +82,7 @@ class Census:
         if "date" in name.lower() and SERIAL_DATES[0] < values[0] and values[-1] < SERIAL_DATES[1]:
             option = reading.option("dates", "serial")
             yield f"was read as numbers. If they are a spreadsheet's serial dates, give `{option}`."
-        if parts := _parts_of_a_year(values):
+        if role.dates_in_digits and (parts := _parts_of_a_year(values)):
             remedy = PARTS_OF_A_YEAR[parts].format(
                 months=reading.option("dates", "%Y.%m"), days=reading.option("dates", "%Y%j")
             )
