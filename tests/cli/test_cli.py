@@ -246,7 +246,7 @@ def test_a_response_with_units_is_not_taken_for_classes(run, tmp_path):
     (tmp_path / "data.csv").write_text("x,y\n1,60 kg\n2,61 kg\n3,62 kg\n")
     code, _, err = run("fit", tmp_path / "data.csv", "y ~ x")
     assert code == 1
-    assert "Remove 'kg'" in err
+    assert "with a unit, such as '60 kg'" in err
 
 
 def test_long_identifiers_with_a_gap_stay_apart(run, tmp_path):

@@ -88,11 +88,6 @@ class File(ABC):
                 f"`{self.reading.option('names', 'a,b,c')}`, or if its names are figures, ask for some of them by name."
             )
         self.header = names_in(rows[found.row])
-        if self.header[0].startswith("#"):
-            note(
-                f"Took the line behind # as the header of {self.path}: {', '.join(self.header)}. If it is only a "
-                f"comment, name the columns with `{self.reading.option('names')}`."
-            )
         if above := sum(any(names_in(row)) for row in rows[: found.row]):
             note(f"Left out {above:,} line(s) above the header of {self.path}.")
         return found.row + 1

@@ -67,10 +67,14 @@ class TextFile(File):
         list(islice(records, above))
         self.lines_above = records.line_num
         if REMARK.match(self.header[0]) and self._header_is_prose(top[self.lines_above - 1], wanted):
-            words = ",".join(self.header).lstrip("#").strip()
             raise GpostError(
                 f"{path} has no header, and the words of a comment need not line up with its columns. Name every "
-                f"column in order, as in `{reading.option('names', words)}`."
+                f"column in order, as in `{reading.option('names', 'a,b,c')}`."
+            )
+        if self.header[0].startswith("#") and self.header[0] != "#" and not reading.names:
+            note(
+                f"Took the line behind # as the header of {path}: {', '.join(self.header)}. If it is only a "
+                f"comment, name the columns with `{reading.option('names')}`."
             )
         self._measure(list(records))
 
