@@ -149,7 +149,7 @@ def _period_ladder(assembly: Assembly, factor: Factor, peaks: Peaks) -> Ladder:
 def _working_response(assembly: Assembly) -> tuple[Array, Array]:
     """What each row says of f, and with what precision."""
     rows = assembly.data.sample
-    if assembly.model.conjugate:
+    if assembly.conjugate:
         return rows.y, assembly.precision(rows)
     sites = assembly.first_sites(rows)
     return sites.target[0], sites.precision[0]

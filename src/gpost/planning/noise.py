@@ -41,7 +41,7 @@ def noise_warnings(assembly: Assembly, values: Array) -> NoiseWarnings:
 
 def _floor_reached(assembly: Assembly, values: Array) -> float | None:
     """The smallest noise that the arithmetic resolves, if a Gaussian noise is at it."""
-    if not assembly.model.conjugate:
+    if not assembly.conjugate:
         return None
     typical = np.median(values, axis=0)
     amplitudes = [typical[process.amplitude] for process in assembly.layout.processes.values()]
@@ -64,7 +64,7 @@ def _repeated_rows_warnings(assembly: Assembly, is_at_floor: bool) -> list[Gpost
     """Rows that repeat another in every column, far more often than chance would have them."""
     data = assembly.data
     slot = assembly.noise_slot
-    is_stated = assembly.model.conjugate and (slot is None or not assembly.parameters.is_sampled(slot))
+    is_stated = assembly.conjugate and (slot is None or not assembly.parameters.is_sampled(slot))
     if is_stated or len(data.sample) < 2:
         return []
     tolerance = 0.0

@@ -98,6 +98,8 @@ def _refuse_count_of_rows(subject: str, period: float, name: str, x: Array, step
 def _refuse_under_two_steps(subject: str, period: float | Prior, name: str, column: Column, step: float) -> None:
     """Refuse a period that the rows are too far apart to show."""
     dated = column.kind in TIME_KINDS
+    if isinstance(period, Prior) and not dated:
+        return  # its unit cannot be mistaken, and the search weighs the aliases
     unit = " days" if dated else ""
     longest = float(period.quantile(np.array(LONGEST_QUANTILE))) if isinstance(period, Prior) else period
     if longest < 2 * step * (1 - SAME_CYCLE):

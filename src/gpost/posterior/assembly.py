@@ -42,6 +42,7 @@ class Assembly:
         self.forms = forms
         self.data = data
         self.model = layout.model
+        self.conjugate = layout.model.conjugate
         self.parameters = layout.parameters
         self.likelihood = layout.likelihood
         self.latents = tuple(each.latent for each in layout.functions for _ in range(each.latent.copies))
@@ -123,7 +124,7 @@ class Assembly:
         return match_rows(self.observations(rows), values, centres, variances)
 
     def evidence(self) -> Evidence:
-        return self.gaussian_evidence() if self.model.conjugate else self.propagation()
+        return self.gaussian_evidence() if self.conjugate else self.propagation()
 
     def propagation(self) -> Propagation:
         rows = self.data.require_rows("This likelihood")

@@ -20,9 +20,9 @@ def cavities(posterior: Posterior, positions: Array, all_values: Array) -> Itera
 
 
 def _stacked(each: list[Cavity]) -> Cavity:
-    without = Normal(*np.stack([cavity.without for cavity in each], axis=1))
-    within = Normal(*np.stack([cavity.within for cavity in each], axis=1))
-    return Cavity(without, within, np.sum([cavity.leverage for cavity in each], axis=0))
+    without = Normal(*np.array([cavity.without for cavity in each]).swapaxes(0, 1))
+    within = Normal(*np.array([cavity.within for cavity in each]).swapaxes(0, 1))
+    return Cavity(without, within, np.array([cavity.leverage for cavity in each]).sum(0))
 
 
 def _exact(posterior: Posterior, chosen: Chosen, all_values: Array) -> Iterator[list[Cavity]]:

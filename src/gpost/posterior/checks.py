@@ -115,7 +115,7 @@ def log_likelihood(posterior: Posterior, positions: Array, index: Array | slice 
 
 def log_predictive(observations: Observations, values: Array, mean: Array, variance: Array, fit: Posterior) -> Array:
     """log ∫ p(y | f) N(f; mean, variance) df for each row."""
-    if fit.model.conjugate:
+    if fit.assembly.conjugate:
         noise_variance = observations.arguments(values)["noise"] ** 2 + fit.assembly.noise_floor**2
         return normal_log_density(observations.rows.y - mean[0], np.sqrt(variance[0] + noise_variance))
     if variance.max() < KNOWN_VARIANCE:

@@ -88,7 +88,9 @@ class SeriesPredictor:
         size = self.function.block_size
         # Predictions give these blocks their kernel's variance, in place of the prior variance of their features.
         restored = np.concatenate([np.full(block.size, block.process is not None) for block in self.function.blocks])
-        signed_places = [(sign, linalg.pack(places).astype(np.int32)) for sign, places in self.sines.waves.signed_places()]
+        signed_places = [
+            (sign, linalg.pack(places).astype(np.int32)) for sign, places in self.sines.waves.signed_places()
+        ]
 
         mean = np.empty((len(self.values), size))
         cosines = np.zeros((len(self.values), prod(self.sines.orders)))
