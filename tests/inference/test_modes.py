@@ -128,7 +128,8 @@ def test_aliases_shorter_than_the_spacing_get_the_weight_of_a_stated_prior():
 
 def test_the_default_prior_leaves_those_aliases_out():
     period = periodic_model(None).fit(*weekly(60), seed=1).draws["period"]
-    assert period.min() > 2 and np.quantile(np.abs(period / np.round(period / 7) - 7), 0.99) < 0.3  # or its multiples
+    multiple = np.maximum(np.round(period / 7), 1)
+    assert period.min() > 2 and np.quantile(np.abs(period / multiple - 7), 0.99) < 0.3
 
 
 def test_a_fit_says_when_there_are_too_many_aliases():
