@@ -11,7 +11,7 @@ from support import DATA
 
 import gpost
 from gpost.cli import main
-from gpost.cli.forecast import rows_ahead
+from gpost.data.ahead import Timeline
 from gpost.data.dataset import prepare
 from gpost.spec.model import ModelSpec
 from gpost.tables import file, streaming
@@ -115,7 +115,8 @@ def test_forecast_goes_to_stdout_for_each_level(run, expected):
 def test_forecast_rows(seen, ahead, step, future):
     convert = pd.to_datetime if isinstance(seen[0], str) else np.array
     data = prepare(ModelSpec(), {"t": convert(seen)}, np.arange(len(seen)))[1]
-    assert list(rows_ahead(data.encoding, data.sample, ahead, step).t) == list(convert(future))
+    timeline = Timeline.of(data.encoding, data.sample, "t", step)
+    assert list(timeline.next(timeline.count(ahead))) == list(convert(future))
 
 
 def test_a_large_file_gives_the_fit_in_memory(run, tmp_path, monkeypatch):

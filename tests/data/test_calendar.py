@@ -12,7 +12,7 @@ from support import condition
 
 import gpost as g
 from gpost import GP, GpostError, Linear, Model
-from gpost.cli.forecast import rows_ahead
+from gpost.data.ahead import Timeline
 from gpost.data.dataset import Source, prepare
 from gpost.data.table import Table
 from gpost.planning.defaults import fill_in
@@ -159,7 +159,8 @@ def ahead(data, count="3", step=None):
     if not isinstance(data, Source):
         data = {"t": data, "y": np.zeros(len(data))}
     dataset = prepare(Model(Linear("t")), data, "y")[1]
-    return pd.DatetimeIndex(rows_ahead(dataset.encoding, dataset.sample, count, step)["t"])
+    timeline = Timeline.of(dataset.encoding, dataset.sample, "t", step)
+    return pd.DatetimeIndex(timeline.next(timeline.count(count)))
 
 
 def test_a_million_minutes_go_on_by_the_minute():

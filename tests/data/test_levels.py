@@ -16,7 +16,6 @@ from support import assert_mean, condition, public_data, squared_exponential
 import gpost as g
 from gpost import GP, GpostError, Group, Linear, Model
 from gpost.api.formula import parse_formula
-from gpost.cli.forecast import rows_ahead
 from gpost.covariance.layout import Layout
 from gpost.data.dataset import SAMPLE_ROWS, Source, prepare
 from gpost.inference.trace import Trace
@@ -115,8 +114,8 @@ def test_results_use_the_column_inside_a_factor(tmp_path):
     assert_allclose(fit.summary()["mean"][["arm[0]", "arm[2]", "dose"]], [-3, 3, 1], atol=0.1)
     assert_allclose(fit.predict({"arm": [2.0], "dose": [1.0]}).mean, 7, atol=0.1)  # without the base, and as numbers
     assert_allclose(fit.predict({"arm": 0, "dose": 1}, derivative="dose").mean, 1, atol=0.1)
-    ahead = rows_ahead(fit.posterior.encoding, fit.posterior.sample, "2", "1")
-    assert list(ahead) == ["dose", "arm"] and len(fit.predict(ahead).mean) == 6
+    ahead = fit.forecast(2, step=1)
+    assert list(ahead)[:3] == ["dose", "arm", "mean"] and len(ahead) == 6
 
 
 @pytest.mark.parametrize("reading", ["factor", "numeric"])

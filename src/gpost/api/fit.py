@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpost.api.distributed import is_dask, predict_lazily
+from gpost.api.forecasting import Forecasting
 from gpost.api.printout import describe
 from gpost.covariance.resources import numerics
 from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.posterior import checks, draws, paths, prediction, scores, summary
 from gpost.posterior.named import Named, named_draws
+from gpost.posterior.original import to_undo
 from gpost.posterior.query import make_query
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array, choice, count, fraction
@@ -38,7 +40,7 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(count(seed, "seed", 0))
 
 
-class Fit:
+class Fit(Forecasting):
     """The posterior of a model, as `gpost.fit`, `Model.fit` and `gpost.load` return it.
 
     Print it for the priors, the sampler, the verdict on convergence and a summary. Its methods and shapes are the
@@ -187,6 +189,7 @@ class Fit:
         terms: Terms = None,
         derivative: str | int | None = None,
         draws: int | None = None,
+        original: bool = False,
         **known: Foreign,
     ) -> prediction.Prediction:
         """The posterior mean, sd and interval at each row of `X`.
@@ -206,6 +209,9 @@ class Fit:
         draws : int, optional
             Use a balanced subset of at most this many draws, each computed in full. By default all of them count,
             and what is smooth in the hyperparameters is interpolated between them, to within 0.03 posterior sds.
+        original : bool
+            For a response such as `log(y)`, whether to predict y itself. "mean" is then the expected value of y,
+            which is above exp(f), and "latent" its median.
         **known
             `trials`, `exposure` or `noise` for each new response, if not a column of `X`.
 
@@ -229,10 +235,12 @@ class Fit:
         draws = draws and count(draws, "draws")
         if is_dask(X):
             options = {"kind": kind, "level": level, "terms": terms, "derivative": derivative, "draws": draws}
-            return predict_lazily(partial(self._predict_frame, **options, **known), X, self._reads(known))
+            predict = partial(self._predict_frame, **options, original=original, **known)
+            return predict_lazily(predict, X, self._reads(known))
         with numerics():
             query, complete = make_query(self.posterior, X, kind, terms, derivative, known)
-            request = prediction.Request(self.posterior, query, complete, kind, draws)
+            undone = to_undo(self.posterior, original, kind, query.derivative)
+            request = prediction.Request(self.posterior, query, complete, kind, draws, undone)
             return prediction.predict(request, fraction(level, "level"), X.index if hasattr(X, "iloc") else None)
 
     def _reads(self, known: dict[str, Foreign]) -> set[str] | None:
@@ -311,7 +319,9 @@ class Fit:
         with numerics():
             return self.posterior.remembered("loo", lambda: checks.loo(self.posterior))
 
-    def score(self, X: Foreign, y: Foreign = None, level: float = 0.9, **known: Foreign) -> dict[str, float]:
+    def score(
+        self, X: Foreign, y: Foreign = None, level: float = 0.9, *, original: bool = False, **known: Foreign
+    ) -> dict[str, float]:
         """Scores on held-out rows. Incomplete rows are left out.
 
         Parameters
@@ -323,6 +333,8 @@ class Fit:
             A fit of `sqrt(y)` takes their roots itself, and its scores are on that scale.
         level : float
             The probability of the interval whose coverage is counted.
+        original : bool
+            For a response such as `log(y)`, whether to score y itself. The log density then has the Jacobian.
         **known
             `trials`, `exposure` or `noise` for each row, if not a column of `X`.
 
@@ -344,7 +356,8 @@ class Fit:
             query = make_query(self.posterior, X, "response", None, None, known, response)[0]
             if not len(query.rows):
                 raise GpostError("No row is complete, so there is nothing to score.")
-            return scores.score(self.posterior, query, fraction(level, "level"))
+            scoring = scores.Scoring(fraction(level, "level"), to_undo(self.posterior, original, "response"))
+            return scores.score(self.posterior, query, scoring)
 
     def plot(self, kind: str = "auto", ax: Foreign = None, **options: Foreign) -> Foreign:
         """Draw the picture that suits the model, or a named one.

@@ -105,16 +105,28 @@ def build_parser() -> Parser:
     add = predict.add_argument
     add("fit", type=Path, metavar="FIT", help="a file from `gpost fit --out`")
     add("new", type=Path, nargs="?", metavar="NEW", help="a CSV, TSV, Parquet or xlsx file with the fit's inputs")
-    add("--ahead", metavar="SPAN", help="in place of NEW, forecast so many steps (12) or so long (90D)")
+    add("--ahead", metavar="SPAN", help="forecast so many steps (12) or so long (90D); NEW then holds other inputs")
     add("--step", help="the forecast's step, such as 0.5 or 6h (default: the data's usual one)")
+    add("--along", metavar="COLUMN", help="the input that a forecast continues (default: the only date)")
     add("--out", type=Path, metavar="FILE", help="a .csv, .tsv, .parquet or .xlsx file (default: CSV on stdout)")
     add(
         "--kind",
         choices=["mean", "response", "latent", "noise"],
-        default="mean",
-        help="mean (default): the expected value, rate or probability; response: a new observation",
+        help="mean (default): the expected value, rate or probability; response (default with --ahead): a new "
+        "observation",
     )
-    add("--level", type=float, default=0.9, help="the interval's probability (default: 0.9)")
+    add(
+        "--level",
+        type=float,
+        action="append",
+        default=[],
+        help="the interval's probability (default: 0.9); with --ahead, repeatable",
+    )
+    add(
+        "--original",
+        action=argparse.BooleanOptionalAction,
+        help="for a response such as log(y), predict y itself (default: only with --ahead)",
+    )
     add("--term", action="append", dest="terms", metavar="NAME", help="only this term of the formula; repeatable")
     add("--derivative", metavar="COLUMN", help="the slope of f along this input (per day, for dates)")
     add("--quiet", action="store_true", help="no progress or notes; warnings and errors stay")

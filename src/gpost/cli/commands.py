@@ -11,18 +11,22 @@ from pathlib import Path
 import pandas as pd
 
 from gpost.api.fit import Fit
+from gpost.api.forecasting import beside
 from gpost.api.formula import parse_formula, read_formula, read_method
 from gpost.api.model import Model, load
 from gpost.cli import Exit, tell
-from gpost.cli.forecast import rows_ahead
+from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.posterior.atomic import check_writable
+from gpost.posterior.original import transform_of
 from gpost.spec.options import Options
 from gpost.tables.doubts import Census
-from gpost.tables.needs import new_columns, training_columns
+from gpost.tables.needs import future_columns, new_columns, training_columns
 from gpost.tables.reading import HABITS, RULES, Reading, note
 from gpost.tables.streaming import Parts, load_all, training_data
 from gpost.tables.writing import write_table, write_text
+
+LEVEL = 0.9
 
 
 def fit(arguments: Namespace) -> Exit:
@@ -58,28 +62,62 @@ def _fit(arguments: Namespace) -> Fit:
 
 
 def predict(arguments: Namespace) -> Exit:
-    if (arguments.new is None) == (arguments.ahead is None) or (arguments.step and arguments.new):
-        tell("error: Give either a file of new rows, or --ahead with an optional --step. See `gpost predict --help`.")
+    if arguments.ahead is None and (not arguments.new or arguments.step or arguments.along or arguments.level[1:]):
+        tell(
+            "error: Give a file of new rows, or --ahead, without which there is no --step, --along or second --level. "
+            "See `gpost predict --help`."
+        )
         return Exit.BAD_USAGE
     _check_outputs([arguments.out], [arguments.fit, arguments.new])
     result = load(arguments.fit)
-    settings = {name: getattr(arguments, name) for name in ("kind", "level", "terms", "derivative")}
-
-    def predicted() -> Iterator[pd.DataFrame]:
-        for shown, inputs in _new_rows(result, arguments):
-            with _naming_lines(inputs if arguments.new else None):
-                answers = result.predict(inputs, **settings).to_frame().set_axis(shown.index)
-            while answers.columns.isin(shown.columns).any():
-                answers = answers.add_prefix("predicted_")
-            yield pd.concat([shown, answers], axis=1)
-
-    if arguments.out:
-        write_table(predicted(), arguments.out)
-    else:
-        _print_table(predicted())
-    if not result.info.converged:
-        tell("warning: The fit did not converge, so these predictions may be wrong. See `gpost summary`.")
+    parts = _predictions(result, arguments) if arguments.ahead is None else [_forecast(result, arguments)]
+    _put_table(parts, arguments.out)
+    _warn_unless_converged(result, "predictions")
     return Exit.DONE
+
+
+def _predictions(result: Fit, arguments: Namespace) -> Iterator[pd.DataFrame]:
+    settings = _of_prediction(arguments) | {"level": (arguments.level or [LEVEL])[0]}
+    _note_scale(result, bool(arguments.original))
+    for shown, inputs in _new_rows(result, arguments):
+        with _naming_lines(inputs):
+            answers = result.predict(inputs, arguments.kind or "mean", original=bool(arguments.original), **settings)
+        yield beside(shown, answers.to_frame())
+
+
+def _of_prediction(arguments: Namespace) -> dict[str, Foreign]:
+    return {name: getattr(arguments, name) for name in ("terms", "derivative")}
+
+
+def _forecast(result: Fit, arguments: Namespace) -> pd.DataFrame:
+    future = None
+    if arguments.new:
+        reading = _reading(arguments).following(result.info.reading)
+        columns = future_columns(arguments.new, reading, result.model, result.posterior.encoding)
+        future = pd.concat(columns.parts())
+    kind = arguments.kind
+    is_part = bool(arguments.terms or arguments.derivative)
+    if kind is None and is_part:
+        kind = "mean"
+    elif kind is None and future is None and (unknown := result.model.likelihood.known):
+        note(f"Forecasting the mean. A new observation needs its {' and '.join(unknown)}, in a file of new rows.")
+        kind = "mean"
+    original = not (is_part or kind == "noise") if arguments.original is None else arguments.original
+    _note_scale(result, original)
+    levels = arguments.level or [LEVEL]
+    settings = _of_prediction(arguments) | {"step": arguments.step, "along": arguments.along}
+    level = levels if levels[1:] else levels[0]
+    return result.forecast(arguments.ahead, future, level, kind=kind, original=original, **settings)
+
+
+def _note_scale(result: Fit, original: bool) -> None:
+    if not original and (transform := transform_of(result.posterior)):
+        note(f"These are predictions of {result.posterior.encoding.response}. For {transform.source}, add --original.")
+
+
+def _warn_unless_converged(result: Fit, answers: str) -> None:
+    if not result.info.converged:
+        tell(f"warning: The fit did not converge, so these {answers} may be wrong. See `gpost summary`.")
 
 
 def summary(arguments: Namespace) -> Exit:
@@ -107,8 +145,11 @@ def _reading(arguments: Namespace) -> Reading:
     return Reading(**{name: getattr(arguments, name) for name in (*RULES, *HABITS, "sheet", "skip")})
 
 
-def _print_table(parts: Iterable[pd.DataFrame]) -> None:
-    """As UTF-8, whatever the encoding of standard output."""
+def _put_table(parts: Iterable[pd.DataFrame], path: Path | None) -> None:
+    """In a file, or else on standard output, as UTF-8 whatever its encoding."""
+    if path:
+        write_table(parts, path)
+        return
     if not hasattr(sys.stdout, "buffer"):
         raise GpostError("There is no standard output to write to. Give --out.")
     sys.stdout.flush()
@@ -128,10 +169,6 @@ def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> Non
 def _new_rows(result: Fit, arguments: Namespace) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     """Parts of the rows to predict at: as they are to be shown, and as the fit reads them."""
     encoding = result.posterior.encoding
-    if arguments.new is None:
-        rows = rows_ahead(encoding, result.posterior.sample, arguments.ahead, arguments.step)
-        yield rows, rows
-        return
     reading = _reading(arguments).following(result.info.reading)
     columns = new_columns(arguments.new, reading, result.model, encoding)
     census = Census()

@@ -5,7 +5,7 @@ An *input* is a name that a term reads, such as "log(x)" or "factor(id)". Its *s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from gpost.data.columns import read
 from gpost.data.encoding import to_numbers
 from gpost.data.expressions import TRANSFORMED, plain_name
 from gpost.data.rows import Rows
+from gpost.data.transforms import INVERSES
 from gpost.errors import GpostError, unknown
 from gpost.plots import responses, structure
 from gpost.plots.canvas import plain
@@ -29,16 +30,6 @@ if TYPE_CHECKING:
 Frame: TypeAlias = dict[str, UserData]  # by source and in the user's units, as `predict` takes it
 Varied: TypeAlias = dict[str, Array]  # by input, and encoded
 
-INVERSES: dict[str, Callable[[Array], Array]] = {
-    "log": np.exp,
-    "log2": np.exp2,
-    "log10": lambda x: 10.0**x,
-    "log1p": np.expm1,
-    "sqrt": np.square,
-    "exp": np.log,
-    "factor": np.asarray,
-    "numeric": np.asarray,
-}
 MOST_DOTS = 3000  # more only darken a scatter
 MOST_NAMED_IN_TITLE = 2  # inputs held still, whose values fit on one line
 MOST_AUTOMATIC_LEVELS = 6  # whose bands can be told apart, when nobody asked for a curve each
@@ -197,7 +188,8 @@ class Inputs:
         """The source of an input, and its values: x and exp(values) for "log(x)"."""
         while name not in self.encoding.layout and (match := TRANSFORMED.fullmatch(name)):
             name = match["inner"]
-            values = INVERSES[match["function"]](values)
+            if match["function"] in INVERSES:
+                values = INVERSES[match["function"]].apply(values)
         return name, values
 
     def _source(self, name: str) -> str:

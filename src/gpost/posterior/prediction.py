@@ -15,10 +15,12 @@ from gpost.covariance.query import Query
 from gpost.covariance.resources import numerics
 from gpost.data.columns import Foreign, Level
 from gpost.data.rows import spans
+from gpost.data.transforms import Transform
 from gpost.errors import GpostError, GpostWarning
 from gpost.posterior.mixtures import Distribution
 from gpost.posterior.normals import MOST_PIECE_ROWS, normals_at
-from gpost.posterior.predictive import Empirical, distribution, noise_of
+from gpost.posterior.original import on_scale
+from gpost.posterior.predictive import Empirical, noise_of
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 
@@ -35,6 +37,11 @@ class Request:
     complete: Array
     kind: str
     draws: int | None
+    undone: Transform | None = None  # that of the response, to predict on the original scale
+
+    @property
+    def scale(self) -> str:
+        return self.undone.source if self.undone else self.posterior.encoding.response
 
     def blank(self, *leading: int) -> Array:
         """NaN for each row, or for each row and class."""
@@ -54,7 +61,8 @@ class Request:
                 yield positions[span], Empirical(np.atleast_2d(noise))
             return
         for normals in normals_at(self.posterior, self.query, self.draws):
-            yield positions[normals.rows], distribution(self.kind, assembly.observations(rows[normals.rows]), normals)
+            observations = assembly.observations(rows[normals.rows])
+            yield positions[normals.rows], on_scale(self.undone, self.kind, observations, normals)
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,8 @@ class Prediction:
         The probability of the interval.
     labels : tuple
         A classifier's labels, in order. Bernoulli predicts the last one.
+    scale : str
+        The response as it was fitted, such as "log(y)", or "y" where `original=True` undid the transform.
 
     Examples
     --------
@@ -90,6 +100,7 @@ class Prediction:
     kind: str
     level: float
     labels: tuple[Level, ...]
+    scale: str
     _request: Request = field(repr=False)
     _index: Foreign = field(repr=False, default=None)
 
@@ -141,7 +152,7 @@ class Prediction:
         >>> prediction.quantile([0.1, 0.9]).shape
         (2, 3)
         """
-        levels = _probabilities(q)
+        levels = probabilities(q)
         result = self._request.blank(levels.size)
         with numerics():
             for positions, each in self._request.distributions():
@@ -177,17 +188,26 @@ class Prediction:
         -------
         pandas.DataFrame
             Columns mean, sd, lower and upper. With classes there is a set for each: mean[a], sd[a] and so on.
+            Its `attrs["scale"]` is `scale`.
         """
-        import pandas as pd
-
         columns = {"mean": self.mean, "sd": self.sd, "lower": self.lower, "upper": self.upper}
-        if self.mean.ndim == 2:
-            classes = list(enumerate(self.labels))
-            columns = {f"{name}[{label}]": each[:, code] for code, label in classes for name, each in columns.items()}
-        return pd.DataFrame(columns, index=self._index)
+        return as_table(columns, self.labels, self.scale, self._index)
 
 
-def _probabilities(q: ArrayLike) -> Array:
+def as_table(columns: dict[str, Array], labels: tuple[Level, ...], scale: str, index: Foreign = None) -> "pd.DataFrame":
+    """Columns (row,) as they are, or (row, class) as a set for each class."""
+    import pandas as pd
+
+    if columns["mean"].ndim == 2:
+        columns = {
+            f"{name}[{label}]": each[:, code] for code, label in enumerate(labels) for name, each in columns.items()
+        }
+    frame = pd.DataFrame(columns, index=index)
+    frame.attrs["scale"] = scale
+    return frame
+
+
+def probabilities(q: ArrayLike) -> Array:
     levels = np.asarray(q, dtype=object)
     numbers = levels.ndim <= 1 and all(isinstance(each, Real) for each in levels.flat)
     if not numbers or not all(0 < each < 1 for each in levels.flat):
@@ -203,8 +223,8 @@ def warn_of_unstable(moment: str, unstable: Array, remedy: str, stacklevel: int 
     if unstable.any():
         warnings.warn(
             f"The {moment} is NaN at {unstable.sum():,} of {len(unstable):,} rows (the first is row "
-            f"{unstable.argmax()}), where a few draws would decide it. On a log scale, a large amplitude or slope "
-            f"makes it huge or infinite away from the data. {remedy}, which are not affected. A tighter "
+            f"{unstable.argmax()}), where a few draws would decide it. On a log scale, heavy-tailed noise or a large "
+            f"amplitude or slope makes it huge or infinite. {remedy}, which are not affected. A tighter "
             "prior, such as amplitude=Uniform(0, 1.5), would settle it.",
             GpostWarning,
             stacklevel=stacklevel,
@@ -222,4 +242,5 @@ def predict(request: Request, level: float, index: Foreign = None) -> Prediction
     if mean.ndim == 1:
         no_mean = np.isnan(mean) & request.complete
         warn_of_unstable("mean, like the sd,", no_mean, "Use the median and the interval")
-    return Prediction(mean, sd, lower, upper, request.kind, level, request.posterior.encoding.labels, request, index)
+    labels = request.posterior.encoding.labels
+    return Prediction(mean, sd, lower, upper, request.kind, level, labels, request.scale, request, index)

@@ -1,22 +1,27 @@
 """Scores of a fit on held-out rows."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
 from scipy.special import logsumexp
 
 from gpost.covariance.query import Query
+from gpost.data.transforms import Transform
 from gpost.inference.observations import Observations
 from gpost.inference.tilting import match_rows
 from gpost.posterior.mixtures import spread_points
 from gpost.posterior.normals import Normals, normals_at
+from gpost.posterior.original import on_scale
 from gpost.posterior.prediction import warn_of_unstable
 from gpost.posterior.predictive import distribution, noise_of
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.gaussian import normal_log_density
 
+SCORES = ("log_density", "rmse", "crps", "coverage", "log_loss", "accuracy")
 DENSITY_POINTS = 2048  # from each of two proposals
 CRPS_DRAWS = 4096  # for each row
 NARROWEST = 1e-10  # the least variance under which a row is matched
@@ -55,16 +60,23 @@ def _gaussian_log_density(observations: Observations, normals: Normals, floor: f
     return _log_mean(normal_log_density(observations.rows.y - normals.mean[:, 0], np.sqrt(variance)))
 
 
-def _crps(observations: Observations, normals: Normals, rng: Generator) -> Array:
+def _crps(observations: Observations, normals: Normals, undone: Transform | None, rng: Generator) -> Array:
     """E|Y − y| − E|Y − Y′| / 2 without bias, from draws of Y.
 
     It is written as a sum of quantile losses, in which the furthest draw has no weight, however far out it is.
     """
     f = observations.own(spread_points(normals.mean, normals.variance, CRPS_DRAWS))
     draws = observations.likelihood.sample(rng, f, **observations.arguments(normals.values[:, None]))
-    gaps = np.sort(np.ascontiguousarray((draws - observations.rows.y).reshape(-1, f.shape[-1]).T))
+    y = observations.rows.y
+    errors = undone.undo(draws) - undone.undo(y) if undone else draws - y
+    gaps = np.sort(np.ascontiguousarray(errors.reshape(-1, f.shape[-1]).T))
     weights = (gaps > 0) - np.linspace(0, 1, gaps.shape[1])
     return 2 * np.where(weights == 0, 0, weights * gaps).mean(1)
+
+
+def log_jacobian(transform: Transform, observations: Observations) -> Array:
+    """What each row's log density of T(y) gains as one of y."""
+    return transform.log_jacobian(observations.rows.y)
 
 
 def _label_scores(observations: Observations, normals: Normals) -> dict[str, Array]:
@@ -73,44 +85,77 @@ def _label_scores(observations: Observations, normals: Normals) -> dict[str, Arr
     if not observations.likelihood.per_class:
         probabilities = np.array([1 - probabilities, probabilities])
     density = log_density(observations, normals)
-    return {"log_density": density, "log_loss": -density, "accuracy": probabilities.argmax(0) == codes}
+    predicted = probabilities.argmax(0)
+    return {"predicted": predicted, "log_density": density, "log_loss": -density, "accuracy": predicted == codes}
 
 
-def _number_scores(
-    posterior: Posterior, observations: Observations, normals: Normals, level: float, rng: Generator
-) -> dict[str, Array]:
-    y = observations.rows.y
-    response = distribution("response", observations, normals)
-    if posterior.model.conjugate:
-        density = _gaussian_log_density(observations, normals, posterior.assembly.noise_floor)
-    else:
-        density = log_density(observations, normals)
-    # y is in the interval if neither tail beyond it is too light, which needs no search for the interval's ends.
-    above = response.exceeds(y)
-    at_or_above = response.exceeds(y - 1) if observations.likelihood.discrete else above
-    tail = (1 - level) / 2
-    return {
-        "log_density": density,
-        "rmse": (response.moments()[0] - y) ** 2,
-        "crps": _crps(observations, normals, rng),
-        "coverage": (1 - above >= tail) & (at_or_above > tail),
-    }
+@dataclass(frozen=True)
+class Scoring:
+    """How to score held-out rows."""
 
+    level: float
+    undone: Transform | None = None  # that of the response, to score on the original scale
+    with_interval: bool = False  # whether to find its ends, which the scores do not need
 
-def score(posterior: Posterior, query: Query, level: float) -> dict[str, float]:
-    """Means over the rows. CRPS uses seeded draws of the response, so the result is the same each time."""
-    rng = np.random.default_rng(0)
-    by_row: dict[str, Array] = defaultdict(lambda: np.empty(len(query.rows)))
-    for normals in normals_at(posterior, query):
-        observations = posterior.assembly.observations(query.rows[normals.rows])
-        if observations.likelihood.labelled:
-            scores = _label_scores(observations, normals)
+    def by_row(self, posterior: Posterior, query: Query) -> dict[str, Array]:
+        """Each row's prediction and scores. CRPS uses seeded draws, so the result is the same each time."""
+        rng = np.random.default_rng(0)
+        columns: dict[str, Array] = defaultdict(lambda: np.empty(len(query.rows)))
+        for normals in normals_at(posterior, query):
+            observations = posterior.assembly.observations(query.rows[normals.rows])
+            if observations.likelihood.labelled:
+                found = _label_scores(observations, normals)
+            else:
+                found = self._number_scores(posterior, observations, normals, rng)
+            for name, each in found.items():
+                columns[name][normals.rows] = each
+        return dict(columns)
+
+    def _number_scores(
+        self, posterior: Posterior, observations: Observations, normals: Normals, rng: Generator
+    ) -> dict[str, Array]:
+        y = observations.rows.y
+        response = distribution("response", observations, normals)
+        if posterior.model.conjugate:
+            density = _gaussian_log_density(observations, normals, posterior.assembly.noise_floor)
         else:
-            scores = _number_scores(posterior, observations, normals, level, rng)
-        for name, each in scores.items():
-            by_row[name][normals.rows] = each
-    result = {name: float(each.mean()) for name, each in by_row.items()}
-    if "rmse" in result:
-        result["rmse"] = float(np.sqrt(result["rmse"]))
-        warn_of_unstable("mean, and so the RMSE,", np.isnan(by_row["rmse"]), "Use the CRPS and the log density")
-    return result
+            density = log_density(observations, normals)
+        # y is in the interval if neither tail beyond it is too light, which needs no search for the interval's ends.
+        above = response.exceeds(y)
+        at_or_above = response.exceeds(y - 1) if observations.likelihood.discrete else above
+        tail = (1 - self.level) / 2
+        if self.undone:
+            y = self.undone.undo(y)
+            response = on_scale(self.undone, "response", observations, normals)
+            density += log_jacobian(self.undone, observations)
+        mean = response.moments()[0]
+        ends = {"lower": response.quantile(tail), "upper": response.quantile(1 - tail)} if self.with_interval else {}
+        return {
+            "mean": mean,
+            **ends,
+            "log_density": density,
+            "rmse": np.abs(mean - y),
+            "crps": _crps(observations, normals, self.undone, rng),
+            "coverage": (1 - above >= tail) & (at_or_above > tail),
+        }
+
+
+def overall(by_row: Mapping[str, Array]) -> dict[str, float]:
+    """The mean of each score over the rows, or for the error its root mean square."""
+
+    def pooled(name: str) -> float:
+        return float(np.sqrt(np.mean(by_row[name] ** 2)) if name == "rmse" else np.mean(by_row[name]))
+
+    return {name: pooled(name) for name in SCORES if name in by_row}
+
+
+def warn_if_no_rmse(by_row: Mapping[str, Array]) -> None:
+    if "rmse" in by_row:
+        remedy = "Use the CRPS and the log density"
+        warn_of_unstable("mean, and so the RMSE,", np.isnan(by_row["rmse"]), remedy, stacklevel=5)
+
+
+def score(posterior: Posterior, query: Query, scoring: Scoring) -> dict[str, float]:
+    by_row = scoring.by_row(posterior, query)
+    warn_if_no_rmse(by_row)
+    return overall(by_row)

@@ -33,6 +33,13 @@ def new_columns(path: Path, reading: Reading, model: ModelSpec, encoding: Encodi
     return Columns(file, needs)
 
 
+def future_columns(path: Path, reading: Reading, model: ModelSpec, encoding: Encoding) -> Columns:
+    """Those of a fit's inputs that a file has, as a forecast supplies the rest."""
+    needs = [*_fitted_needs(encoding), *_known_needs(model)]
+    file = open_file(path, reading, ())
+    return Columns(file, [need for need in needs if find_column(encoding.source(need[0]), file.header).places])
+
+
 def chosen_columns(
     path: Path, reading: Reading, names: Sequence[str] | None, stated: Mapping[str, Role], encoding: Encoding | None
 ) -> Columns:
