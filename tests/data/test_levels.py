@@ -57,7 +57,7 @@ def test_a_declared_order_holds_for_inputs_by_and_responses(category):
         encoding = encoding_of(formula, data)
         assert list(encoding.levels.values()) == [tuple(DOSES)]
         assert encoding.labels == ("well", "ill")
-    assert encoding_of("dose ~ x", data).labels == tuple(DOSES)
+    assert encoding_of("dose ~ x", data, "categorical").labels == tuple(DOSES)
 
 
 def test_levels_with_no_declared_order_are_sorted():

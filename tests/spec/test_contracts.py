@@ -20,10 +20,11 @@ from gpost.spec.terms import APPROXIMATIONS, Term
 # A value for each field that a class cannot do without, by the field's name.
 REQUIRED = {"shape": 2.5, "rate": 4, "scale": 3, "df": 4, "low": 1, "high": 5, "prior": g.Gamma(3, 2), "by": 2}
 REQUIRED |= {"factors": (g.Periodic(7), g.Matern32()), "on": "site", "trials": "n"}
+REQUIRED |= {"family": g.Poisson(), "status": "limit", "weights": "count"}
 
 
 def is_needed(field):
-    return field.default is dataclasses.MISSING or field.name == "trials"
+    return field.default is dataclasses.MISSING or field.name in ("trials", "status", "weights")
 
 
 def each_in(registry):

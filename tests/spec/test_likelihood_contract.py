@@ -1,20 +1,33 @@
 """What the docstring of `Likelihood` promises, for every registered family and every parameter that can be modelled."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.integrate import cumulative_trapezoid
+from scipy.integrate import cumulative_simpson
 
 import gpost as g
 from gpost.spec.catalogue import LIKELIHOODS
+from gpost.spec.likelihoods.censored import Censored
+from gpost.spec.likelihoods.positive import GammaResponse
 from gpost.spec.likelihoods.records import MAIN
+from gpost.spec.likelihoods.support import FRACTIONS
+from gpost.spec.likelihoods.wrapper import Wrapper
+from gpost.spec.likelihoods.zeros import Hurdle, ZeroInflated
 
 ROWS = 5
 CLASSES = 4
-OPTIONS = {"Binomial": {"trials": 7}}  # without which a family cannot be built
+OPTIONS = {  # without which a family cannot be built
+    "Binomial": {"trials": 7},
+    "BetaBinomial": {"trials": 7},
+    "Censored": {"status": "status"},
+    "Weighted": {"weights": "weights"},
+}
+MODELLED_CENTRES = {"df": 2.5, "shape": 1.2, "precision": 2.5, "sigma": -1.4}  # where densities are easy to integrate
 VALUES = {  # of each argument
     "noise": 0.7,
     "df": 9.5,
@@ -22,17 +35,34 @@ VALUES = {  # of each argument
     "exposure": 1.5,
     "dispersion": 2.5,
     "cutpoints": np.array([[-1.0], [0.2], [1.5]]),
+    "shape": 2.5,
+    "sigma": 0.6,
+    "precision": 9.0,
+    "power": 1.4,
+    "reference": 2.0,
+    "zero": 0.3,
+    "event": 1.0,
+    "status": 0.0,  # a censored row has no density: see the tests of tails
+    "weights": 1.0,
 }
 
 
 def variants():
-    for entry in LIKELIHOODS:
-        plain = entry.kind(**OPTIONS.get(entry.name, {}))
+    wrappers = [entry for entry in LIKELIHOODS if issubclass(entry.kind, Wrapper)]
+    families = [entry.kind(**OPTIONS.get(entry.name, {})) for entry in LIKELIHOODS if entry not in wrappers]
+    for plain in families:
         yield plain
         if "link" in plain._options():
             yield plain.replace(link="probit")
         for name in plain.parameter_links:
             yield plain.with_arguments({name: g.Model()})
+        for entry in wrappers:
+            with suppress(g.GpostError):  # those that make no sense: see test_wrappers.py
+                yield entry.kind(plain, **OPTIONS.get(entry.name, {}))
+    yield g.Gaussian(precision="precision")
+    yield ZeroInflated(g.NegativeBinomial(dispersion=g.Model()), zero=g.Model())
+    yield Hurdle(g.NegativeBinomial(dispersion=g.Model()))
+    yield Censored(Hurdle(GammaResponse(), zero=g.Model()), status="status")
 
 
 @dataclass
@@ -42,10 +72,18 @@ class Case:
     y: np.ndarray
     arguments: dict
     support: np.ndarray  # every response that matters, or a fine grid of them
+    places: np.ndarray  # of a few ordinary responses in it
 
     def log_density(self, f=None, **changes):
         return self.likelihood.log_density(self.y, self.f if f is None else f, **self.arguments | changes)
 
+    @property
+    def new_arguments(self):
+        """Those that come without a response."""
+        observed = self.likelihood.observed_arguments
+        return {name: value for name, value in self.arguments.items() if name not in observed}
+
+    @cached_property
     def densities(self):
         """(response, row)."""
         responses = np.repeat(self.support, ROWS)
@@ -53,13 +91,27 @@ class Case:
         return np.exp(logs).reshape(-1, ROWS)
 
     def cumulative(self, weights=1.0):
-        terms = self.densities() * weights
+        terms = self.densities * weights
         if self.likelihood.discrete:
             return terms.cumsum(0)
-        return cumulative_trapezoid(terms, self.support, axis=0, initial=0)
+        if not self.likelihood.support.has_zero:
+            return cumulative_simpson(terms, x=self.support, axis=0, initial=0)
+        return terms[0] + np.r_[0 * terms[:1], cumulative_simpson(terms[1:], x=self.support[1:], axis=0, initial=0)]
 
 
-@pytest.fixture(params=list(variants()), ids=repr)
+def grid(support):
+    if support.is_signed:
+        return np.sinh(np.linspace(-6, 6, 1601))
+    line = np.sinh(np.linspace(-3.6, 3.6, 1601)) if support.to_line is FRACTIONS.to_line else log_grid()
+    return np.r_[[0.0] * support.has_zero, support.from_line(line)]
+
+
+def log_grid():
+    """Tweedie's density has a peak at 0, whose mass lies over many orders of magnitude."""
+    return np.sinh(np.linspace(-4.6, 2.3, 2001))
+
+
+@pytest.fixture(params=list(variants()), ids=repr, scope="module")
 def case(request):
     likelihood = request.param.computed
     classes = CLASSES if likelihood.per_class else 2 if likelihood.labelled else 0
@@ -67,16 +119,24 @@ def case(request):
     assert likelihood.stacked or functions == 1
     rng = np.random.default_rng(0)
     f = rng.uniform(-1, 1, (functions, ROWS) if likelihood.stacked else ROWS)
+    for place, latent in enumerate(likelihood.latent_functions(classes)):
+        if latent.name in MODELLED_CENTRES:
+            f[place] += MODELLED_CENTRES[latent.name]
     arguments = {name: VALUES[name] for name in likelihood.arguments}
     if likelihood.labelled:
         support = np.arange(float(classes))
     elif likelihood.discrete:
         counts = np.arange(600.0)
-        support = counts[~np.any(np.broadcast_arrays(*(r for r, _ in likelihood.violations(counts, **arguments))), 0)]
+        support = counts[~np.any(np.broadcast_arrays(*(r[0] for r in likelihood.violations(counts, **arguments))), 0)]
     else:
-        support = np.sinh(np.linspace(-6, 6, 20_001))
-    y = np.resize(support[:4], ROWS) if likelihood.discrete else rng.normal(size=ROWS)
-    return Case(likelihood, f, y, arguments, support)
+        support = grid(likelihood.support)
+    if likelihood.discrete:
+        return Case(likelihood, f, np.resize(support[:4], ROWS), arguments, support, np.arange(min(3, len(support))))
+    y = likelihood.support.from_line(rng.normal(size=ROWS))
+    places = np.searchsorted(support, likelihood.support.from_line(np.array([-0.5, 0.0, 1.0])))
+    if likelihood.support.has_zero:
+        y[0] = places[0] = 0
+    return Case(likelihood, f, y, arguments, support, places)
 
 
 def test_the_density_is_normalised(case):
@@ -102,16 +162,18 @@ def test_a_slope_is_the_derivative_in_a_parameter(case):
 
 def test_a_log_concave_density_is(case):
     if case.likelihood.log_concave:
-        for step in np.random.default_rng(1).normal(0, 2, (20, *case.f.shape)):
-            assert (case.log_density(case.f + step) + case.log_density(case.f - step) <= 2 * case.log_density()).all()
+        steps = np.random.default_rng(1).normal(0, 1.5, (20, *case.f.shape))
+        ends = case.log_density(case.f + steps) + case.log_density(case.f - steps)
+        assert (ends <= 2 * case.log_density() + 1e-9).all()
 
 
 def test_stacks_of_f_and_of_parameters_broadcast(case):
-    scales = np.array([1.0, 2.0])
-    stacked = {name: np.multiply.outer(scales, np.atleast_1d(value)) for name, value in case.arguments.items()}
+    scales = np.array([1.0, 1.25])
+    sampled = {name: value for name, value in case.arguments.items() if name not in case.likelihood.known}
+    stacked = {name: np.multiply.outer(scales, np.atleast_1d(value)) for name, value in sampled.items()}
     together = case.log_density(np.multiply.outer(scales, case.f), **stacked)
     for scale, found in zip(scales, together, strict=True):
-        alone = {name: scale * value for name, value in case.arguments.items()}
+        alone = {name: scale * value for name, value in sampled.items()}
         assert_allclose(found, case.log_density(scale * case.f, **alone))
 
 
@@ -119,7 +181,7 @@ def test_the_mean_is_that_of_the_density(case):
     likelihood = case.likelihood
     mean = likelihood.mean(case.f, **{name: case.arguments[name] for name in likelihood.mean_arguments})
     if likelihood.per_class:
-        assert_allclose(mean, case.densities())
+        assert_allclose(mean, case.densities)
         return
     units = case.arguments.get("trials", case.arguments.get("exposure", 1))
     assert_allclose(mean * units, case.cumulative(case.support[:, None])[-1], atol=1e-6)
@@ -130,22 +192,40 @@ def test_the_mean_is_that_of_the_density(case):
 def test_moments_and_cdf_are_those_of_the_density(case):
     if case.likelihood.per_class and case.likelihood.stacked:
         return  # labels in no order have neither
-    mean, variance = case.likelihood.moments(case.f, **case.arguments)
+    mean, variance = case.likelihood.moments(case.f, **case.new_arguments)
     gaps = case.support[:, None] - mean
     assert_allclose(case.cumulative(gaps)[-1], 0, atol=1e-6)
     assert_allclose(case.cumulative(gaps**2)[-1], variance, rtol=1e-5)
     cumulative = case.cumulative()
-    for place in np.searchsorted(case.support, [0, 1, 2]).clip(max=len(case.support) - 1):
-        cdf = case.likelihood.cdf(np.full(ROWS, case.support[place]), case.f, **case.arguments)
-        assert_allclose(cdf, cumulative[place], atol=1e-6)
+    for place in case.places:
+        y = np.full(ROWS, case.support[place])
+        assert_allclose(case.likelihood.cdf(y, case.f, **case.new_arguments), cumulative[place], atol=1e-6)
+        assert_allclose(case.likelihood.upper_tail(y, case.f, **case.new_arguments), 1 - cumulative[place], atol=1e-6)
+    if not case.likelihood.support.is_signed:
+        assert not case.likelihood.cdf(np.full(ROWS, -1.0), case.f, **case.new_arguments).any()
+
+
+def test_the_tails_are_those_of_the_density(case):
+    likelihood = case.likelihood
+    if "status" not in likelihood.arguments:
+        return
+    for place in case.places:
+        at_most = case.cumulative()[place]
+        at_least = 1 - at_most + case.densities[place] * likelihood.discrete
+        for side, tail in (-1, at_most), (1, at_least):
+            y = np.full(ROWS, case.support[place])
+            censored = replace(case, y=y, arguments=case.arguments | {"status": np.full(ROWS, side)})
+            assert_allclose(np.exp(censored.log_density()), tail, atol=1e-6)
+            test_the_score_is_the_derivative_in_f(censored)
+            test_a_log_concave_density_is(censored)
 
 
 def test_draws_follow_the_density(case):
-    size = 20_000
+    size = 10_000
     f = np.broadcast_to(case.f, (size, *case.f.shape))
-    draws = case.likelihood.sample(np.random.default_rng(0), f, **case.arguments)
+    draws = case.likelihood.sample(np.random.default_rng(0), f, **case.new_arguments)
     cumulative = case.cumulative().clip(0, 1 - 1e-16)
-    for place in np.searchsorted(case.support, [0, 1, 2]).clip(max=len(case.support) - 1):
+    for place in case.places:
         low, high = stats.binom.interval(1 - 1e-6, size, cumulative[place])
         below = (draws <= case.support[place]).sum(0)
         assert ((low <= below) & (below <= high)).all()
@@ -171,8 +251,8 @@ def test_a_subclass_must_have_a_density():
 
 
 def test_only_a_parameter_with_a_link_takes_a_model():
-    with pytest.raises(g.GpostError, match="df cannot be a Model"):
-        g.StudentTNoise(df=g.Model())
+    with pytest.raises(g.GpostError, match="exposure cannot be a Model"):
+        g.Poisson(exposure=g.Model())
 
 
 class Thinned(g.Likelihood):

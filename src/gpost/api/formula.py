@@ -2,24 +2,27 @@
 
 from gpost.api.distributed import as_source
 from gpost.api.response import likelihood_for
-from gpost.api.semantics import build, column_name, model_from
+from gpost.api.semantics import build, column_name, likelihood_from, model_from
 from gpost.api.syntax import Node, parse
 from gpost.data.dataset import Source, in_use, name_columns
 from gpost.data.table import Table
 from gpost.errors import GpostError
-from gpost.spec.catalogue import LIKELIHOODS, METHODS, as_likelihood
+from gpost.spec.catalogue import METHODS, as_likelihood
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.methods import Method
-from gpost.spec.model import ModelSpec
+from gpost.spec.model import ModelSpec, weighted
 
 
-def parse_formula(formula: str, data: object, likelihood: object = None) -> tuple[ModelSpec, str]:
+def parse_formula(
+    formula: str, data: object, likelihood: object = None, weights: object = None
+) -> tuple[ModelSpec, str]:
     """The model that `formula` states for `data`, and the name of its response.
 
     `likelihood` is an object, a name, or text such as "binomial(trials=n)". Left out, two labels mean Bernoulli,
-    more labels Categorical, and numbers Gaussian. Two numbers are labels if they are 0 and 1, −1 and 1, or 1 and 2.
+    more labels Ordinal or Categorical, and numbers Gaussian. Two numbers are labels if they are 0 and 1, −1 and 1, or
+    1 and 2.
     """
-    model, response = read_formula(formula, likelihood)
+    model, response = read_formula(formula, likelihood, weights)
     data = as_source(data)
     if isinstance(data, Source):
         data = in_use(data, model, response)
@@ -28,11 +31,11 @@ def parse_formula(formula: str, data: object, likelihood: object = None) -> tupl
         raise GpostError("A formula needs named columns. Pass a dataframe or a dict, or use gpost.Model with arrays.")
     name_columns(model, table, response)  # names the nearest column if one is misspelt
     if likelihood is None:
-        model = model.replace(likelihood=likelihood_for(response, table, data))
+        model = weighted(model.replace(likelihood=likelihood_for(response, table, data)), weights)
     return model, response
 
 
-def read_formula(formula: str, likelihood: object = None) -> tuple[ModelSpec, str]:
+def read_formula(formula: str, likelihood: object = None, weights: object = None) -> tuple[ModelSpec, str]:
     """What a formula says before any data is seen. The likelihood, if left out, is Gaussian."""
     if not isinstance(formula, str):
         raise GpostError(f"The formula comes first, as text such as 'y ~ gp(x)', not a {type(formula).__name__}.")
@@ -41,7 +44,7 @@ def read_formula(formula: str, likelihood: object = None) -> tuple[ModelSpec, st
         raise GpostError(f"A formula has one ~, with the response on its left, as in 'y ~ gp(x)'. Got {formula!r}.")
     response, terms = sides
     model = model_from(terms).replace(likelihood=_likelihood(likelihood))
-    return model, column_name(response)
+    return weighted(model, weights), column_name(response)
 
 
 def read_method(text: str) -> Method:
@@ -58,5 +61,5 @@ def _one_tree(text: str) -> Node:
 
 def _likelihood(value: object) -> Likelihood:
     if isinstance(value, str) and "(" in value:
-        return build(_one_tree(value), LIKELIHOODS)
+        return likelihood_from(_one_tree(value))
     return as_likelihood("gaussian" if value is None else value)

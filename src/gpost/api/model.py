@@ -13,7 +13,7 @@ from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.planning import fitting
 from gpost.spec.likelihoods import Likelihood
-from gpost.spec.model import ModelSpec
+from gpost.spec.model import ModelSpec, weighted
 from gpost.spec.options import Options
 
 
@@ -41,7 +41,7 @@ class Model(ModelSpec, init=False):
     (2,)
     """
 
-    def fit(self, X: Foreign, y: Foreign, **options: Foreign) -> Fit:
+    def fit(self, X: Foreign, y: Foreign, *, weights: Foreign = None, **options: Foreign) -> Fit:
         """Draw from the posterior.
 
         Parameters
@@ -50,6 +50,8 @@ class Model(ModelSpec, init=False):
             A frame may be of pandas, Polars, Arrow or Dask.
         y : str or array of shape (row,)
             The response, or the name of its column.
+        weights : str or array of shape (row,), optional
+            How many times each row counts: whole numbers, or the name of their column.
         **options
             Those below.
 
@@ -84,7 +86,7 @@ class Model(ModelSpec, init=False):
         >>> gpost.Model(gpost.Linear("x")).fit(data, "y", seed=1).info.converged
         True
         """
-        return _fit(self, X, y, options)
+        return _fit(weighted(self, weights), X, y, options)
 
     def prior(self, X: Foreign) -> PriorPredictive:
         """The model's prior at some rows, to simulate from.
@@ -119,7 +121,14 @@ def _fit(model: Model, data: Foreign, y: Foreign, options: dict[str, Foreign]) -
     return remembering(Fit(posterior, info), data)
 
 
-def fit(formula: str, data: Foreign, likelihood: Likelihood | str | None = None, **options: Foreign) -> Fit:
+def fit(
+    formula: str,
+    data: Foreign,
+    likelihood: Likelihood | str | None = None,
+    *,
+    weights: Foreign = None,
+    **options: Foreign,
+) -> Fit:
     """Draw from the full posterior of a model that is written as a formula.
 
     Parameters
@@ -137,9 +146,12 @@ def fit(formula: str, data: Foreign, likelihood: Likelihood | str | None = None,
     data : frame or dict of columns
         A frame may be of pandas, Polars, Arrow or Dask. Dates count in days. Incomplete rows are left out.
     likelihood : str or Likelihood, optional
-        "gaussian", "student_t", "bernoulli", "categorical", "ordinal", "poisson", "negative_binomial", or one
-        with options, such as "binomial(trials=n)". By default labels get "bernoulli" or "categorical", and
-        numbers "gaussian".
+        "gaussian", "student_t", "gamma", "lognormal", "beta", "tweedie", "bernoulli", "categorical", "ordinal",
+        "poisson", "negative_binomial", or one with options: "binomial(trials=n)", "beta_binomial(trials=n)",
+        "weibull(event=dead)", "zero_inflated(poisson)", "hurdle(gamma, zero=gp(x))", "gaussian(censored=status)".
+        By default labels get "bernoulli" or "categorical", an ordered category "ordinal", and numbers "gaussian".
+    weights : str or array of shape (row,), optional
+        How many times each row counts: whole numbers, or the name of their column.
     **options
         Those below.
 
@@ -180,7 +192,7 @@ def fit(formula: str, data: Foreign, likelihood: Likelihood | str | None = None,
     from gpost.api.formula import parse_formula
 
     data = as_source(data)
-    spec, response = parse_formula(formula, data, likelihood)
+    spec, response = parse_formula(formula, data, likelihood, weights)
     return _fit(Model(*spec.terms, intercept=spec.intercept, likelihood=spec.likelihood), data, response, options)
 
 

@@ -14,6 +14,7 @@ from gpost.errors import GpostError
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.categorical import Categorical
 from gpost.spec.likelihoods.gaussian import Gaussian
+from gpost.spec.likelihoods.ordinal import Ordinal
 from gpost.spec.likelihoods.proportions import Bernoulli
 
 NUMERAL = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?\s*")
@@ -46,7 +47,7 @@ def _labels_of_part(response: str, frame: object, index: int) -> _Labels:
 
 
 def likelihood_for(response: str, table: Table, data: object) -> Likelihood:
-    """Bernoulli for two labels, Categorical for more, and Gaussian for numbers. `table` is `data`, or its head."""
+    """Bernoulli for two labels, Ordinal or Categorical for more, and Gaussian for numbers. `table` heads `data`."""
     raw = table[response]
     labels = _labels(raw)
     if len(labels.values) < ENOUGH_LABELS and isinstance(data, Source):  # later parts may hold more
@@ -63,6 +64,8 @@ def likelihood_for(response: str, table: Table, data: object) -> Likelihood:
         return Bernoulli()
     if raw.kind != "text":
         return Gaussian()
+    if raw.is_ranked:
+        return Ordinal()
     if not response.startswith("factor("):
         _refuse_numbers_as_text(response, raw)
     return Categorical()

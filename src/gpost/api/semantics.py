@@ -11,9 +11,11 @@ from gpost.data.expressions import FUNCTIONS
 from gpost.errors import GpostError, OptionError, unknown
 from gpost.spec.approximations import HSGP, Approximation
 from gpost.spec.base import Spec
-from gpost.spec.catalogue import KERNELS, PRIORS, TERMS
+from gpost.spec.catalogue import KERNELS, LIKELIHOODS, PRIORS, TERMS
 from gpost.spec.kernels import Kernel, Periodic
 from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.censored import Censored
+from gpost.spec.likelihoods.wrapper import Wrapper
 from gpost.spec.model import ModelSpec
 from gpost.spec.registry import Registry
 from gpost.spec.terms import APPROXIMATIONS, GP, Linear, Term
@@ -156,8 +158,34 @@ def build(node: Node, registry: Registry[Part]) -> Part:
     return _construct(registry.lookup(call.function), call)
 
 
-def _construct(kind: type[Part], call: Call) -> Part:
-    fields = dataclasses.fields(kind)
+def likelihood_from(node: Node) -> Likelihood:
+    """Any family takes `censored=`, and a wrapper takes its family's options beside its own."""
+    if not isinstance(node, Call):
+        return build(node, LIKELIHOODS)
+    options = dict(node.options)
+    if "censored" in options:
+        status = column_name(options.pop("censored"))
+        return Censored(likelihood_from(dataclasses.replace(node, options=options)), status)
+    kind = LIKELIHOODS.lookup(node.function)
+    if not issubclass(kind, Wrapper):
+        return _construct(kind, node)
+
+    arguments = (options.pop("family"), *node.arguments) if "family" in options else node.arguments
+    family = arguments[0] if arguments else None
+    if not isinstance(family, Call | Name | str):
+        raise GpostError(f"{node.function} takes a family first, as in {node.function}(negative_binomial).")
+    if not isinstance(family, Call):
+        family = Call(family.text if isinstance(family, Name) else family, (), {})
+    own = {field.name: options.pop(field.name) for field in dataclasses.fields(kind) if field.name in options}
+    if twice := options.keys() & family.options.keys():
+        raise GpostError(f"{min(twice)} is given twice, in {family.function}(...) and beside it. Keep one.")
+    inner = likelihood_from(dataclasses.replace(family, options=family.options | options))
+    return _construct(kind, Call(node.function, arguments[1:], own), family=inner)
+
+
+def _construct(kind: type[Part], call: Call, **built: object) -> Part:
+    """`built` has the leading options that are objects already."""
+    fields = [field for field in dataclasses.fields(kind) if field.name not in built]
     positional = [field.name for field in fields if not field.kw_only]
     by_position = dict(zip(positional, call.arguments, strict=False))
     options = _options(by_position | call.options, may_be_terms=issubclass(kind, Likelihood))
@@ -168,7 +196,7 @@ def _construct(kind: type[Part], call: Call) -> Part:
     if too_few or too_many or given_twice:
         usage = ", ".join(positional + [f"{field.name}=" for field in fields if field.kw_only])
         raise GpostError(f"{call.function} has the wrong arguments. It takes {call.function}({usage}).")
-    return kind(**options)
+    return kind(**built, **options)
 
 
 def _options(nodes: Mapping[str, Node], may_be_terms: bool = False) -> dict[str, object]:

@@ -20,8 +20,9 @@ from gpost.data.table import Table
 from gpost.errors import GpostError
 from gpost.spec.base import Array, is_sequence
 from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.records import Rule
 from gpost.spec.model import ModelSpec
-from gpost.spec.terms import GP, Role, Term
+from gpost.spec.terms import GP, Nugget, Role, Term
 
 SAMPLE_ROWS = 30_000  # rows held for default priors, pilot fits and pictures
 MULTIPLYING_PAIRS = ({0, 1}, {-1, 1})  # as `by`, they switch a curve on or flip it
@@ -60,14 +61,16 @@ def known_arguments(likelihood: Likelihood, rows: Rows) -> dict[str, Array | flo
 
 def check_support(likelihood: Likelihood, rows: Rows, complete: Array) -> None:
     """Refuse the first row that the likelihood rules out. `complete` marks `rows` among the user's."""
-    for broken, rule in likelihood.violations(rows.y, **known_arguments(likelihood, rows)):
-        if np.any(broken):
-            row = np.argmax(broken)
+    for each in likelihood.violations(rows.y, **known_arguments(likelihood, rows)):
+        rule = Rule(*each)  # a user's own likelihood gives plain pairs
+        if np.any(rule.broken):
+            row = np.argmax(rule.broken)
+            instead = f"a likelihood that suits it: {rule.instead}" if rule.instead else "another likelihood"
             outputs = {"response": rows.y, **rows.known}
             found = ", ".join(f"{name} {values[row]:g}" for name, values in outputs.items())
             raise GpostError(
-                f"Row {np.flatnonzero(complete)[row]} has {found}, but under {type(likelihood).__name__} {rule}. "
-                "Correct the row, or choose another likelihood."
+                f"Row {np.flatnonzero(complete)[row]} has {found}, but under {likelihood.title} {rule.words}. "
+                f"Correct the row, or choose {instead}."
             )
 
 
@@ -91,6 +94,13 @@ class Dataset:
     missing: dict[str, int]
     left_out: Array  # positions of the dropped rows, for data in memory
     stream: Stream | None = None
+    total_weight: float = 0.0  # of rows that are weighted
+
+    def observations(self, likelihood: Likelihood) -> float:
+        """The number of rows, with each counted as often as its weight says."""
+        if not (likelihood.is_weighted and self.size):
+            return self.size
+        return self.total_weight if self.rows is None else float(np.sum(likelihood.frequencies(self.rows.known)))
 
     def sum(self, function: Callable[[Rows], T]) -> T:
         """`function` of all the rows, or the sum of it over their parts."""
@@ -254,10 +264,17 @@ def prepare(model: ModelSpec, data: Foreign, y: Foreign) -> tuple[ModelSpec, Dat
         raise GpostError("X has no rows. Pass at least one.")
     if not (y is None or isinstance(y, str) or is_sequence(y)):
         raise GpostError(f"y must hold a value for each row, or be a column's name as text, not {y!r:.40}.")
+    if model.likelihood.is_weighted and any(isinstance(term, Nugget) for term in model.all_terms):
+        raise GpostError(
+            "A nugget gives every observation an effect of its own, so weighted rows cannot stand for several. "
+            "Repeat the rows, as with frame.loc[frame.index.repeat(frame.count_column)], or leave the nugget out."
+        )
     model = name_columns(model, table, y)
     reader = reader_for(model, table, y)
     scan = source.sum(partial(_scan_part, reader)) if source else reader.scan(table)
     missing = {name: number for name, number in scan.missing.items() if number}
+    if scan.size == 0 and model.likelihood.is_weighted and not missing:
+        raise GpostError("Every weight is 0, so no row counts. Check the weights.")
     if scan.size == 0:
         raise GpostError(f"No row is complete. Missing values by column: {missing}. Leave out the empty columns.")
     encoding = _encoding(model, reader, table, scan)
@@ -281,4 +298,4 @@ def prepare(model: ModelSpec, data: Foreign, y: Foreign) -> tuple[ModelSpec, Dat
         sample = rows[chosen] if scan.size > SAMPLE_ROWS else rows
         dataset = Dataset(encoding, scan.size, sample, rows, scan.dropped, missing, np.flatnonzero(~complete))
     _refuse_ambiguous_by(model, encoding, sample)
-    return model, dataset
+    return model, replace(dataset, total_weight=scan.total_weight) if model.likelihood.is_weighted else dataset

@@ -6,10 +6,12 @@ import numpy as np
 
 from gpost.data.columns import TIME_KINDS, Foreign, Level, Raw
 from gpost.data.encoding import complete_rows, per_row, to_numbers
+from gpost.data.known import frequencies_in, read_argument
 from gpost.data.levels import check_codes_are_whole, distinct, in_order
 from gpost.data.scan import Extent, Fingerprint, Scan, Seen
 from gpost.data.table import Table
 from gpost.errors import GpostError
+from gpost.spec.base import Array
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.records import SeenLabels
 from gpost.spec.model import ModelSpec
@@ -27,8 +29,23 @@ class Reader:
 
     def outputs(self, table: Table) -> tuple[dict[str, Raw], Raw | None]:
         """The likelihood's arguments that are known per row, and the response."""
-        known = {name: per_row(value, name, table) for name, value in self.likelihood.known.items()}
-        return known, None if self.y is None else per_row(self.y, "y", table)
+        known = self._known(table)
+        if self.y is None:
+            return known, None
+        y = per_row(self.y, "y", table)
+        frequencies = self._frequencies(table)
+        return known, y if frequencies is None else y._replace(missing=y.missing | (frequencies == 0))
+
+    def _known(self, table: Table) -> dict[str, Raw]:
+        stated = self.likelihood.known
+        needed = [name for name in stated if self.y is not None or name not in self.likelihood.observed_arguments]
+        return {name: read_argument(self.likelihood, name, stated[name], table) for name in needed}
+
+    def _frequencies(self, table: Table) -> Array | None:
+        """Of every row, or None if each counts once. A row that counts 0 times is left out, and nothing is missing."""
+        if self.y is None or not self.likelihood.is_weighted:
+            return None
+        return frequencies_in(self.likelihood, self._known(table), table.size)
 
     def _used(self, table: Table) -> dict[str, Raw]:
         """Every column that a row needs, under the name by which a count of missing values reports it."""
@@ -45,8 +62,10 @@ class Reader:
         used = self._used(table)
         keep = complete_rows(table.size, list(used.values()))
         sources = {source: "number" for source in map(table.source, self.kinds) if table[source].kind == "number"}
+        frequencies = self._frequencies(table)
+        kept_frequencies = None if frequencies is None else frequencies[keep]
         extents = {
-            name: Extent.of(to_numbers(table[name], name, keep, kind), table[name])
+            name: Extent.of(to_numbers(table[name], name, keep, kind), table[name], kept_frequencies)
             for name, kind in (sources | self.kinds).items()
         }
         seen = {}
@@ -55,8 +74,10 @@ class Reader:
             levels, _ = distinct(table[name], keep, name)
             seen[name] = Seen(frozenset(levels), orders=(table[name].order,))
         size = int(keep.sum())
-        missing = {name: int(raw.missing.sum()) for name, raw in used.items()}
-        return Scan(size, table.size - size, missing, extents, seen)
+        counts = np.ones(table.size, bool) if frequencies is None else frequencies > 0
+        missing = {name: int((raw.missing & counts).sum()) for name, raw in used.items()}
+        total_weight = size if kept_frequencies is None else kept_frequencies.sum()
+        return Scan(size, int(counts.sum()) - size, missing, extents, seen, total_weight=float(total_weight))
 
     def fingerprint(self, table: Table) -> Fingerprint:
         """Of a part of a stream, whose response is a column of numbers."""
@@ -83,7 +104,8 @@ class Reader:
             rarest=values[rarest],
             row_of_rarest=int(np.flatnonzero(keep)[np.argmax(positions == rarest)]),
         )
-        return in_order(self.likelihood.choose_labels(seen), name, [y.order])
+        labels = self.likelihood.choose_labels(seen)
+        return tuple(labels) if self.likelihood.orders_labels else in_order(labels, name, [y.order])
 
 
 def reader_for(model: ModelSpec, table: Table, y: Foreign) -> Reader:

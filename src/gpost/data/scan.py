@@ -31,16 +31,17 @@ class Extent:
     zone: str
 
     @classmethod
-    def of(cls, values: Array, raw: Raw) -> "Extent":
-        """`values` are the complete rows of `raw`."""
+    def of(cls, values: Array, raw: Raw, frequencies: Array | None = None) -> "Extent":
+        """`values` are the complete rows of `raw`. Each counts once, or as `frequencies` says."""
         if not len(values):
             return cls(count=0, low=np.inf, mean=0.0, variance=0.0, highest=values, rounding=0.0, zone=raw.zone)
         seen = np.unique(values)
+        mean = np.average(values, weights=frequencies)
         return cls(
-            count=len(values),
+            count=len(values) if frequencies is None else int(frequencies.sum()),
             low=float(seen[0]),
-            mean=float(values.mean()),
-            variance=float(values.var()),
+            mean=float(mean),
+            variance=float(np.average(np.square(values - mean), weights=frequencies)),
             highest=seen[-STEP_VALUES:].copy(),
             rounding=rounding_error(raw),
             zone=raw.zone,
@@ -150,6 +151,7 @@ class Scan:
     extents: dict[str, Extent]
     seen: dict[str, Seen]
     parts: tuple[Fingerprint, ...] = ()  # for data that is read more than once
+    total_weight: float = 0.0  # the number of observations that the rows stand for
 
     def __add__(self, other: "Scan") -> "Scan":
         return Scan(
@@ -159,4 +161,5 @@ class Scan:
             extents={name: extent + other.extents[name] for name, extent in self.extents.items()},
             seen={name: seen + other.seen[name] for name, seen in self.seen.items()},
             parts=self.parts + other.parts,
+            total_weight=self.total_weight + other.total_weight,
         )

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from math import inf, log
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -54,19 +55,24 @@ class Evidence(LogDensity):
         return self
 
 
+class Counts(NamedTuple):
+    rows: int
+    observations: float  # which are more, where rows have weights
+
+
 class GaussianEvidence(Evidence):
     """The sites are the likelihood itself. A noise that is a parameter, in the slot `noise`, scales their precision."""
 
     def __init__(
-        self, parameters: Parameters, solver: JointSolver, sites: Sites, rows: int, noise: int | None, floor: float
+        self, parameters: Parameters, solver: JointSolver, sites: Sites, counts: Counts, noise: int | None, floor: float
     ) -> None:
         self.parameters = parameters
         self.solver = solver
         self.sites = sites
-        self.rows = rows
+        self.rows, self.observations = counts
         self.noise = noise
         self.floor = floor
-        self.precise = {} if noise is None else {noise: 1 / (2 * rows)}
+        self.precise = {} if noise is None else {noise: 1 / (2 * self.observations)}
 
     def scale(self, values: Array) -> Scale:
         return 1.0 if self.noise is None else 1 / (pick(values, self.noise) ** 2 + self.floor**2)
@@ -87,8 +93,8 @@ class GaussianEvidence(Evidence):
         scale = self.scale(values)
         gradient = conditional.evidence_gradient()
         if self.noise is not None:
-            gradient.values[self.noise] -= 2 * values[self.noise] * scale * (gradient.log_scale + self.rows / 2)
-        return float(conditional.log_evidence) + self.rows / 2 * log(scale), gradient.values
+            gradient.values[self.noise] -= 2 * values[self.noise] * scale * (gradient.log_scale + self.observations / 2)
+        return float(conditional.log_evidence) + self.observations / 2 * log(scale), gradient.values
 
     def weigh(self, thetas: Array, rng: Generator) -> tuple[Array, Trace]:
         """The log density of each θ, and a draw of the blocks' weights given it."""
@@ -100,7 +106,8 @@ class GaussianEvidence(Evidence):
             try:
                 if conditional is None or not is_one_theta:
                     conditional = self.condition(values[at])
-                density[at] += conditional.log_evidence + self.rows / 2 * np.log(self.scale(values[at])).squeeze()
+                log_scale = np.log(self.scale(values[at])).squeeze()
+                density[at] += conditional.log_evidence + self.observations / 2 * log_scale
                 weights[at] = conditional.block_weights(weights[at])
             except Singular:
                 density[at] = -inf

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
 from gpost.spec.likelihoods import Likelihood
@@ -24,6 +26,16 @@ class Observations:
 
     def __getitem__(self, span: slice | Array) -> "Observations":
         return replace(self, rows=self.rows[span])
+
+    @property
+    def frequencies(self) -> Array:
+        """How many times each row counts."""
+        return np.broadcast_to(self.likelihood.frequencies(self.rows.known), len(self.rows))
+
+    @property
+    def once(self) -> "Observations":
+        """With each row counted once, whatever its weight."""
+        return replace(self, rows=replace(self.rows, known=self.likelihood.once(self.rows.known)))
 
     def arguments(self, values: Array) -> dict[str, Array]:
         """As the likelihood's methods take them."""

@@ -36,7 +36,7 @@ def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
     filled = model.with_functions(functions)
     likelihood = filled.likelihood
     missing = [name for name, stated in likelihood.stated_arguments.items() if stated is None]
-    defaults = {name: likelihood.default(name, scales[0].spread) for name in missing}
+    defaults = {name: likelihood.default_at(name, scales[0]) for name in missing}
     return filled.replace(likelihood=likelihood.with_arguments(defaults))
 
 

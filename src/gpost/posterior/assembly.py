@@ -12,7 +12,7 @@ from gpost.data.dataset import Dataset, known_arguments
 from gpost.data.rows import Rows
 from gpost.forms.base import Form
 from gpost.forms.compose import compose
-from gpost.inference.evidence import Evidence, GaussianEvidence
+from gpost.inference.evidence import Counts, Evidence, GaussianEvidence
 from gpost.inference.observations import Observations
 from gpost.inference.propagation import Propagation
 from gpost.inference.tilting import Matched, match_rows
@@ -29,7 +29,8 @@ def latent_scales(model: ModelSpec, sample: Rows) -> list[Scale]:
     likelihood = model.likelihood.computed
     if len(sample.y):
         return list(likelihood.latent_scales(sample.y, known_arguments(likelihood, sample)))
-    unit_sd = Rows(2, {}, y=np.array([0.0, 2.0]), known=dict.fromkeys(sample.known, np.ones(2)))
+    y = np.array([0.0, 2.0]) if likelihood.discrete else likelihood.support.from_line(np.array([-1.0, 1.0]))
+    unit_sd = Rows(2, {}, y=y, known=dict.fromkeys(sample.known, np.ones(2)))
     main, *others = likelihood.latent_scales(unit_sd.y, known_arguments(likelihood, unit_sd))
     return [main._replace(centre=0.0), *others]
 
@@ -138,7 +139,8 @@ class Assembly:
         else:
             usual_precision = self.precision(self.data.sample).mean(keepdims=True)
             sites = Sites(np.empty(0), usual_precision, statistics or self._statistics())
-        return GaussianEvidence(self.parameters, self.solver, sites, self.data.size, self.noise_slot, self.noise_floor)
+        rows = Counts(self.data.size, self.data.observations(self.likelihood))
+        return GaussianEvidence(self.parameters, self.solver, sites, rows, self.noise_slot, self.noise_floor)
 
     def _statistics(self) -> Statistics:
         (function,) = self.functions

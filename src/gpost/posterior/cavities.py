@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpost.posterior.record import Posterior
-from gpost.solvers.base import Cavity, Chosen, Normal, Sites
+from gpost.solvers.base import Cavity, Chosen, Conditional, Normal, Sites
 from gpost.spec.base import Array
 
 
@@ -30,7 +30,7 @@ def _exact(posterior: Posterior, chosen: Chosen, all_values: Array) -> Iterator[
     precision = posterior.assembly.precision(chosen.rows)
     for values in all_values:
         own = Sites(chosen.rows.y, precision * evidence.scale(values))
-        yield [evidence.condition(values).leave_one_out(chosen, own)]
+        yield [_one_copy_out(posterior, evidence.condition(values), chosen, own)]
 
 
 def _by_propagation(posterior: Posterior, chosen: Chosen, all_values: Array) -> Iterator[list[Cavity]]:
@@ -40,7 +40,18 @@ def _by_propagation(posterior: Posterior, chosen: Chosen, all_values: Array) -> 
     steady = evidence.converge(np.median(posterior.values, axis=0)) if is_steady else None
     for values in all_values:
         sites = (steady or evidence.converge(values)).sites
-        yield [
-            conditional.leave_one_out(chosen, Sites(own.target[chosen.positions], own.precision[chosen.positions]))
-            for conditional, own in zip(evidence.solver.condition_each(values, sites), sites, strict=True)
-        ]
+        owns = [Sites(each.target[chosen.positions], each.precision[chosen.positions]) for each in sites]
+        pairs = zip(evidence.solver.condition_each(values, sites), owns, strict=True)
+        yield [_one_copy_out(posterior, conditional, chosen, own) for conditional, own in pairs]
+
+
+def _one_copy_out(posterior: Posterior, conditional: Conditional, chosen: Chosen, own: Sites) -> Cavity:
+    """A row that counts several times keeps the share of its site that belongs to its other copies."""
+    cavity = conditional.leave_one_out(chosen, own)
+    likelihood = posterior.model.likelihood
+    if not likelihood.is_weighted:
+        return cavity
+    copies = likelihood.frequencies(chosen.rows.known)
+    inflation = 1 + own.precision * (1 - 1 / copies) * cavity.without.variance
+    without = Normal(own.target + (cavity.without.mean - own.target) / inflation, cavity.without.variance / inflation)
+    return Cavity(without, cavity.within, cavity.leverage / copies)

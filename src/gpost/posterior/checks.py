@@ -15,6 +15,7 @@ from gpost.inference.observations import Observations
 from gpost.inference.tilting import match_rows
 from gpost.posterior.cavities import cavities
 from gpost.posterior.draws import latent
+from gpost.posterior.predictive import noise_variance
 from gpost.posterior.record import Posterior
 from gpost.posterior.subsets import representative
 from gpost.spec.base import Array
@@ -60,7 +61,7 @@ class Loo:
     p_loo : float
         The effective number of parameters.
     pointwise : ndarray of shape (row,)
-        The log density of each response, given the other rows.
+        The log density of each response, given the other rows. A weighted row has that of one copy, times its weight.
     khat : ndarray of shape (row,)
         The Pareto k̂ of each row's importance weights, and 0 where they are nearly even.
     khat_limit : ndarray of shape (row,)
@@ -82,6 +83,7 @@ class Loo:
     khat: Array = field(repr=False)
     khat_limit: Array = field(repr=False)
     fingerprint: str = field(repr=False)  # of the rows and responses
+    frequencies: Array | float = field(repr=False, default=1.0)  # how many times each row counts
 
     @property
     def reliable(self) -> Array:
@@ -108,16 +110,16 @@ class Estimates(NamedTuple):
 
 
 def log_likelihood(posterior: Posterior, positions: Array, index: Array | slice = slice(None)) -> Array:
-    """log p(y | f, θ) as (draw, row), at some training rows."""
+    """log p(y | f, θ) as (draw, row), at some training rows. That of a weighted row is for one of its copies."""
     observations = posterior.assembly.observations(posterior.data.require_rows("The log likelihood")[positions])
-    return observations.log_density(latent(posterior, positions, index), posterior.values[index])
+    return observations.once.log_density(latent(posterior, positions, index), posterior.values[index])
 
 
 def log_predictive(observations: Observations, values: Array, mean: Array, variance: Array, fit: Posterior) -> Array:
     """log ∫ p(y | f) N(f; mean, variance) df for each row."""
     if fit.assembly.conjugate:
-        noise_variance = observations.arguments(values)["noise"] ** 2 + fit.assembly.noise_floor**2
-        return normal_log_density(observations.rows.y - mean[0], np.sqrt(variance[0] + noise_variance))
+        noise = noise_variance(observations, values) + fit.assembly.noise_floor**2
+        return normal_log_density(observations.rows.y - mean[0], np.sqrt(variance[0] + noise))
     if variance.max() < KNOWN_VARIANCE:
         return observations.log_density(mean, values)
     return match_rows(observations, values, mean, np.maximum(variance, NARROWEST)).log_mass
@@ -158,7 +160,7 @@ def _given_f(posterior: Posterior, positions: Array, most_draws: int) -> Estimat
 
 def _integrated(posterior: Posterior, positions: Array, most_draws: int) -> Estimates:
     """By reweighting the draws of θ alone, with f integrated out."""
-    observations = posterior.assembly.observations(posterior.data.require_rows("loo")[positions])
+    observations = posterior.assembly.observations(posterior.data.require_rows("loo")[positions]).once
     index, shares = _distinct(representative(posterior, most_draws), posterior.flat.theta)
     all_values = posterior.values[index]
     left_out, left_in, leverage = np.empty((3, len(index), len(positions)))
@@ -208,21 +210,29 @@ def _estimate(posterior: Posterior) -> Estimates:
     return estimates
 
 
-def _standard_error(terms: Array) -> float:
-    """Of their sum."""
-    return float(np.sqrt(len(terms) * terms.var()))
+def _standard_error(terms: Array, frequencies: Array | float) -> float:
+    """Of their sum. Each is the total of so many equal parts."""
+    counts = np.broadcast_to(frequencies, terms.shape)
+    return float(np.sqrt(counts @ np.square(terms / counts - terms.sum() / counts.sum())))
 
 
 def loo(posterior: Posterior) -> Loo:
     """Importance sampling given f where that works, and with f integrated out for the rows where it does not."""
     estimates = _estimate(posterior)
-    responses = posterior.data.require_rows("loo").y
+    rows = posterior.data.require_rows("loo")
+    likelihood = posterior.model.likelihood
+    frequencies = likelihood.frequencies(rows.known)
+    pointwise = frequencies * estimates.log_density
+    # Rows have probabilities, and not densities, where they are censored or at a mass on zero.
+    is_mass = (rows.y == 0) & likelihood.support.has_zero
+    responses = np.array(np.broadcast_arrays(rows.y, frequencies, likelihood.censoring(rows.known) + 0.0, is_mass))
     kind = repr((posterior.encoding.labels, posterior.model.likelihood.discrete)).encode()
     return Loo(
-        elpd=float(estimates.log_density.sum()),
-        se=_standard_error(estimates.log_density),
-        p_loo=float(estimates.parameters.sum()),
-        pointwise=estimates.log_density,
+        elpd=float(pointwise.sum()),
+        se=_standard_error(pointwise, frequencies),
+        p_loo=float(np.sum(frequencies * estimates.parameters)),
+        pointwise=pointwise,
+        frequencies=frequencies,
         khat=estimates.khat,
         khat_limit=estimates.khat_limit,
         fingerprint=hashlib.sha256(responses.tobytes() + posterior.data.left_out.tobytes() + kind).hexdigest(),
@@ -247,7 +257,7 @@ def rank(results: Mapping[str, Loo]) -> "pd.DataFrame":
             "elpd": each.elpd,
             "se": each.se,
             "difference": gaps.sum(),
-            "difference_se": _standard_error(gaps),
+            "difference_se": _standard_error(gaps, each.frequencies),
             "p_loo": each.p_loo,
             "unreliable": (~each.reliable).sum(),
         }

@@ -30,7 +30,11 @@ class Trend(NamedTuple):
 
 def row_precisions(rows: Rows, floor: float) -> Array:
     """Before a noise that is a parameter scales them."""
-    return 1 / (rows.known["noise"] ** 2 + floor**2) if rows.known else np.ones(len(rows))
+    known = rows.known
+    precisions = 1 / (known["noise"] ** 2 + floor**2) if "noise" in known else np.ones(len(rows))
+    for factor in (known[name] for name in ("precision", "weights") if name in known):
+        precisions = precisions * factor
+    return precisions
 
 
 def parts_of(rows: Rows) -> list[Rows]:

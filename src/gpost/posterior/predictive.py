@@ -163,8 +163,7 @@ def _response(observations: Observations, normals: Normals) -> Distribution:
         probability, _ = distribution("mean", observations, normals).moments()
         return Indicator(probability)
     if likelihood.conjugate:
-        noise = noise_of(observations, normals.values)
-        return NormalMixture(normals.mean[:, 0], normals.variance[:, 0] + noise**2)
+        return NormalMixture(normals.mean[:, 0], normals.variance[:, 0] + noise_variance(observations, normals.values))
     if observations.sampled or observations.stacked:
         return Response(observations, normals)
     return FixedResponse(observations, normals)
@@ -178,3 +177,8 @@ def place_of_noise(observations: Observations) -> int | None:
 def noise_of(observations: Observations, values: Array) -> Array:
     """A noise that is not modelled: (draw, 1), or (row,) where it is known for each row."""
     return observations.arguments(values)["noise"]
+
+
+def noise_variance(observations: Observations, values: Array) -> Array:
+    """Under a Gaussian likelihood, that of one response at each row. It broadcasts against (draw, row)."""
+    return np.asarray(observations.likelihood.moments(np.zeros(1), **observations.arguments(values))[1])

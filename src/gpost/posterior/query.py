@@ -9,6 +9,7 @@ from gpost.covariance.query import Query
 from gpost.data.columns import Foreign, Raw
 from gpost.data.dataset import check_support
 from gpost.data.encoding import Encoding, per_row
+from gpost.data.known import read_argument
 from gpost.data.rows import Rows
 from gpost.data.table import TRANSFORMED, Table
 from gpost.errors import GpostError, OptionError, unknown
@@ -34,15 +35,15 @@ def make_query(
     encoding = posterior.encoding
     likelihood = posterior.model.likelihood
     if kind == "noise" and "noise" not in likelihood.arguments:
-        raise GpostError(f"{type(likelihood).__name__} has no noise. Ask for another `kind`.")
+        raise GpostError(f"{likelihood.title} has no noise. Ask for another `kind`.")
     table = encoding.table(data)
-    arguments = _known_per_row(likelihood, table, kind, known)
+    arguments = _known_per_row(likelihood, table, kind, known, y is not None)
     response = None if y is None else _response(encoding, table, y)
     rows, complete = encoding.encode(table, arguments, response)
     if y is not None:
         check_support(likelihood, rows, complete)
-    elif arguments and kind != "mean":
-        check_support(likelihood, replace(rows, y=np.zeros(len(rows))), complete)
+    elif arguments and (kind != "mean" or len(arguments) == len(likelihood.known)):
+        check_support(likelihood, replace(rows, y=np.full(len(rows), likelihood.support.example)), complete)
     _check_bounds(posterior, rows, complete)
     query = Query(rows, _chosen_terms(posterior, terms))
     if derivative is None:
@@ -56,20 +57,24 @@ def make_query(
     return replace(query, derivative=column, step=_slope_step(posterior, query.terms, column)), complete
 
 
-def _known_per_row(likelihood: Likelihood, table: Table, kind: str, given: Mapping[str, Foreign]) -> dict[str, Raw]:
+def _known_per_row(
+    likelihood: Likelihood, table: Table, kind: str, given: Mapping[str, Foreign], has_responses: bool
+) -> dict[str, Raw]:
     """The arguments known per row that this kind of prediction needs: as `given`, or from their columns."""
     for name in given.keys() - likelihood.known.keys():
         raise unknown("option", name, ["kind", "level", "terms", "derivative", *likelihood.known], OptionError)
     needed = {"latent": (), "mean": likelihood.mean_arguments}.get(kind, likelihood.arguments)
     arguments = {}
     for name, stated in likelihood.known.items():
-        if name not in needed:
+        if name not in needed or (name in likelihood.observed_arguments and not has_responses):
             continue
         is_column = isinstance(stated, str) and table.source(stated) in table.readable
         if name not in given and not is_column:
+            if name not in likelihood.once(likelihood.known):  # held-out rows with no weights count once each
+                continue
             column = f"add the column {stated!r}, or " if isinstance(stated, str) else ""
             raise GpostError(f"A new response needs its {name}: {column}pass {name}= with a value for each row.")
-        arguments[name] = per_row(given.get(name, stated), name, table)
+        arguments[name] = read_argument(likelihood, name, given.get(name, stated), table)
     return arguments
 
 

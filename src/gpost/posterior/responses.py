@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from gpost.inference.observations import Observations
 from gpost.posterior.averages import joint_moments_by_draw, pooled, pooled_if_stable
@@ -18,6 +18,7 @@ POINTS_IN_TAIL = 64  # beyond any quantile asked for
 MOST_POINTS = 2**17
 SORTED_POINTS = 4  # times as many where they are only sorted, which costs far less than a cdf
 CONTINUOUS_POINTS = 2  # times as many for a continuous response, whose quantile shows every error in the cdf
+COSTLY_SHARE = 2  # a cdf that is a series gets a sample of one in so many, which still outnumbers the effective draws
 ROUGH_POINTS = 256
 ROUGH_ERRORS = 5.0  # standard errors by which a rough cdf must miss p, for its side of p to be certain
 
@@ -28,6 +29,7 @@ MOST_STEPS = 200
 MOST_GROWTH = 4  # of the slope in one step
 HALVING_EVERY = 4  # steps, so that the bracket shrinks however the secants fare
 LARGEST = 1e15  # whole numbers are exact up to about here
+FURTHEST_LOG = 700.0  # and beyond this one an amount overflows
 
 
 def points_for(p: float) -> int:
@@ -140,6 +142,10 @@ class Response(Distribution):
         f = mean[draw] + np.sqrt(variance[draw]) * scores[draw, place][..., None]
         return Points(self.observations.own(f), self.normals.values[draw], np.full(len(draw), 1 / len(draw)))
 
+    def _fine_points(self, count: int) -> Points:
+        is_costly = self.likelihood.cdf_terms > 1
+        return self._points(count * self._fineness, count // COSTLY_SHARE if is_costly else None)
+
     def _cdfs(self, y: Array, points: Points, rows: Array) -> Array:
         """(point, row)."""
         return self.likelihood.cdf(y, points.f[..., rows], **self.observations[rows].arguments(points.values))
@@ -149,7 +155,7 @@ class Response(Distribution):
 
     def exceeds(self, threshold: Array) -> Array:
         y = np.floor(threshold) if self.likelihood.discrete else threshold
-        points = self._points(FEWEST_POINTS * self._fineness)
+        points = self._fine_points(FEWEST_POINTS)
         return np.clip(1 - self._cdf(points, y, np.arange(points.f.shape[-1])), 0, 1)
 
     def _cdf_near(self, p: float, rough: Points, points: Points, y: Array, rows: Array) -> Array:
@@ -175,13 +181,51 @@ class Response(Distribution):
 
     def quantile(self, p: float) -> Array:
         count = points_for(p) * self._fineness
-        points = self._points(count)
+        points = self._fine_points(points_for(p))
         rough = self._points(count, ROUGH_POINTS)
-        y, slope = self._guess(p, rough)
         if self.likelihood.discrete:
-            return invert(partial(self._cdf_near, p, rough, points), p, y, slope, whole=True)[0]
-        y, slope = invert(partial(self._cdf, rough), p, y, slope, first_gap=FIRST_GAP)
+            return invert(partial(self._cdf_near, p, rough, points), p, *self._guess(p, rough), whole=True)[0]
+        if not self.likelihood.support.is_signed:
+            return self._bounded_quantile(p, rough, points)
+        y, slope = invert(partial(self._cdf, rough), p, *self._guess(p, rough), first_gap=FIRST_GAP)
         return y if rough is points else invert(partial(self._cdf, points), p, y, slope)[0]
+
+    def _bounded_quantile(self, p: float, rough: Points, points: Points) -> Array:
+        """For amounts and shares. The search is on their log or logit, among the responses that are above zero."""
+        support = self.likelihood.support
+        quantiles = np.zeros(points.f.shape[-1])
+        rows = np.arange(len(quantiles))
+        at_zero = self._cdf(points, quantiles, rows) if support.has_zero else np.zeros(len(rows))
+        rows = rows[at_zero < p]
+        if not len(rows):
+            return quantiles
+        score = ndtri((p - at_zero[rows]) / (1 - at_zero[rows]))  # which differs by row
+
+        def gaps_at(some: Points) -> Callable[[Array, Array], Array]:
+            """Gives a cdf that is shifted in normal scores, so as to be 1/2 at each row's quantile."""
+            zeros = self._cdf(some, quantiles[rows], rows) if support.has_zero else np.zeros(len(rows))
+
+            def shifted(x: Array, places: Array) -> Array:
+                y = support.from_line(np.clip(x, -FURTHEST_LOG, FURTHEST_LOG))
+                share = (self._cdf(some, y, rows[places]) - zeros[places]) / (1 - zeros[places])
+                share = np.where(np.abs(x) < FURTHEST_LOG, share, x > 0)
+                return ndtr(ndtri(np.clip(share, 1e-15, 1 - 1e-15)) - score[places])
+
+            return shifted
+
+        centre, spread = self._on_the_line(rough)
+        x, slope = invert(gaps_at(rough), 0.5, centre[rows] + score * spread[rows], spread[rows], first_gap=FIRST_GAP)
+        if rough is not points:
+            x, _ = invert(gaps_at(points), 0.5, x, slope)
+        quantiles[rows] = support.from_line(x)
+        return quantiles
+
+    def _on_the_line(self, rough: Points) -> tuple[Array, Array]:
+        """About the centre and the spread of the log or logit of a response."""
+        means, variances = self.likelihood.moments(rough.f, **self.observations.arguments(rough.values))
+        line = np.clip(self.likelihood.support.to_line(np.asarray(means)), -FURTHEST_LOG, FURTHEST_LOG)
+        scatter = np.nan_to_num(np.median(np.log1p(variances / np.square(means)), axis=0), nan=1.0, posinf=1.0)
+        return np.median(line, axis=0), np.sqrt(line.var(0) + scatter) + 1e-12
 
 
 class FixedResponse(Response):

@@ -78,7 +78,7 @@ def _without_spare_rows(saved: SavedFit) -> SavedFit:
     emptied = {name: np.empty(0) for name, each in likelihood.known.items() if not isinstance(each, str)}
     return replace(
         saved,
-        model=saved.model.replace(likelihood=likelihood.replace(**emptied)),
+        model=saved.model.replace(likelihood=likelihood.with_arguments(emptied)),
         data=replace(data, rows=None, left_out=data.left_out[:0], stream=None),
     )
 

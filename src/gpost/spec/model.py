@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from gpost.errors import GpostError
 from gpost.spec.base import Spec, show
@@ -12,6 +12,7 @@ from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.arguments import SumOfTerms
 from gpost.spec.likelihoods.gaussian import Gaussian
 from gpost.spec.likelihoods.records import MAIN
+from gpost.spec.likelihoods.weighted import Weighted
 from gpost.spec.priors import Parameter, parameter
 from gpost.spec.terms import GP, Term
 
@@ -98,3 +99,16 @@ class ModelSpec(Spec, SumOfTerms, init=False):
             for name, model in self.functions.items()
         }
         return self.with_functions(functions)
+
+
+AnyModel = TypeVar("AnyModel", bound=ModelSpec)
+
+
+def weighted(model: AnyModel, weights: object) -> AnyModel:
+    """The model with each row counted `weights` times, in place of any weights that it had. None changes nothing."""
+    if weights is None:
+        return model
+    likelihood = model.likelihood
+    if likelihood.is_weighted:
+        return model.replace(likelihood=likelihood.with_arguments({"weights": weights}))
+    return model.replace(likelihood=Weighted(likelihood, weights))

@@ -10,7 +10,7 @@ import numpy as np
 from gpost.errors import GpostError
 from gpost.spec.base import Array, Spec, is_sequence, number
 from gpost.spec.likelihoods.links import ParameterLink
-from gpost.spec.likelihoods.records import Vector
+from gpost.spec.likelihoods.records import Scale, Vector
 from gpost.spec.priors import Parameter, Prior, parameter
 
 Foreign: TypeAlias = Any
@@ -42,7 +42,7 @@ class HasArguments(Spec):
                 raise GpostError(f"{type(self).__name__}'s {name} cannot be a Model. Give a prior, number or column.")
             return value
         if is_sequence(value):
-            return _per_row(value, name)
+            return decoded(value, name, self.codes[name]) if name in self.codes else _per_row(value, name)
         return value if isinstance(value, str) else self._check_argument(name, value)
 
     def _check_argument(self, name: str, value: object) -> Parameter:
@@ -62,6 +62,16 @@ class HasArguments(Spec):
     @property
     def parameter_links(self) -> Mapping[str, ParameterLink]:
         """The arguments that may hold a `Model`, each with the scale of its terms."""
+        return {}
+
+    @property
+    def observed_arguments(self) -> tuple[str, ...]:
+        """The arguments that say how a response was recorded. New rows do not need them."""
+        return ()
+
+    @property
+    def codes(self) -> Mapping[str, Mapping[str, float]]:
+        """For each argument whose column may hold words, the number that each word stands for."""
         return {}
 
     @property
@@ -107,6 +117,49 @@ class HasArguments(Spec):
         prior or float
         """
         raise GpostError(f"{type(self).__name__} needs a prior, a number or a column for `{name}`.")
+
+    def default_at(self, name: str, scale: Scale) -> Parameter:
+        """`default`, for a prior that also depends on where f lies.
+
+        Parameters
+        ----------
+        name : str
+        scale : Scale
+            That of the first latent function.
+
+        Returns
+        -------
+        prior or float
+        """
+        return self.default(name, scale.spread)
+
+
+def between(value: object, name: str, low: float, high: float) -> Parameter:
+    """A parameter that must stay within two bounds, checked."""
+    checked = parameter(value, name, positive=False)
+    if isinstance(checked, Prior) and not low <= checked.support[0] < checked.support[1] <= high:
+        raise GpostError(f"{name} lies between {low} and {high}, unlike {value!r}. Use a Uniform within those.")
+    if isinstance(checked, float) and not low < checked < high:
+        raise GpostError(f"{name} must lie between {low} and {high}, not {value!r}.")
+    return checked
+
+
+def decoded(values: Foreign, name: str, codes: Mapping[str, float]) -> Array:
+    """Words, or the numbers that they stand for, as floats. What is missing is NaN."""
+    import pandas as pd
+
+    positions, distinct = pd.factorize(np.asarray(values, dtype=object))
+    numbers = np.full(len(distinct) + 1, np.nan)  # the last is for position −1, which is missing
+    for place, value in enumerate(distinct):
+        word = str(value).strip().lower().replace("−", "-")
+        try:
+            numbers[place] = codes[word] if word in codes else float(word)
+        except ValueError:
+            choices = ", ".join(f"{each} or {code:g}" for each, code in codes.items())
+            raise GpostError(
+                f"Row {np.argmax(positions == place)} has {name} {value!r}. Recode it as one of: {choices}."
+            ) from None
+    return numbers[positions]
 
 
 @cache

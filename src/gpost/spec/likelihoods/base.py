@@ -19,6 +19,7 @@ from gpost.spec.priors import HalfStudentT, Prior, quantile_spread
 
 STEP = 1e-5  # relative step of the finite differences that stand in for derivatives not written out
 LEAST_SIZE = 1e-3  # of f, to which that step is relative
+THINNEST_TAIL = 1e-290  # a probability below this is about to underflow
 
 
 class Likelihood(ReadsResponses, ABC):
@@ -37,8 +38,11 @@ class Likelihood(ReadsResponses, ABC):
     derivatives, and `moments`, `cdf` and `sample` describe the same distribution. The derivatives default to finite
     differences. The other three are needed only to predict a new response.
 
+    **Bounds.** A censored row's likelihood is `log_tail`, which follows from `cdf` and `upper_tail`. The arguments in
+    `observed_arguments` come only with responses, and so `moments`, `cdf` and `sample` must do without them.
+
     **Predictions.** `kind="latent"` reports the first latent function, `kind="mean"` reports `mean`, and
-    `kind="noise"` the argument called noise.
+    the name of any scalar argument, such as `kind="noise"`, reports that.
 
     Examples
     --------
@@ -57,6 +61,7 @@ class Likelihood(ReadsResponses, ABC):
     def __init_subclass__(cls, init: bool = True) -> None:
         super().__init_subclass__(init)
         derived = ["score", "slope", "moments", "averaged_moments", "cdf", "sample", "log_concave"]
+        derived += ["upper_tail", "log_tail", "tail_score", "normal"]
         drop_stale_overrides(cls, Likelihood, "log_density", derived)
         drop_stale_overrides(cls, Likelihood, "mean", ["mean_moments"])
 
@@ -90,6 +95,16 @@ class Likelihood(ReadsResponses, ABC):
     def additive(self) -> bool:
         """Whether a response is f plus a noise."""
         return False
+
+    @property
+    def normal(self) -> bool:
+        """Whether a new response given f is normal."""
+        return False
+
+    @property
+    def cdf_terms(self) -> int:
+        """About how many special functions one value of `cdf` takes."""
+        return 1
 
     @property
     def computed(self) -> "Likelihood":
@@ -223,6 +238,55 @@ class Likelihood(ReadsResponses, ABC):
         ndarray of shape (..., row)
         """
         raise self._lacks("cdf")
+
+    def upper_tail(self, y: Array, f: Array, *args: Own, **arguments: Own) -> Array:
+        """The probability of a response above y. Written out, it keeps the digits that 1 − `cdf` loses.
+
+        Parameters
+        ----------
+        y, f, *args, **arguments : ndarray
+
+        Returns
+        -------
+        ndarray of shape (..., row)
+        """
+        return 1 - self.cdf(y, f, **arguments)
+
+    def log_tail(self, side: int, y: Array, f: Array, *args: Own, **arguments: Own) -> Array:
+        """The log probability of a response of at most y, or of at least y.
+
+        Parameters
+        ----------
+        side : {-1, 1}
+            Which of the two.
+        y, f, *args, **arguments : ndarray
+
+        Returns
+        -------
+        ndarray of shape (..., row)
+        """
+        tail = self.cdf(y, f, **arguments) if side < 0 else self.upper_tail(y - self.discrete, f, **arguments)
+        is_lost = tail < THINNEST_TAIL
+        if not is_lost.any():
+            return np.log(tail)
+        # So far out, the density at the bound is within a few nats of the tail, and still says which way is up.
+        return np.where(is_lost, self.log_density(y, f, **arguments), np.log(np.maximum(tail, THINNEST_TAIL)))
+
+    def tail_score(self, side: int, y: Array, f: Array, *args: Own, **arguments: Own) -> Array:
+        """The derivative of `log_tail` in f.
+
+        Parameters
+        ----------
+        side : {-1, 1}
+        y, f, *args, **arguments : ndarray
+
+        Returns
+        -------
+        ndarray of shape (..., row)
+        """
+        step = STEP * (LEAST_SIZE + np.abs(f).mean(-1, keepdims=True))
+        above = self.log_tail(side, y, f + step, **arguments)
+        return (above - self.log_tail(side, y, f - step, **arguments)) / (2 * step)
 
     def sample(self, rng: Generator, f: Array, *args: Own, **arguments: Own) -> Array:
         """A response for each f.

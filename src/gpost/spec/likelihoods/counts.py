@@ -13,17 +13,14 @@ from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.links import LOG, Moments, ParameterLink, log_normal_moments, softplus
 from gpost.spec.likelihoods.locating import locating_rows, sd_of_log_rates
 from gpost.spec.likelihoods.records import Rule, Unit
+from gpost.spec.likelihoods.support import above_zero, not_counts, response_rule
 from gpost.spec.priors import InverseGamma, Parameter, Prior, parameter
 
 MANY_ZEROS = 0.2  # as a share of the counts
 LARGEST_MEAN = 1e18  # that NumPy's generator takes
 
 
-def not_counts(y: Value) -> Array:
-    return np.less(y, 0) | (y != np.floor(y))
-
-
-def _draw_poisson(rng: Generator, mean: Array) -> Array:
+def draw_poisson(rng: Generator, mean: Array) -> Array:
     return rng.poisson(np.minimum(mean, LARGEST_MEAN))
 
 
@@ -57,7 +54,8 @@ class Counts(Likelihood):
     def violations(self, y: Array, exposure: Value, **others: Own) -> list[Rule]:
         return [
             Rule(exposure <= 0, "exposure must be above zero"),
-            Rule(not_counts(y), "the response must be a whole number from 0 up"),
+            *above_zero({name: others[name] for name in self.parameter_links}),
+            response_rule(y, not_counts(y), "a whole number from 0 up"),
         ]
 
     def typical(self, y: Array, exposure: Value, **others: Own) -> tuple[float, float]:
@@ -99,8 +97,11 @@ class Poisson(Counts):
     def cdf(self, y: Array, f: Array, exposure: Value) -> Array:
         return np.where(y < 0, 0, special.pdtr(np.maximum(y, 0), exposure * np.exp(f)))
 
+    def upper_tail(self, y: Array, f: Array, exposure: Value) -> Array:
+        return np.where(y < 0, 1, special.pdtrc(np.maximum(y, 0), exposure * np.exp(f)))
+
     def sample(self, rng: Generator, f: Array, exposure: Value) -> Array:
-        return _draw_poisson(rng, exposure * np.exp(f))
+        return draw_poisson(rng, exposure * np.exp(f))
 
 
 class NegativeBinomial(Counts):
@@ -147,8 +148,12 @@ class NegativeBinomial(Counts):
         failure = special.expit(-f - np.log(exposure / dispersion))
         return np.where(y < 0, 0, special.betainc(dispersion, np.maximum(y, 0) + 1, failure))
 
+    def upper_tail(self, y: Array, f: Array, exposure: Value, dispersion: Value) -> Array:
+        success = special.expit(f + np.log(exposure / dispersion))
+        return np.where(y < 0, 1, special.betainc(np.maximum(y, 0) + 1, dispersion, success))
+
     def sample(self, rng: Generator, f: Array, exposure: Value, dispersion: Value) -> Array:
-        return _draw_poisson(rng, rng.gamma(dispersion, exposure * np.exp(f) / dispersion))
+        return draw_poisson(rng, rng.gamma(dispersion, exposure * np.exp(f) / dispersion))
 
     def default(self, name: str, spread: float) -> Parameter:
         return InverseGamma(1, 1)  # 1/dispersion is exponential, so the Poisson limit stays in reach

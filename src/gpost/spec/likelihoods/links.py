@@ -1,9 +1,11 @@
 """Increasing maps from a latent function to a mean or a parameter, and the default amplitude on each scale."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from scipy.special import expit, logit
 
 from gpost.spec.base import Array
 from gpost.spec.priors import HalfNormal, Prior, Uniform
@@ -12,6 +14,7 @@ from gpost.spec.priors import HalfNormal, Prior, Uniform
 LOGIT_SPREAD = 2.5
 PROBIT_SPREAD = 1.5
 PROBABILITY_SPREADS = {"logit": LOGIT_SPREAD, "probit": PROBIT_SPREAD}
+SUREST_LOGIT = 36.0  # beyond this a probability would round to 1, and its complement have no log
 
 Moments = tuple[Array, Array]
 """A mean and a variance."""
@@ -34,6 +37,7 @@ class ParameterLink(Link):
     slope: Callable[[Array], Array]  # the derivative of `apply`
     invert: Callable[[float], float]
     amplitude: Amplitude
+    spread: float = 1.0  # of those terms: under a log, a factor of e either way
 
 
 def bounded_amplitude(spread: float, multiplier: float = 1.0) -> Prior:
@@ -68,5 +72,42 @@ def _normal_moments(mean: Array, variance: Array) -> Moments:
     return mean, variance
 
 
+def _no_closed_form(mean: Array, variance: Array) -> None:
+    return None
+
+
+def _within(low: float, high: float, f: Array) -> Array:
+    return low + (high - low) * expit(np.minimum(f, SUREST_LOGIT))
+
+
+def _slope_within(low: float, high: float, f: Array) -> Array:
+    share = expit(f)
+    return (high - low) * share * (1 - share)
+
+
+def _logit_within(low: float, high: float, value: float) -> float:
+    return float(logit((value - low) / (high - low)))
+
+
+def logit_between(low: float, high: float) -> ParameterLink:
+    """For a parameter with two bounds."""
+    return ParameterLink(
+        partial(_within, low, high),
+        _no_closed_form,
+        "logit",
+        slope=partial(_slope_within, low, high),
+        invert=partial(_logit_within, low, high),
+        amplitude=_parameter_amplitude,
+        spread=LOGIT_SPREAD,
+    )
+
+
+def _parameter_amplitude(spread: float, multiplier: float = 1.0) -> Prior:
+    """Half that of a response's own probability, as the data say less about one that they only show in part."""
+    return HalfNormal(spread / multiplier)
+
+
 IDENTITY = Link(np.asarray, _normal_moments)
 LOG = ParameterLink(np.exp, log_normal_moments, "log", slope=np.exp, invert=np.log, amplitude=bounded_amplitude)
+WIDE_LOG = replace(LOG, spread=2.0)  # for a parameter that is like a variance, where LOG's is like an sd
+LOGIT = logit_between(0.0, 1.0)

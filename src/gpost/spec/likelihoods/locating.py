@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import log_ndtr, ndtri_exp
 
 from gpost.spec.base import Array
+from gpost.spec.likelihoods.support import Support
 
 LOCATING_ROWS = 1000  # enough to scale a prior by
 LINK_RANGE = np.linspace(-60, 60, 121)  # wide enough for the log of a response in any units
@@ -13,6 +15,8 @@ ZOOM_POINTS = 11
 FLAT_NATS = 1e-9  # a density that falls by less has not fallen
 RATE_GRID = np.linspace(-15, 12, 109)  # log rates, about the overall one
 EM_STEPS = 60  # few enough that counts which say little about their spread leave it near 1
+COMPLETING_STEPS = 100  # enough where nine rows in ten are censored, and cheap
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples spread evenly over (0, 1), however many are taken
 
 
 def locating_rows(rows: int) -> slice:
@@ -77,3 +81,26 @@ def sd_of_log_rates(counts: Array, expected: Array) -> float:
         mean = posterior @ RATE_GRID
         variance = max(posterior @ (RATE_GRID - mean) ** 2, 1.0)
     return float(np.sqrt(variance))
+
+
+def completed(y: Array, sides: Array | float, support: Support) -> Array:
+    """The responses with a likely value for each that is censored, since bounds understate how far they range.
+
+    On the support's line, the values are spread over the tail of a normal, which is fitted to them in turn.
+    """
+    with np.errstate(divide="ignore"):
+        line = np.array(support.to_line(y), dtype=float)
+    usable = np.isfinite(line)  # a zero among amounts stays as it is
+    sides = np.broadcast_to(sides, y.shape)
+    rows = np.flatnonzero(usable & (sides != 0))
+    if len(rows) in (0, usable.sum()):  # bounds alone have no scale
+        return y
+    bounds = line[rows]
+    side = sides[rows]
+    log_shares = np.log((0.5 + np.arange(len(rows)) * GOLDEN_RATIO) % 1 * 0.98 + 0.01)  # of the tail, beyond each value
+    for _ in range(COMPLETING_STEPS):
+        mean, sd = mean_and_sd(line[usable])
+        line[rows] = mean - side * sd * ndtri_exp(log_shares + log_ndtr(side * (mean - bounds) / sd))
+    result = y.copy()
+    result[rows] = support.from_line(line[rows])
+    return result

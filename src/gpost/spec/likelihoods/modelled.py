@@ -11,9 +11,8 @@ from gpost.spec.likelihoods.arguments import Foreign, Own, Value
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.links import Link, ParameterLink
 from gpost.spec.likelihoods.records import Label, Latent, Rule, Scale, Unit, Vector
+from gpost.spec.likelihoods.support import Support
 from gpost.spec.priors import Prior, quantile_spread
-
-PARAMETER_SPREAD = 1.0  # on the scale of its link: under a log, a factor of e either way
 
 
 class Modelled(Likelihood):
@@ -66,13 +65,36 @@ class Modelled(Likelihood):
     def additive(self) -> bool:
         return self.family.additive
 
+    @property
+    def normal(self) -> bool:
+        return self.family.normal
+
+    @property
+    def cdf_terms(self) -> int:
+        return self.family.cdf_terms
+
+    @property
+    def title(self) -> str:
+        return self.family.title
+
+    @property
+    def support(self) -> Support:
+        return self.family.support
+
+    @property
+    def observed_arguments(self) -> tuple[str, ...]:
+        return self.family.observed_arguments
+
+    def censoring(self, known: Mapping[str, Value]) -> Value:
+        return self.family.censoring(known)
+
     def latent_functions(self, classes: int) -> tuple[Latent, ...]:
         return *self.family.latent_functions(classes), *(Latent(name, link) for name, link in self._links.items())
 
     def describe(self, labels: Sequence[Label]) -> str:
         options = [f"{name}=a model of its {link.name}" for name, link in self._links.items()]
         options += [f"{name}={show(value)}" for name, value in self.stated_arguments.items()]
-        return f"{type(self.family).__name__}({', '.join(options)})"
+        return f"{self.title} with {', '.join(options)}" if "(" in self.title else f"{self.title}({', '.join(options)})"
 
     def log_density(self, y: Array, f: Array, **arguments: Own) -> Array:
         return self.family.log_density(y, f[..., 0, :], **self._given(f, arguments))
@@ -92,6 +114,9 @@ class Modelled(Likelihood):
 
     def cdf(self, y: Array, f: Array, **arguments: Own) -> Array:
         return self.family.cdf(y, f[..., 0, :], **self._given(f, arguments))
+
+    def upper_tail(self, y: Array, f: Array, **arguments: Own) -> Array:
+        return self.family.upper_tail(y, f[..., 0, :], **self._given(f, arguments))
 
     def sample(self, rng: Generator, f: Array, **arguments: Own) -> Array:
         return self.family.sample(rng, f[..., 0, :], **self._given(f, arguments))
@@ -119,11 +144,11 @@ class Modelled(Likelihood):
         (main,) = self.family.latent_scales(y, {**arguments, **dict.fromkeys(self._links)})
         scales = [main]
         for name, link in self._links.items():
-            centre = float(link.invert(self._typical_value(name, main.spread)))
-            scales.append(Scale(centre, PARAMETER_SPREAD, link.amplitude))
+            centre = float(link.invert(self._typical_value(name, main)))
+            scales.append(Scale(centre, link.spread, link.amplitude))
         return tuple(scales)
 
-    def _typical_value(self, name: str, spread: float) -> float:
+    def _typical_value(self, name: str, scale: Scale) -> float:
         """Of a modelled parameter: the median of the prior that it would have had as a constant."""
-        default = self.family.default(name, spread)
+        default = self.family.default_at(name, scale)
         return quantile_spread(default)[0] if isinstance(default, Prior) else float(default or 1)

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from scipy import special
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, choice, count
+from gpost.spec.base import Array, choice, count, is_sequence
 from gpost.spec.likelihoods.arguments import Foreign, Own, Value
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.gaussian import normal_log_density
@@ -31,8 +31,15 @@ def _require_whole_numbers(labels: Sequence[Label]) -> None:
             raise GpostError(
                 f"Ordinal needs labels in an order, but the response has {label!r} and declares none. Code it as "
                 "whole numbers, or make it pd.Categorical(y, categories=[lowest, ..., highest], ordered=True) or a "
-                "Polars Enum."
+                "Polars Enum; or list the labels, as in ordinal(order=[low, medium, high])."
             )
+
+
+def _checked_order(order: Foreign) -> tuple[Label, ...]:
+    labels = tuple(np.array(order, dtype=object).tolist()) if is_sequence(order) else ()
+    if not all(isinstance(label, Label) for label in labels) or len(set(labels)) < max(len(labels), 2):
+        raise GpostError(f"order must list at least two labels, each once, from lowest to highest, not {order!r}.")
+    return labels
 
 
 def _edges(cutpoints: Array) -> Array:
@@ -72,6 +79,8 @@ class Ordinal(Likelihood):
         The scale on which the terms add up. Logit gives proportional odds.
     classes : int, optional
         How many labels to simulate from the prior; by default 3. A fit takes its own from the response.
+    order : list, optional
+        The labels from lowest to highest, for a response whose type declares no order, such as text from a file.
 
     Examples
     --------
@@ -87,10 +96,12 @@ class Ordinal(Likelihood):
     cutpoints: Foreign = None
     link: str = "logit"
     classes: int | None = None
+    order: Foreign = None
 
     discrete = True
     labelled = True
     per_class = True
+    orders_labels = True
     log_concave = True  # Pratt (1981)
 
     def __post_init__(self) -> None:
@@ -98,6 +109,8 @@ class Ordinal(Likelihood):
         choice(self.link, "link", tuple(PROBABILITY_SPREADS))
         if self.classes is not None:
             self._set("classes", count(self.classes, "classes", 2))
+        if self.order is not None:
+            self._set("order", _checked_order(self.order))
 
     @property
     def vector_parameters(self) -> Mapping[str, Vector]:
@@ -112,9 +125,15 @@ class Ordinal(Likelihood):
 
     @property
     def simulated_classes(self) -> int:
-        return self.classes or (len(self.cutpoints) + 1 if self._is_fixed else SIMULATED_CLASSES)
+        stated = self.classes or len(self.order or ())
+        return stated or (len(self.cutpoints) + 1 if self._is_fixed else SIMULATED_CLASSES)
 
     def choose_labels(self, seen: SeenLabels) -> Sequence[Label]:
+        if self.order:
+            for label in seen.labels:
+                if label not in self.order:
+                    raise GpostError(f"The response has {label!r}, and order lists only {list(self.order)}. Add it.")
+            return counted(self.order, self.classes)
         if seen.is_ranked:
             levels = seen.declared  # one that no row has yet keeps its place
         else:
@@ -128,7 +147,7 @@ class Ordinal(Likelihood):
         return counted(levels, self.classes)
 
     def describe(self, labels: Sequence[Label]) -> str:
-        return f"{self!r} over {' < '.join(map(repr, labels))}"
+        return f"{self.replace(order=None)!r} over {' < '.join(map(repr, labels))}"
 
     def _cumulative(self, x: Array) -> Array:
         return special.expit(x) if self.link == "logit" else special.ndtr(x)

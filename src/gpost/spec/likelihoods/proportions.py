@@ -11,12 +11,32 @@ from gpost.errors import GpostError
 from gpost.spec.base import Array, choice, count
 from gpost.spec.likelihoods.arguments import Foreign, Own, Value
 from gpost.spec.likelihoods.base import Likelihood
-from gpost.spec.likelihoods.counts import not_counts
 from gpost.spec.likelihoods.gaussian import normal_log_density
 from gpost.spec.likelihoods.labels import counted
 from gpost.spec.likelihoods.links import PROBABILITY_SPREADS, probability_amplitude, softplus
 from gpost.spec.likelihoods.records import Label, Rule, SeenLabels, Unit
+from gpost.spec.likelihoods.support import not_counts, response_rule
 from gpost.spec.priors import Parameter, Prior
+
+
+def checked_trials(value: object, title: str) -> float:
+    if value is None:
+        raise GpostError(f"{title} needs `trials`: a number, a column's name or an array.")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return float(count(value, "trials"))
+
+
+def trial_rules(y: Array, trials: Value) -> list[Rule]:
+    return [
+        Rule(not_counts(trials), "trials must be whole numbers from 0 up"),
+        response_rule(y, not_counts(y) | (y > trials), "a whole number from 0 to the trials"),
+    ]
+
+
+def log_choose(trials: Value, y: Array) -> Array:
+    """The log of the binomial coefficient."""
+    return -(np.log1p(trials) + special.betaln(y + 1, trials - y + 1))
 
 
 class Proportion(Likelihood):
@@ -58,6 +78,9 @@ class Proportion(Likelihood):
     def cdf(self, y: Array, f: Array, trials: Value = 1) -> Array:
         inside = special.betainc(np.maximum(trials - y, 1), np.maximum(y, 0) + 1, self.mean(-f))
         return np.where(y < 0, 0, np.where(y >= trials, 1, inside))
+
+    def upper_tail(self, y: Array, f: Array, trials: Value = 1) -> Array:
+        return self.cdf(trials - y - 1, -f, trials)  # of the failures
 
     def sample(self, rng: Generator, f: Array, trials: Value = 1) -> Array:
         return rng.binomial(np.asarray(trials, dtype=np.int64), self.mean(f))
@@ -135,22 +158,14 @@ class Binomial(Proportion):
     link: str = "logit"
 
     def _check_argument(self, name: str, value: object) -> Parameter:
-        if value is None:
-            raise GpostError("Binomial needs `trials`: a number, a column's name or an array.")
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        return float(count(value, name))
+        return checked_trials(value, "Binomial")
 
     @property
     def mean_unit(self) -> Unit:
         return Unit("trials", "trial")
 
     def log_density(self, y: Array, f: Array, trials: Value) -> Array:
-        log_sequences = -(np.log1p(trials) + special.betaln(y + 1, trials - y + 1))  # the binomial coefficient
-        return self._log_sequence(y, f, trials) + log_sequences
+        return self._log_sequence(y, f, trials) + log_choose(trials, y)
 
     def violations(self, y: Array, trials: Value) -> list[Rule]:
-        return [
-            Rule(not_counts(trials), "trials must be whole numbers from 0 up"),
-            Rule(not_counts(y) | (y > trials), "the response must be a whole number from 0 to the trials"),
-        ]
+        return trial_rules(y, trials)

@@ -43,6 +43,7 @@ class Scale(NamedTuple):
     centre: float
     spread: float
     amplitude: Amplitude
+    noise_factor: float = 1.0  # the noise at a precision of 1, over that of a typical row
 
 
 class Vector(NamedTuple):
@@ -67,6 +68,7 @@ class Rule(NamedTuple):
 
     broken: Array | bool  # by each row
     words: str
+    instead: str = ""  # likelihoods that would suit a response that breaks it
 
 
 class Unit(NamedTuple):

@@ -12,6 +12,7 @@ from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.links import LOG, ParameterLink
 from gpost.spec.likelihoods.locating import mean_and_sd
 from gpost.spec.likelihoods.records import Rule
+from gpost.spec.likelihoods.support import above_zero
 from gpost.spec.priors import Gamma, HalfStudentT, Parameter, parameter, student_log_density, student_slope
 
 
@@ -23,8 +24,9 @@ class StudentTNoise(Likelihood):
     noise : prior, float, str, array of shape (row,), or Model, optional
         The scale of the noise. A column's name or an array gives it for each row, and a `Model` is one of its log.
         The default is HalfStudentT(3, half the width of the response's central 68%).
-    df : prior, float, str or array of shape (row,), optional
-        The degrees of freedom: the fewer, the heavier the tails. The default is Gamma(2, 0.1).
+    df : prior, float, str, array of shape (row,), or Model, optional
+        The degrees of freedom: the fewer, the heavier the tails. A `Model` is one of their log. The default is
+        Gamma(2, 0.1).
 
     Examples
     --------
@@ -43,7 +45,7 @@ class StudentTNoise(Likelihood):
 
     @property
     def parameter_links(self) -> Mapping[str, ParameterLink]:
-        return {"noise": LOG}
+        return {"noise": LOG, "df": LOG}
 
     def log_density(self, y: Array, f: Array, noise: Value, df: Value) -> Array:
         return student_log_density(y - f, df, noise)
@@ -65,12 +67,17 @@ class StudentTNoise(Likelihood):
     def cdf(self, y: Array, f: Array, noise: Value, df: Value) -> Array:
         return special.stdtr(df, (y - f) / noise)
 
+    def upper_tail(self, y: Array, f: Array, noise: Value, df: Value) -> Array:
+        return self.cdf(-y, -f, noise, df)
+
+    def tail_score(self, side: int, y: Array, f: Array, noise: Value, df: Value) -> Array:
+        return side * np.exp(self.log_density(y, f, noise, df) - self.log_tail(side, y, f, noise=noise, df=df))
+
     def sample(self, rng: Generator, f: Array, noise: Value, df: Value) -> Array:
         return f + noise * rng.standard_t(df, f.shape)
 
     def violations(self, y: Array, **arguments: Own) -> list[Rule]:
-        given = {name: value for name, value in arguments.items() if value is not None}
-        return [Rule(given[name] <= 0, f"{name} must be above zero") for name in ("noise", "df") if name in given]
+        return above_zero({name: arguments.get(name) for name in ("noise", "df")})
 
     def typical(self, y: Array, **arguments: Own) -> tuple[float, float]:
         low, middle, high = np.quantile(y, [0.16, 0.5, 0.84])  # outliers must not set the scale
