@@ -15,11 +15,9 @@ from gpost.inference.observations import Observations
 from gpost.posterior.averages import joint_moments_by_draw, pooled_if_stable
 from gpost.posterior.mixtures import Distribution, NormalMixture, spread_points
 from gpost.posterior.normals import Normals
-from gpost.posterior.predictive import MEAN_POINTS, Empirical, distribution, noise_of
+from gpost.posterior.predictive import MEAN_POINTS, Empirical, distribution, noise_variance
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array, flag
-from gpost.spec.likelihoods import Likelihood
-from gpost.spec.likelihoods.gaussian import Gaussian, VaryingGaussian
 from gpost.spec.likelihoods.links import Moments
 
 
@@ -27,10 +25,6 @@ def transform_of(posterior: Posterior) -> Transform:
     """That of the response. Labels have none."""
     encoding = posterior.encoding
     return Transform(encoding.response) if encoding.labels else Transform.of(encoding.response)
-
-
-def _is_normal(likelihood: Likelihood) -> bool:
-    return type(likelihood) in (Gaussian, VaryingGaussian)
 
 
 def to_undo(posterior: Posterior, original: object, kind: str, derivative: str | None = None) -> Transform | None:
@@ -45,7 +39,7 @@ def to_undo(posterior: Posterior, original: object, kind: str, derivative: str |
         raise GpostError(f"{what} is that of {fitted}, and has no original scale. Leave out `original`.")
     if kind != "response" and not likelihood.mean_is_latent:
         raise GpostError("Under this likelihood only a new response has an original scale. Pass kind='response'.")
-    if kind == "mean" and not _is_normal(likelihood):
+    if kind == "mean" and not likelihood.normal:
         raise GpostError(
             f"The mean of {transform.source} may be infinite unless the noise of {fitted} is Gaussian. Pass "
             "kind='latent' for its median, or kind='response' for a new observation."
@@ -118,7 +112,7 @@ def _of_normals(transform: Transform, means: Array, variances: Array) -> Distrib
 def _response_moments(transform: Transform, observations: Observations, normals: Normals) -> Moments:
     """(draw, row), under any likelihood but the conjugate one."""
     likelihood = observations.likelihood
-    if _is_normal(likelihood):
+    if likelihood.normal:
 
         def given_f(f: Array, rows: Array) -> Moments:
             return _moments_given_f(transform, observations[rows], f, normals.values)
@@ -142,11 +136,11 @@ def on_scale(transform: Transform | None, kind: str, observations: Observations,
     if kind == "latent":
         return _of_normals(transform, means, variances)
     if observations.likelihood.conjugate:
-        noise_variance = noise_of(observations, normals.values) ** 2
+        noise = noise_variance(observations, normals.values)
         if kind == "response":
-            return _of_normals(transform, means, variances + noise_variance)
+            return _of_normals(transform, means, variances + noise)
         if transform.rate:
-            return _of_normals(transform, means + transform.rate * noise_variance / 2, variances)
+            return _of_normals(transform, means + transform.rate * noise / 2, variances)
     if kind == "mean":
         return ExpectedValues(transform, observations, normals)
     fitted = distribution(kind, observations, normals)

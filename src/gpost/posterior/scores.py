@@ -12,16 +12,17 @@ from gpost.covariance.query import Query
 from gpost.data.transforms import Transform
 from gpost.inference.observations import Observations
 from gpost.inference.tilting import match_rows
-from gpost.posterior.mixtures import spread_points
+from gpost.posterior.mixtures import Distribution, spread_points
 from gpost.posterior.normals import Normals, normals_at
 from gpost.posterior.original import on_scale
 from gpost.posterior.prediction import warn_of_unstable
-from gpost.posterior.predictive import distribution, noise_of
+from gpost.posterior.predictive import distribution, noise_variance
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.gaussian import normal_log_density
 
 SCORES = ("log_density", "rmse", "crps", "coverage", "log_loss", "accuracy")
+NEED_TRUTH = ("rmse", "crps")  # and so cannot be had from a censored response
 DENSITY_POINTS = 2048  # from each of two proposals
 CRPS_DRAWS = 4096  # for each row
 NARROWEST = 1e-10  # the least variance under which a row is matched
@@ -56,7 +57,7 @@ def log_density(observations: Observations, normals: Normals) -> Array:
 
 
 def _gaussian_log_density(observations: Observations, normals: Normals, floor: float) -> Array:
-    variance = normals.variance[:, 0] + noise_of(observations, normals.values) ** 2 + floor**2
+    variance = normals.variance[:, 0] + noise_variance(observations, normals.values) + floor**2
     return _log_mean(normal_log_density(observations.rows.y - normals.mean[:, 0], np.sqrt(variance)))
 
 
@@ -75,8 +76,23 @@ def _crps(observations: Observations, normals: Normals, undone: Transform | None
 
 
 def log_jacobian(transform: Transform, observations: Observations) -> Array:
-    """What each row's log density of T(y) gains as one of y."""
-    return transform.log_jacobian(observations.rows.y)
+    """What each row's log density of T(y) gains as one of y. A probability, as of a censored row, gains nothing."""
+    likelihood = observations.likelihood
+    y = observations.rows.y
+    is_mass = (y == 0) & likelihood.support.has_zero & (not likelihood.discrete)
+    return np.where(is_mass | (likelihood.censoring(observations.rows.known) != 0), 0, transform.log_jacobian(y))
+
+
+def _coverage(observations: Observations, response: Distribution, tail: float) -> Array:
+    """Whether y is in the interval: if neither tail beyond it is too light, which needs no search for the ends.
+
+    A censored row gets the probability that its true response is.
+    """
+    likelihood = observations.likelihood
+    known = observations.rows.known
+    low, high = likelihood.cdf_range(observations.rows.y, lambda y: 1 - response.exceeds(y), known)
+    overlap = np.maximum(np.minimum(high, 1 - tail) - np.maximum(low, tail), 0) / np.maximum(high - low, 1e-300)
+    return np.where(likelihood.censoring(known) != 0, overlap, (high >= tail) & (low < 1 - tail))
 
 
 def _label_scores(observations: Observations, normals: Normals) -> dict[str, Array]:
@@ -102,13 +118,20 @@ class Scoring:
         rng = np.random.default_rng(0)
         columns: dict[str, Array] = defaultdict(lambda: np.empty(len(query.rows)))
         for normals in normals_at(posterior, query):
-            observations = posterior.assembly.observations(query.rows[normals.rows])
+            observations = posterior.assembly.observations(query.rows[normals.rows]).once
             if observations.likelihood.labelled:
                 found = _label_scores(observations, normals)
             else:
                 found = self._number_scores(posterior, observations, normals, rng)
             for name, each in found.items():
                 columns[name][normals.rows] = each
+        likelihood = posterior.model.likelihood
+        if likelihood.is_weighted:
+            columns["weight"][:] = likelihood.frequencies(query.rows.known)
+        if set(likelihood.once(query.rows.known)) & set(likelihood.observed_arguments):
+            columns["censored"][:] = likelihood.censoring(query.rows.known)
+            for name in NEED_TRUTH:
+                columns[name][columns["censored"] != 0] = np.nan
         return dict(columns)
 
     def _number_scores(
@@ -120,10 +143,8 @@ class Scoring:
             density = _gaussian_log_density(observations, normals, posterior.assembly.noise_floor)
         else:
             density = log_density(observations, normals)
-        # y is in the interval if neither tail beyond it is too light, which needs no search for the interval's ends.
-        above = response.exceeds(y)
-        at_or_above = response.exceeds(y - 1) if observations.likelihood.discrete else above
         tail = (1 - self.level) / 2
+        coverage = _coverage(observations, response, tail)
         if self.undone:
             y = self.undone.undo(y)
             response = on_scale(self.undone, "response", observations, normals)
@@ -136,21 +157,30 @@ class Scoring:
             "log_density": density,
             "rmse": np.abs(mean - y),
             "crps": _crps(observations, normals, self.undone, rng),
-            "coverage": (1 - above >= tail) & (at_or_above > tail),
+            "coverage": coverage,
         }
 
 
 def overall(by_row: Mapping[str, Array]) -> dict[str, float]:
-    """The mean of each score over the rows, or for the error its root mean square."""
+    """The mean of each score over the rows, or for the error its root mean square.
+
+    Where rows are censored there is no RMSE or CRPS: the others are no fair sample to take them on.
+    """
 
     def pooled(name: str) -> float:
-        return float(np.sqrt(np.mean(by_row[name] ** 2)) if name == "rmse" else np.mean(by_row[name]))
+        power = 2 if name == "rmse" else 1
+        return float(np.average(by_row[name] ** power, weights=by_row.get("weight")) ** (1 / power))
 
-    return {name: pooled(name) for name in SCORES if name in by_row}
+    unknown = NEED_TRUTH if _has_censored(by_row) else ()
+    return {name: pooled(name) for name in SCORES if name in by_row and name not in unknown}
+
+
+def _has_censored(by_row: Mapping[str, Array]) -> bool:
+    return bool(np.any(by_row.get("censored", 0)))
 
 
 def warn_if_no_rmse(by_row: Mapping[str, Array]) -> None:
-    if "rmse" in by_row:
+    if "rmse" in by_row and not _has_censored(by_row):
         remedy = "Use the CRPS and the log density"
         warn_of_unstable("mean, and so the RMSE,", np.isnan(by_row["rmse"]), remedy, stacklevel=5)
 
