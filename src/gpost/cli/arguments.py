@@ -86,9 +86,12 @@ def build_parser() -> Parser:
     add(
         "--likelihood",
         metavar="NAME",
-        help="gaussian, student_t, bernoulli, categorical, ordinal, poisson, negative_binomial, or with options, as "
-        "in 'binomial(trials=n)' (default: bernoulli for two labels, categorical for more, else gaussian)",
+        help="gaussian, student_t, gamma, lognormal, beta, tweedie, bernoulli, categorical, ordinal, poisson, "
+        "negative_binomial, or with options: 'binomial(trials=n)', 'beta_binomial(trials=n)', 'weibull(event=dead)', "
+        "'zero_inflated(poisson)', 'hurdle(gamma, zero=gp(x))', 'gaussian(censored=status)', "
+        "'ordinal(order=[low, mid, high])' (default: bernoulli for two labels, categorical for more, else gaussian)",
     )
+    add("--weights", metavar="COLUMN", help="how many times each row counts")
     add("--method", default="auto", help="auto (default), nuts, hmc, advi, or with options: 'nuts(target_accept=0.95)'")
     add("--seed", type=int, metavar="N", help="gives the same draws on every run")
     add("--chains", type=int, metavar="N", help="how many chains to run")

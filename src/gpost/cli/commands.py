@@ -48,12 +48,12 @@ def _fit(arguments: Namespace) -> Fit:
     options = {name: getattr(arguments, name) for name in ("chains", "warmup", "draws", "seed", "cores")}
     options |= {"method": read_method(arguments.method), "progress": False if arguments.quiet else None}
     Options(**options)  # a wrong option should not wait for a large file to be read
-    stated, response = read_formula(arguments.formula, arguments.likelihood)
+    stated, response = read_formula(arguments.formula, arguments.likelihood, arguments.weights)
     if arguments.scheduler and not stated.conjugate:
         raise GpostError("Only a Gaussian likelihood is fitted on a cluster. This model needs its rows in memory.")
     columns = training_columns(arguments.data, _reading(arguments), stated, response, arguments.likelihood is not None)
     with training_data(columns, stated.conjugate, arguments.scheduler) as data, _naming_lines(data):
-        spec, response = parse_formula(arguments.formula, data, arguments.likelihood)
+        spec, response = parse_formula(arguments.formula, data, arguments.likelihood, arguments.weights)
         if isinstance(data, Parts) and not spec.conjugate:  # the response turned out to hold labels
             data = load_all(columns, data.read())
         note(f"Fitting {len(data):,} rows." if isinstance(data, pd.DataFrame) else "Fitting.")
@@ -99,7 +99,7 @@ def _forecast(result: Fit, arguments: Namespace) -> pd.DataFrame:
     is_part = bool(arguments.terms or arguments.derivative)
     if kind is None and is_part:
         kind = "mean"
-    elif kind is None and future is None and (unknown := result.model.likelihood.known):
+    elif kind is None and future is None and (unknown := result.model.likelihood.known_of_new_rows):
         note(f"Forecasting the mean. A new observation needs its {' and '.join(unknown)}, in a file of new rows.")
         kind = "mean"
     original = not (is_part or kind == "noise") if arguments.original is None else arguments.original

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,19 +10,23 @@ from scipy.special import betaincinv
 
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
-from gpost.plots import canvas, responses
+from gpost.plots import canvas, lifetimes, responses
 from gpost.plots.canvas import GREY, INK, Legend, Target, colour, plain
 from gpost.plots.fitted import SEED, Fits, Fitted, UserData, by_name
 from gpost.plots.inputs import Frame, Inputs, encoded, some
-from gpost.plots.sweeps import normal_reach
+from gpost.plots.sweeps import Band, normal_reach
+from gpost.posterior.original import transform_of
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array, count, fraction
+from gpost.spec.likelihoods.weighted import repeated
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.container import Container
 
 MOST_TRAINING_ROWS = 1000  # they give a frequency to about 0.016, which is as fine as the eye reads it
+MOST_WRITTEN_OUT = 5000  # copies of weighted rows
 MOST_JOINT_ROWS = 400  # joint draws cost the cube of the rows
 MOST_INTERVALS = 1000  # more merge into a block
 CHANCE = 0.9  # the probability inside the bars and the band of `calibration`
@@ -48,7 +52,13 @@ class _Check:
         elif y is not None or known:
             raise GpostError(f"{next(iter(known), 'y')!r} is not an option here, or needs the held-out rows `X` too.")
         else:
-            rows = some(inputs.rows, MOST_TRAINING_ROWS)
+            rows = inputs.rows
+        likelihood = fit.posterior.model.likelihood
+        if likelihood.is_weighted:  # written out, so that each row counts once
+            counts = np.broadcast_to(likelihood.frequencies(rows.known), len(rows))
+            rows = replace(rows, known=likelihood.once(rows.known))[repeated(counts, most or MOST_WRITTEN_OUT)]
+        if X is None:
+            rows = some(rows, MOST_TRAINING_ROWS)
         if most is not None:
             rows = some(rows, most)
         return cls(fit, rows, inputs.frame(encoded(rows)), held_out=X is not None)
@@ -61,6 +71,10 @@ class _Check:
     def known(self) -> dict[str, UserData]:
         """The rows' trials, exposure or noise, as options of `predict` and `sample`."""
         return self.rows.known
+
+    @property
+    def is_censored(self) -> Array:
+        return np.broadcast_to(self.fit.posterior.model.likelihood.censoring(self.known), len(self.rows)) != 0
 
 
 def calibration(
@@ -144,12 +158,10 @@ def _draw_coverage(ax: Axes, check: _Check, shade: str, with_chance: bool) -> Ar
     posterior = check.fit.posterior
     y = check.rows.y
     prediction = check.fit.predict(check.frame, "response", **check.known)
-    above = prediction.exceeds(y)
-    if responses.is_discrete(posterior):
-        # A count takes a random place within its own probability: the randomised probability integral transform.
-        own_probability = prediction.exceeds(y - 1) - above
-        above += np.random.default_rng(SEED).random(len(y)) * own_probability
-    narrowest = np.abs(2 * above - 1)  # the probability of the narrowest central interval that holds each response
+    low, high = posterior.model.likelihood.cdf_range(y, lambda at: 1 - prediction.exceeds(at), check.known)
+    # A count or a bound takes a random place within its own probability: the randomised probability integral transform.
+    below = high - np.random.default_rng(SEED).random(len(y)) * (high - low)
+    narrowest = np.abs(2 * below - 1)  # the probability of the narrowest central interval that holds each response
     stated = np.linspace(0, 1, 101)
     inside = np.mean(narrowest <= stated[:, None], axis=1)
     (line,) = ax.plot(stated, inside, color=shade)
@@ -171,6 +183,9 @@ def predictive(
     **known: UserData,
 ) -> Axes:
     """Draw the histogram of up to 400 responses, against those of data sets simulated from the posterior.
+
+    Where a response can be exactly zero, the zeros have a bar of their own. Censored responses have no histogram, and
+    their survival curve is drawn in its place.
 
     Parameters
     ----------
@@ -206,40 +221,62 @@ def predictive(
     'predictive check, 40 training rows'
     """
     check = _Check.on(fit, X, y, known, MOST_JOINT_ROWS)
-    encoding = fit.posterior.encoding
     tail = (1 - fraction(level, "level")) / 2
     simulated = fit.sample(check.frame, n, "response", seed=SEED, **check.known)
-    if responses.has_labels(fit.posterior):  # as codes, like the observed ones
+    ax = canvas.panel(ax)
+    draw = _draw_survival if check.is_censored.any() else _draw_histogram
+    observed, ranges = draw(ax, check, simulated, tail)
+    canvas.title(ax, f"predictive check, {check.heading}")
+    canvas.legend(ax, {"observed": observed, f"simulated, {canvas.percent(level)} range": ranges})
+    return ax
+
+
+def _draw_survival(ax: Axes, check: _Check, simulated: Array, tail: float) -> tuple[Artist, Artist]:
+    posterior = check.fit.posterior
+    times = lifetimes.times_over(posterior, check.rows.y)
+    shares = (simulated[..., None] > transform_of(posterior).apply(times)).mean(1)
+    ranges = lifetimes.draw_band(ax, times, Band(*np.quantile(shares, [0.5, tail, 1 - tail], axis=0)), colour(0))
+    lifetimes.label_axes(ax, posterior)
+    return lifetimes.draw_observed(ax, posterior, check.rows, INK), ranges
+
+
+def _draw_histogram(ax: Axes, check: _Check, simulated: Array, tail: float) -> tuple[Container, Container]:
+    posterior = check.fit.posterior
+    encoding = posterior.encoding
+    if responses.has_labels(posterior):  # as codes, like the observed ones
         simulated = np.argmax([simulated == label for label in encoding.labels], axis=0)
-    edges = _bin_edges(fit.posterior, check.rows.y, simulated)
+    edges = _bin_edges(posterior, check.rows.y, simulated)
     centres = (edges[1:] + edges[:-1]) / 2
     observed_counts, _ = np.histogram(check.rows.y, edges)
     simulated_counts = [np.histogram(each, edges)[0] for each in simulated]
     lower, median, upper = np.quantile(simulated_counts, [tail, 0.5, 1 - tail], axis=0)
 
-    ax = canvas.panel(ax)
     bars = ax.bar(centres, observed_counts, 0.9 * np.diff(edges), color=colour(0), alpha=0.4)
     ranges = ax.errorbar(centres, median, [median - lower, upper - median], fmt="o", color=INK, markersize=3, lw=1)
-    if responses.has_labels(fit.posterior):
+    if responses.has_labels(posterior):
         canvas.name_ticks(ax, encoding.labels)
+    elif edges[0] < 0 and posterior.model.likelihood.support.has_zero:
+        bars[0].set_facecolor(colour(1))
+        ax.annotate("zeros", (edges[0], max(observed_counts[0], upper[0])), (0, 3), textcoords="offset points")
     _, top = ax.get_ylim()
     ax.set(xlabel=plain(encoding.response), ylabel="rows", ylim=(0, 1.2 * top))  # with room for the legend
-    canvas.title(ax, f"predictive check, {check.heading}")
-    canvas.legend(ax, {"observed": bars, f"simulated, {canvas.percent(level)} range": ranges})
-    return ax
+    return bars, ranges
 
 
 def _bin_edges(posterior: Posterior, observed: Array, simulated: Array) -> Array:
-    """Bins that hold every observed response and nearly every simulated one."""
+    """Bins that hold every observed response and nearly every simulated one. One that starts below 0 holds zeros."""
     if responses.has_labels(posterior):
         return np.arange(len(posterior.encoding.labels) + 1) - 0.5
     covered = np.concatenate([np.quantile(simulated, SIMULATED_QUANTILES), observed])
     low, high = covered.min(), covered.max()
+    has_zeros = low == 0 and posterior.model.likelihood.support.has_zero
     if responses.is_discrete(posterior):  # as many whole numbers in each bin
         width = np.ceil((high - low + 1) / MOST_BINS)
-        return np.arange(np.floor(low), high + width + 0.5, width) - 0.5
-    bins = int(np.clip(np.sqrt(len(observed)), FEWEST_BINS, MOST_BINS))
-    return np.histogram_bin_edges([low, high], bins)
+        return np.arange(1 - width if has_zeros else np.floor(low), high + width + 0.5, width) - 0.5
+    edges = np.histogram_bin_edges(
+        [low, high if high > low else low + 1], int(np.clip(np.sqrt(len(observed)), FEWEST_BINS, MOST_BINS))
+    )
+    return np.r_[-edges[1], np.finfo(float).tiny, edges[1:]] if has_zeros else edges
 
 
 def predicted(
@@ -289,9 +326,14 @@ def predicted(
         prediction = check.fit.predict(check.frame, "response", level, **check.known)
         if len(checks) == 1 and len(true) <= MOST_INTERVALS:
             ax.vlines(true, prediction.lower, prediction.upper, color=colour(0), alpha=0.12, linewidth=0.8)
+        bounds = check.is_censored
         rmse = np.sqrt(np.mean((prediction.mean - true) ** 2))
-        label = f"{name}: RMSE {rmse:.4g}" if name else f"RMSE {rmse:.4g}"
-        marks[label] = ax.scatter(true, prediction.mean, color=colour(place), **canvas.dots(len(true)))
+        text = "not censored" if bounds.any() else f"RMSE {rmse:.4g}"
+        style = canvas.dots(len(true))
+        dots = ax.scatter(true[~bounds], prediction.mean[~bounds], color=colour(place), **style)
+        marks[f"{name}: {text}" if name else text] = dots
+        if bounds.any():
+            marks["censored"] = ax.scatter(true[bounds], prediction.mean[bounds], color=GREY, marker="s", **style)
     response = plain(check.fit.posterior.encoding.response, width=36)
     ax.set(xlabel=f"true {response}", ylabel=f"predicted {response}")
     canvas.diagonal(ax)

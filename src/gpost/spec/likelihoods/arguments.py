@@ -85,6 +85,11 @@ class HasArguments(Spec):
         return {name: each for name, each in self.stated_arguments.items() if isinstance(each, str | np.ndarray)}
 
     @property
+    def known_of_new_rows(self) -> dict[str, str | Array]:
+        """Those of `known` that a new response needs."""
+        return {name: each for name, each in self.known.items() if name not in self.observed_arguments}
+
+    @property
     def modelled(self) -> tuple[str, ...]:
         """The names of the arguments that hold a `Model`."""
         return tuple(name for name, each in self.stated_arguments.items() if isinstance(each, SumOfTerms))
