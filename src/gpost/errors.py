@@ -32,6 +32,10 @@ class MissingValuesWarning(GpostWarning):
     """Rows with a missing value were left out."""
 
 
+class NewLevelsWarning(GpostWarning):
+    """New rows have levels that the fit never saw, each of which was drawn from its term's population."""
+
+
 class ReadingNote(UserWarning):
     """What was assumed in reading a file. It is not a `GpostWarning`, as nothing seems to be wrong."""
 

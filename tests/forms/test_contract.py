@@ -30,7 +30,10 @@ CASES = {
         300,
         lambda gap: 1 / (1 + (gap / LENGTH) ** 2 / 2),
     ),
+    "States": (gpost.Matern12(), "statespace", 300, lambda gap: np.exp(-np.abs(gap) / LENGTH)),
+    "BlockDiagonal": (gpost.SquaredExponential(), "auto", 300, lambda gap: np.exp(-((gap / LENGTH) ** 2) / 2)),
 }
+CURVES = {"BlockDiagonal": 40}
 
 
 class Case:
@@ -39,14 +42,21 @@ class Case:
         rng = np.random.default_rng(0)
         x = rng.uniform(0, 10, rows)
         self.kind = FORMS.stored[name]
-        self.covariance = AMPLITUDE**2 * correlation(x[:, None] - x)
+        curve = np.arange(rows) % CURVES.get(name, 1)
+        self.covariance = AMPLITUDE**2 * correlation(x[:, None] - x) * (curve[:, None] == curve)
         self.y = rng.multivariate_normal(np.zeros(rows), self.covariance + NOISE**2 * np.eye(rows))
-        model = gpost.Model(gpost.GP(kernel, approx=approx, name="g"), intercept=0, likelihood=gpost.Gaussian(NOISE))
-        model, self.data = prepare(model, x, self.y)
+        term = gpost.GP(kernel, on="x", by="factor(curve)" if name in CURVES else None, approx=approx, name="g")
+        model = gpost.Model(term, intercept=0, likelihood=gpost.Gaussian(NOISE))
+        model, self.data = prepare(model, {"x": x, "curve": curve}, self.y)
         self.layout = Layout(fill_in(model, self.data), self.data.encoding)
         self.values = self.layout.parameters.values(np.log([AMPLITUDE, LENGTH]))
-        self.need = Need(Chooser(self.layout, self.data).settings["g"], self.values[None], rows / NOISE**2)
-        self.offer = self.kind.sized(self.need, MARGIN, np.inf)
+        (self.summands,) = Chooser(self.layout, self.data).functions
+        self.need = Need(self.summands.settings[0], self.values[None], rows / NOISE**2)
+        self.offer = self.offered(self.need, MARGIN)
+
+    def offered(self, need, margin):
+        claims = list(self.kind.claims(self.summands, {"g": need}, margin))
+        return claims[0].form if claims else self.kind.sized(need, margin, np.inf)
 
     def assembly(self, form):
         return Assembly(self.layout, {"g": form}, self.data)
@@ -86,7 +96,7 @@ def test_it_is_blocks_or_a_structured_part_and_knows_its_size(case):
 def test_a_larger_margin_or_more_information_is_never_coarser(case):
     process = case.need.process
     for need, margin in (case.need, 1.3), (case.need.with_information(10), MARGIN):
-        assert case.kind.sized(need, margin, np.inf).cost(process) >= case.offer.cost(process)
+        assert case.offered(need, margin).cost(process) >= case.offer.cost(process)
 
 
 def test_it_knows_what_it_leaves_out_at_a_shorter_lengthscale(case):
@@ -94,7 +104,8 @@ def test_it_knows_what_it_leaves_out_at_a_shorter_lengthscale(case):
     values[case.need.process.lengthscale_slots] /= 4
     need = replace(case.need, values=values[None])
     solver = case.assembly(case.offer).solver_of_rows
-    root = solver.condition(values, None).latent(np.eye(solver.size))
+    nothing = solver.absorb(np.zeros(len(case.y)), np.full(len(case.y), 1e-12))
+    root = solver.condition(values, nothing, prune=False).push(np.eye(solver.z_size))[1]
     left_out = 1 - np.square(root).sum(0).mean() / AMPLITUDE**2
     assert (case.offer.shortfall(need, 1) > 1) != case.offer.holds_everywhere
     # Fixed interpolation may overshoot, so that it errs by more than the variance that it lacks.

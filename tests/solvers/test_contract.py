@@ -1,12 +1,13 @@
-"""What every solver must do, against plain dense algebra. One with no square map and no gradient must do it too."""
+"""What every solver must do, against plain dense algebra on covariances that are written out here."""
 
-from typing import ClassVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
-from support import assert_mean, squared_exponential, standard_error
+from support import assert_mean
 
 import gpost
 from gpost.covariance.basis import feature_matrix
@@ -16,190 +17,216 @@ from gpost.covariance.query import Query
 from gpost.data.dataset import prepare
 from gpost.data.table import Table
 from gpost.forms import registry
+from gpost.forms.blockdiagonal import BlockDiagonal
 from gpost.forms.dense import Dense
 from gpost.forms.hilbert import Hilbert
 from gpost.forms.inducing import InducingPoints
+from gpost.forms.statespace import States
 from gpost.planning.defaults import fill_in
 from gpost.posterior.assembly import Assembly
-from gpost.solvers.base import Chosen, Conditional, Normal, Sites, Solver
-from gpost.solvers.dense import DenseSolver
-
-
-class Perturbing(Solver):
-    """As a state-space solver would be: u is f, and z perturbs the prior and the targets. It has only what it must."""
-
-    def __init__(self, function, rows):
-        super().__init__(function, rows)
-        self.size = self.width = function.block_size + len(rows)
-        self.z_size = self.size + len(rows)
-        self.features = feature_matrix(function.features, rows)
-        self.dense = DenseSolver(function, rows)
-
-    def condition(self, prior, sites, scale=1.0, prune=True):
-        return Perturbed(self, prior, sites and Sites(sites.target, sites.precision * scale))
-
-    def latents(self, coefficients, span):
-        return coefficients[:, self.function.block_size :][:, span]
-
-    def fill_means(self, new, values, representers, means):
-        self.dense.fill_means(new, values, representers, means)
-
-
-class Perturbed(Conditional):
-    """u holds the blocks' weights, and then f."""
-
-    operations = 1e6
-
-    def __init__(self, solver, prior, sites):
-        self.solver, self.prior, self.sites = solver, prior, sites
-        self.blocks = solver.function.block_size
-        self.plain = solver.dense.condition(solver.dense.prior(prior.values), sites)  # for the rows that are new
-        columns = np.c_[self.plain.prior.columns, self.plain.prior.root]
-        self.root = np.r_[np.eye(self.blocks, solver.size), columns]
-        self.mean = np.r_[np.zeros(self.blocks), np.zeros(len(columns)) + self.plain.prior.offset]
-        if sites:
-            self.noisy = columns @ columns.T + np.diag(1 / sites.precision)
-            gain = np.linalg.solve(self.noisy, columns @ self.root.T).T
-            self.gap = sites.target - self.mean[self.blocks :]
-            self.centre = self.mean + gain @ self.gap
-            self.map = np.c_[self.root - gain @ columns, gain / np.sqrt(sites.precision)]
-
-    @property
-    def log_evidence(self):
-        determinant = np.linalg.slogdet(self.noisy * self.sites.precision)[1]
-        return -(self.gap @ np.linalg.solve(self.noisy, self.gap) + determinant) / 2
-
-    def marginals(self):
-        return Normal(self.latent(self.centre), np.square(self.map[self.blocks :]).sum(1))
-
-    def weights(self, z):
-        return self.centre + z @ self.map.T
-
-    def latent(self, u):
-        return u[..., self.blocks :]
-
-    def coefficients(self, u):
-        return u
-
-    def pull(self, gradient):
-        return gradient @ self.map[self.blocks :]
-
-    def block_weights(self, z):
-        return self.plain.block_weights(z)
-
-    def complete(self, block_weights, normals):
-        return self.mean + self.plain.complete(block_weights, normals) @ self.root.T
-
-    def _whitened(self, u):
-        return np.linalg.solve(self.root, (u - self.mean).T).T
-
-    def predict(self, new):
-        return self.plain.predict(new)
-
-    def representers(self, u):
-        return self.plain.representers(self._whitened(u))
-
-    def variance_given_weights(self, new):
-        return self.plain.variance_given_weights(new)
-
-    def sample(self, new, u, information, rng):
-        return self.plain.sample(new, self._whitened(u), information, rng)
-
-
-class Perturbation(Dense):
-    solver: ClassVar = Perturbing
-
+from gpost.solvers.base import Chosen, Drawn, Sites
 
 RNG = np.random.default_rng(0)
-ROWS, NEW = 14, 5
-ALL = {"x": np.r_[np.linspace(0, 5, ROWS), 0.3, 2.2, 2.4, 5.5, 7], "z": RNG.normal(size=ROWS + NEW)}
-ALL["site"] = np.resize(["a", "b", "c"], ROWS + NEW)
+ROWS, NEW = 14, 8
+SHUFFLE = RNG.permutation(ROWS)
+# One time is repeated. New rows lie between, at, before and after the training rows.
+X = np.r_[np.r_[np.linspace(0, 5, ROWS - 1), 2.5][SHUFFLE], 0.3, 2.2, 2.4, 5.5, 7, 2.5, -0.4, -1]
+Z = RNG.normal(size=ROWS + NEW)
+SITE = np.resize(["a", "b", "c"], ROWS + NEW)
+PLOT = np.resize(["a1", "b1", "c1", "a2", "b2", "c1"], ROWS + NEW)  # nested in the sites
+ALL = {"x": X, "z": Z, "site": SITE, "plot": PLOT, "day": np.resize(["mon", "tue"], ROWS + NEW)}
 TARGET, PRECISION = RNG.normal(1, 1, ROWS), RNG.uniform(1, 6, ROWS)
-VALUES = np.array([1.3, 0.45, 0.4, 0.7, 1.0])  # amplitude, lengthscale, the group's amplitude, the slope, the noise
-FORMS = {
-    "dense": lambda points: Dense(),
-    "weight space, on sines": lambda points: Hilbert((60,), ((-4.0, 11.0),), open=True),
-    "weight space, on points": lambda points: InducingPoints(points, VALUES),
-    "no square map": lambda points: Perturbation(),
+GAPS = np.abs(X[:, None] - X)
+
+
+def same(column):
+    return ALL[column][:, None] == ALL[column]
+
+
+def smooth(amplitude, lengthscale):
+    return amplitude**2 * np.exp(-((GAPS / lengthscale) ** 2) / 2)
+
+
+def matern(order, amplitude, lengthscale):
+    t = np.sqrt(order) * GAPS / lengthscale
+    return amplitude**2 * {1: 1, 3: 1 + t, 5: 1 + t + t**2 / 3}[order] * np.exp(-t)
+
+
+def wander(level, slope):
+    near = np.minimum.outer(np.abs(X), np.abs(X)) * (np.outer(X, X) > 0)
+    return level**2 * near + slope**2 * (near**3 / 3 + GAPS * near**2 / 2)
+
+
+def slopes(sd, slope_sd, correlation):
+    return sd**2 + correlation * sd * slope_sd * (Z[:, None] + Z) + slope_sd**2 * np.outer(Z, Z)
+
+
+def gp(kernel=gpost.SquaredExponential, name="g", **options):
+    return gpost.GP(kernel(), on="x", name=name, **options)
+
+
+class Case(NamedTuple):
+    """Its terms come before an intercept ~ N(0.5, 2²) and a slope that is a parameter."""
+
+    terms: list
+    forms: Callable  # of the training inputs and the values
+    values: list
+    covariance: Callable  # of its own values
+
+
+def plain(form):
+    return Case(
+        [gp(), gpost.Group("site")],
+        lambda points, values: {"g": form(points, values)},
+        [1.3, 0.45, 0.4],
+        lambda a, ell, sd: smooth(a, ell) + sd**2 * same("site"),
+    )
+
+
+def all_of(form, *names):
+    return lambda points, values: dict.fromkeys(names, form)
+
+
+TREND = gpost.Trend("x", drift=0, name="t")
+WITH_SLOPES = gpost.Group("site", slopes="z", centred=False)
+CASES = {
+    "dense": plain(lambda points, values: Dense()),
+    "sines": plain(lambda points, values: Hilbert((80,), ((-6.0, 11.0),), open=True)),
+    "points": plain(lambda points, values: InducingPoints(np.unique(points)[None], values)),
+    "dense trend beside slopes": Case(
+        [TREND, WITH_SLOPES],
+        all_of(Dense(), "t.level", "t.slope"),
+        [0.6, 0.3, 0.5, 0.8, -0.4],
+        lambda level, slope, *group: wander(level, slope) + slopes(*group) * same("site"),
+    ),
+    "slopes in weight space": Case([WITH_SLOPES], all_of(None), [0.5, 0.8, 0.6], lambda *v: slopes(*v) * same("site")),
+    "states beside a group": Case(
+        [gp(gpost.Matern32), gpost.Group("site")],
+        all_of(States(), "g"),
+        [1.3, 0.45, 0.4],
+        lambda a, ell, sd: matern(3, a, ell) + sd**2 * same("site"),
+    ),
+    "states of a series per level": Case(
+        [gp(gpost.Matern52, by="site"), gp(gpost.Matern12, "h", by="site")],
+        all_of(States(), "g", "h"),
+        [1.3, 1.5, 0.4, 3],
+        lambda a, ell, b, long: (matern(5, a, ell) + matern(1, b, long)) * same("site"),
+    ),
+    "stacked states and a nugget": Case(
+        [gp(gpost.Matern32, by="day"), gp(gpost.Matern12, "h", by="z"), TREND, gpost.Nugget()],
+        all_of(States(), "g", "h", "t.level", "t.slope", "nugget"),
+        [1.3, 1.5, 0.4, 3, 0.6, 0.3, 0.5],
+        lambda a, ell, b, long, level, slope, sd: (
+            matern(3, a, ell) * same("day")
+            + matern(1, b, long) * np.outer(Z, Z)
+            + wander(level, slope)
+            + sd**2 * np.eye(len(X))
+        ),
+    ),
+    "tiles of nested and crossed groups": Case(
+        [WITH_SLOPES, gpost.Group("plot"), gpost.Group("day")],
+        all_of(BlockDiagonal(), "site", "plot"),
+        [0.5, 0.8, 0.6, 0.7, 0.3],
+        lambda sd, slope, r, plot, day: (
+            slopes(sd, slope, r) * same("site") + plot**2 * same("plot") + day**2 * same("day")
+        ),
+    ),
+    "tiles of curves and a nugget": Case(
+        [gp(by="plot"), gpost.Group("site"), gpost.Nugget()],
+        all_of(BlockDiagonal(), "g", "site", "nugget"),
+        [1.3, 0.9, 0.4, 0.5],
+        lambda a, ell, sd, own: smooth(a, ell) * same("plot") + sd**2 * same("site") + own**2 * np.eye(len(X)),
+    ),
+    "a nugget alone": Case(
+        [gpost.Nugget()], all_of(BlockDiagonal(), "nugget"), [0.5], lambda sd: sd**2 * np.eye(len(X))
+    ),
 }
 
 
-def prior(values):
-    """The mean and covariance of f at the training rows and then the new ones."""
-    amplitude, lengthscale, group, slope, _ = values
-    covariance = amplitude**2 * squared_exponential(ALL["x"], ALL["x"], lengthscale)
-    return 0.5 + slope * ALL["z"], covariance + group**2 * (ALL["site"][:, None] == ALL["site"]) + 4
+class Made:
+    def __init__(self, case):
+        self.case = case
+        self.values = np.r_[case.values, 0.7, 1.0]  # then the slope, and the noise
+        slope = gpost.Linear("z", coefficients=gpost.StudentT(4), centred=False)
+        model = gpost.Model(*case.terms, slope, intercept=gpost.Normal(0.5, 2))
+        model, data = prepare(model, {name: column[:ROWS] for name, column in ALL.items()}, TARGET)
+        layout = Layout(fill_in(model, data), data.encoding)
+        # A drift that is fixed has a place among the values too.
+        for name in layout.parameters.slots.keys() & {"t.drift"}:
+            self.values = np.insert(self.values, layout.parameters.slots[name][0], 0.0)
+        self.free = layout.parameters.free
+        self.forms = case.forms(X[None, :ROWS] - 2.5, self.values)
+        (self.solver,) = Assembly(layout, self.forms, data).solver_of_rows.members
+        rows = data.encoding.encode(Table({name: column[ROWS:] for name, column in ALL.items()}), {})[0]
+        self.new = NewRows(self.solver.function, Query(rows, frozenset(self.solver.function.terms)))
+        self.conditional = self.condition(self.solver.absorb(TARGET, PRECISION))
+        self.mean, self.covariance = self.posterior()
+
+    def condition(self, sites, scale=1.0):
+        return self.solver.condition(self.solver.prior(self.values), sites, scale, prune=False)
+
+    def prior(self, values):
+        """The mean and covariance of f at the training rows and then the new ones."""
+        *own, slope, _ = values[self.free]
+        return 0.5 + slope * Z, self.case.covariance(*own) + 4
+
+    def posterior(self, kept=slice(ROWS)):
+        mean, covariance = self.prior(self.values)
+        kept = np.arange(ROWS)[kept]
+        gain = np.linalg.solve(covariance[np.ix_(kept, kept)] + np.diag(1 / PRECISION[kept]), covariance[kept]).T
+        return mean + gain @ (TARGET[kept] - mean[kept]), covariance - gain @ covariance[kept]
+
+    def log_evidence(self, shift=0.0, scale=1.0):
+        mean, covariance = self.prior(self.values + shift)
+        normal = multivariate_normal(mean[:ROWS], covariance[:ROWS, :ROWS] + np.diag(1 / PRECISION / scale))
+        return normal.logpdf(TARGET) + np.log(2 * np.pi / PRECISION / scale).sum() / 2
 
 
-def posterior(kept=slice(ROWS)):
-    mean, covariance = prior(VALUES)
-    kept = np.arange(ROWS)[kept]
-    gain = np.linalg.solve(covariance[np.ix_(kept, kept)] + np.diag(1 / PRECISION[kept]), covariance[kept]).T
-    return mean + gain @ (TARGET[kept] - mean[kept]), covariance - gain @ covariance[kept]
-
-
-def log_evidence(values, scale=1.0):
-    mean, covariance = prior(values)
-    normal = multivariate_normal(mean[:ROWS], covariance[:ROWS, :ROWS] + np.diag(1 / PRECISION / scale))
-    return normal.logpdf(TARGET) + np.log(2 * np.pi / PRECISION / scale).sum() / 2
-
-
-MEAN, COVARIANCE = posterior()
-
-
-@pytest.fixture(scope="module", params=FORMS)
-def case(request):
-    slope = gpost.Linear("z", coefficients=gpost.StudentT(4), centred=False)
-    model = gpost.Model(gpost.GP(on="x", name="g"), gpost.Group("site"), slope, intercept=gpost.Normal(0.5, 2))
-    model, data = prepare(model, {name: column[:ROWS] for name, column in ALL.items()}, TARGET)
-    layout = Layout(fill_in(model, data), data.encoding)
-    form = FORMS[request.param](layout.processes["g"].inputs(data.sample))
-    (solver,) = Assembly(layout, {"g": form}, data).solver_of_rows.members
-    rows = data.encoding.encode(Table({name: column[ROWS:] for name, column in ALL.items()}), {})[0]
-    new = NewRows(solver.function, Query(rows, frozenset(solver.function.terms)))
-    return solver, solver.condition(solver.prior(VALUES), solver.absorb(TARGET, PRECISION), prune=False), new
+@pytest.fixture(scope="module", params=CASES)
+def made(request):
+    return Made(CASES[request.param])
 
 
 def test_every_solver_is_a_case():
-    tested = {make(None).solver for make in FORMS.values()}
-    assert {entry.kind.solver for entry in registry.FORMS} <= tested
+    tested = {type(Made(case).solver) for case in CASES.values()}
+    assert {entry.kind.solver for entry in registry.FORMS} - {None} <= tested
 
 
-def test_the_evidence(case):
-    solver, conditional, _ = case
-    assert conditional.log_evidence == pytest.approx(log_evidence(VALUES), abs=1e-6)
-    scaled = solver.condition(solver.prior(VALUES), conditional.sites, 3.0, prune=False)
-    assert scaled.log_evidence == pytest.approx(log_evidence(VALUES, 3.0), abs=1e-6)
+def test_the_evidence(made):
+    assert made.conditional.log_evidence == pytest.approx(made.log_evidence(), abs=1e-6)
+    scaled = made.condition(made.solver.absorb(TARGET, PRECISION), 3.0)
+    assert scaled.log_evidence == pytest.approx(made.log_evidence(scale=3.0), abs=1e-6)
 
 
-def test_the_gradient_of_the_evidence(case):
-    gradient = case[1].evidence_gradient()
-    expected = [(log_evidence(VALUES + step) - log_evidence(VALUES - step)) / 2e-5 for step in 1e-5 * np.eye(5)]
-    assert_allclose(gradient.values, expected, atol=1e-4)
-    in_scale = (log_evidence(VALUES, np.exp(1e-5)) - log_evidence(VALUES, np.exp(-1e-5))) / 2e-5
+def test_the_gradient_of_the_evidence(made):
+    gradient = made.conditional.evidence_gradient()
+    steps = 1e-5 * np.eye(len(made.values))[made.free]
+    expected = [(made.log_evidence(step) - made.log_evidence(-step)) / 2e-5 for step in steps]
+    assert_allclose(gradient.values[made.free], expected, atol=1e-4)
+    in_scale = (made.log_evidence(scale=np.exp(1e-5)) - made.log_evidence(scale=np.exp(-1e-5))) / 2e-5
     assert gradient.log_scale == pytest.approx(in_scale, abs=1e-4)
 
 
-def test_the_marginals(case):
-    assert_allclose(case[1].marginals(), [MEAN[:ROWS], COVARIANCE.diagonal()[:ROWS]], atol=1e-6)
+def test_the_marginals(made):
+    assert_allclose(made.conditional.marginals(), [made.mean[:ROWS], made.covariance.diagonal()[:ROWS]], atol=1e-6)
 
 
-def test_the_map_sends_a_standard_normal_to_the_posterior_and_pull_is_its_transpose(case):
-    solver, conditional, _ = case
+def test_the_map_sends_a_standard_normal_to_the_posterior_and_pull_is_its_transpose(made):
+    solver, conditional = made.solver, made.conditional
     centre = conditional.push(np.zeros(solver.z_size))[1]
     matrix = np.array([conditional.push(z)[1] - centre for z in np.eye(solver.z_size)])
-    assert_allclose(centre, MEAN[:ROWS], atol=1e-6)
-    assert_allclose(matrix.T @ matrix, COVARIANCE[:ROWS, :ROWS], atol=1e-6)
+    assert_allclose(centre, made.mean[:ROWS], atol=1e-6)
+    assert_allclose(matrix.T @ matrix, made.covariance[:ROWS, :ROWS], atol=1e-6)
     assert_allclose(conditional.pull(TARGET), matrix @ TARGET, atol=1e-8)
     coefficients = conditional.coefficients(conditional.weights(np.zeros(solver.z_size)))
     assert_allclose(solver.latents(coefficients[None], slice(2, 9))[0], centre[2:9], atol=1e-10)
 
 
-def test_the_prior_of_z_is_the_evidence_times_a_standard_normal_over_the_sites(case):
-    solver, conditional, _ = case
-    z = np.random.default_rng(1).standard_normal(solver.z_size)
+def test_the_prior_of_z_is_the_evidence_times_a_standard_normal_over_the_sites(made):
+    conditional = made.conditional
+    z = np.random.default_rng(1).standard_normal(made.solver.z_size)
     u, f = conditional.push(z)
-    expected = log_evidence(VALUES) - z @ z / 2 + PRECISION @ (f - TARGET) ** 2 / 2
+    expected = made.log_evidence() - z @ z / 2 + PRECISION @ (f - TARGET) ** 2 / 2
     assert conditional.log_prior(z, u) == pytest.approx(expected, abs=1e-6)
 
     def density(z):
@@ -210,78 +237,64 @@ def test_the_prior_of_z_is_the_evidence_times_a_standard_normal_over_the_sites(c
     assert_allclose(conditional.force(z, u, np.cos(f)), slopes, atol=1e-6)
 
 
-def test_leave_one_out(case):
-    solver, conditional, _ = case
+def test_leave_one_out(made):
     positions = np.array([0, 6])
     own = Sites(TARGET[positions], PRECISION[positions])
-    cavity = conditional.leave_one_out(Chosen(positions, solver.rows[positions]), own)
+    cavity = made.conditional.leave_one_out(Chosen(positions, made.solver.rows[positions]), own)
     for place, row in enumerate(positions):
-        mean, covariance = posterior(np.arange(ROWS) != row)
+        mean, covariance = made.posterior(np.arange(ROWS) != row)
         assert_allclose(np.array(cavity.without)[:, place], [mean[row], covariance[row, row]], atol=1e-5)
-    assert_allclose(cavity.leverage, (PRECISION * COVARIANCE.diagonal()[:ROWS])[positions], atol=1e-6)
+    assert_allclose(cavity.leverage, (PRECISION * made.covariance.diagonal()[:ROWS])[positions], atol=1e-6)
 
 
-def test_predictions(case):
-    _, conditional, new = case
-    assert_allclose(conditional.predict(new), [MEAN[ROWS:], COVARIANCE.diagonal()[ROWS:]], atol=1e-5)
+def test_predictions(made):
+    expected = made.mean[ROWS:], made.covariance.diagonal()[ROWS:]
+    assert_allclose(made.conditional.predict(made.new), expected, atol=1e-5)
 
 
-def test_predictions_from_drawn_weights_average_to_the_same(case):
-    solver, conditional, new = case
-    z = np.r_[np.zeros((1, solver.z_size)), np.eye(solver.z_size)]
-    plain = solver.condition(solver.prior(VALUES), None)
-    means = np.empty((len(z), NEW))
-    solver.fill_means(new, np.tile(VALUES, (len(z), 1)), plain.representers(conditional.weights(z)), means)
-    variance = np.square(means[1:] - means[0]).sum(0) + plain.variance_given_weights(new)
-    assert_allclose([means[0], variance], [MEAN[ROWS:], COVARIANCE.diagonal()[ROWS:]], atol=1e-5)
+def test_predictions_from_drawn_weights_average_to_the_same(made):
+    solver = made.solver
+    weights = made.conditional.weights(np.eye(solver.z_size + 1)[:, 1:])
+    prior = made.condition(None)
+    means = np.empty((len(weights), NEW))
+    values = np.tile(made.values, (len(weights), 1))
+    solver.fill_means(made.new, Drawn(values, weights, prior.representers(weights)), means)
+    variance = np.square(means[1:] - means[0]).sum(0) + prior.variance_given_weights(made.new)
+    assert_allclose([means[0], variance], [made.mean[ROWS:], made.covariance.diagonal()[ROWS:]], atol=1e-5)
 
 
-def test_joint_draws(case):
-    solver, conditional, new = case
+def test_joint_draws(made):
     rng = np.random.default_rng(2)
 
     def information(block):
-        features = feature_matrix([block.features], solver.rows)
+        features = feature_matrix([block.features], made.solver.rows)
         return features * PRECISION @ features.T
 
-    weights = conditional.weights(rng.standard_normal((1500, solver.z_size)))
-    gaps = np.array([conditional.sample(new, u, information, rng) for u in weights])[None] - MEAN[ROWS:]
-    assert_mean(gaps, 0)
-    assert_mean(gaps[..., None] * gaps[..., None, :], COVARIANCE[ROWS:, ROWS:])
+    weights = made.conditional.weights(rng.standard_normal((600, made.solver.z_size)))
+    gaps = np.array([made.conditional.sample(made.new, u, information, rng) for u in weights])[None] - made.mean[ROWS:]
+    # Whitened, so that the small differences between close rows count as much as the large ones.
+    whitened = gaps @ np.linalg.inv(np.linalg.cholesky(made.covariance[ROWS:, ROWS:] + 1e-3 * np.eye(NEW))).T
+    whitened += (
+        rng.standard_normal(gaps.shape)
+        @ np.linalg.inv(np.linalg.cholesky(1e3 * made.covariance[ROWS:, ROWS:] + np.eye(NEW))).T
+    )
+    assert_mean(whitened, 0)
+    assert_mean(whitened[..., None] * whitened[..., None, :], np.eye(NEW))
 
 
-def test_the_draws_that_a_gaussian_fit_stores_are_the_margin_of_the_weights(case):
-    solver, conditional, _ = case
-    blocks = solver.function.block_size
-    whole = conditional.weights(np.r_[np.zeros((1, solver.z_size)), np.eye(solver.z_size)])[:, :blocks]
-    stored = conditional.block_weights(np.r_[np.zeros((1, blocks)), np.eye(blocks)])
+def test_the_draws_that_a_gaussian_fit_stores_are_the_margin_of_the_weights(made):
+    blocks = made.solver.function.block_size
+    whole = made.conditional.weights(np.eye(made.solver.z_size + 1)[:, 1:])[:, :blocks]
+    stored = made.conditional.block_weights(np.eye(blocks + 1)[:, 1:])
     assert_allclose(stored[0], whole[0], atol=1e-6)
     assert_allclose(*((each[1:] - each[0]).T @ (each[1:] - each[0]) for each in (stored, whole)), atol=1e-6)
 
 
-def test_completing_those_gives_the_posterior(case):
-    solver, conditional, _ = case
+def test_completing_those_gives_the_posterior(made):
+    solver, conditional = made.solver, made.conditional
     blocks = solver.function.block_size
-    z = np.r_[np.zeros((1, blocks + 2 * ROWS)), np.eye(blocks + 2 * ROWS)]
-    normals = z[:, blocks:].reshape(len(z), 2, ROWS).swapaxes(0, 1)
+    z = np.eye(1 + blocks + np.prod(solver.completion))[:, 1:]
+    normals = z[:, blocks:].reshape(len(z), *solver.completion).swapaxes(0, 1)
     f = conditional.latent(conditional.complete(conditional.block_weights(z[:, :blocks]), normals))
-    assert_allclose(f[0], MEAN[:ROWS], atol=1e-6)
-    assert_allclose((f[1:] - f[0]).T @ (f[1:] - f[0]), COVARIANCE[:ROWS, :ROWS], atol=1e-6)
-
-
-@pytest.mark.slow
-def test_a_whole_fit_runs_on_a_solver_with_no_square_map(monkeypatch):
-    counts = np.random.default_rng(3).poisson(np.exp(1 + np.sin(ALL["x"])))
-    model = gpost.Model(likelihood="poisson")
-    plain = model.fit(ALL["x"], counts, seed=1, cores=1)
-    latent, expected = plain.latent(), plain.predict([1.0, 6.0], kind="latent")
-    monkeypatch.setattr(Dense, "solver", Perturbing)
-    other = model.fit(ALL["x"], counts, seed=1, cores=1)
-    assert other.info.converged and other.info.method == "transport sampler"
-    for name, draws in plain.draws.items():
-        assert_mean(other.draws[name], draws.mean(), standard_error(draws))
-    assert_mean(other.latent(), latent.mean((0, 1)), standard_error(latent))
-    got = other.predict([1.0, 6.0], kind="latent")
-    assert np.all(np.abs(got.mean - expected.mean) < 4.5 * np.sqrt(2 / 400) * expected.sd)
-    with pytest.raises(gpost.GpostError, match="no gradient"):
-        model.fit(ALL["x"], counts, seed=1, cores=1, method="nuts")
+    assert_allclose(f[0], made.mean[:ROWS], atol=1e-6)
+    assert_allclose((f[1:] - f[0]).T @ (f[1:] - f[0]), made.covariance[:ROWS, :ROWS], atol=1e-6)

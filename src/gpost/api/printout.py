@@ -22,17 +22,20 @@ def describe(posterior: Posterior, info: Info) -> list[tuple[str, str]]:
         lines += _term_lines(term, encoding, info)
     sampler = f"{info.method}; {info.chains} × {info.draws:,} draws in {info.seconds['total']:.3g} s; seed {info.seed}"
     lines += [("intercept", show(model.intercept)), ("method", sampler), ("converged", _verdict(info))]
+    if posterior.unthinned:
+        kept = " × ".join(f"{count:,}" for count in posterior.shape)
+        lines.append(("kept", f"{kept} of the draws of f, to save memory; predictions rest on those"))
     return lines + [("warning", text) for text in info.warnings]
 
 
 def _term_lines(term: Term, encoding: Encoding, info: Info) -> list[tuple[str, str]]:
     shown = term.kernel if isinstance(term, GP) else term.replace(name=None)
     notes = _baselines(term, encoding) if isinstance(term, Linear) else []
-    if term.name in info.approximations:
-        share = info.variance_left_out.get(term.name, 0)
+    for name in (piece.name for piece in term.pieces if piece.name in info.approximations):
+        share = info.variance_left_out.get(str(name), 0)
         loss = f"; leaves out {100 * share:.2g}% of the variance" if share > LEAST_SHOWN_SHARE else ""
-        notes.append(info.approximations[term.name] + loss)
-    return [(str(term.name), repr(shown)), *(("", note) for note in notes)]
+        notes.append(info.approximations[str(name)] + loss)
+    return [(str(term.name), repr(shown)), *(("", note) for note in dict.fromkeys(notes))]
 
 
 def _verdict(info: Info) -> str:

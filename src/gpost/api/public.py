@@ -14,6 +14,7 @@ from gpost.errors import (
     GpostError,
     GpostWarning,
     MissingValuesWarning,
+    NewLevelsWarning,
     ReadingNote,
     TooLargeError,
 )
@@ -34,6 +35,7 @@ _OTHERS = (
     Loo,
     MissingValuesWarning,
     Model,
+    NewLevelsWarning,
     Prediction,
     ReadingNote,
     Stationary,

@@ -27,6 +27,7 @@ CONSTANTS = {"true": True, "false": False, "none": None}
 # The options of a kernel or an approximation that may be written beside it, as in gp(x, lengthscale=2, m=30).
 KERNEL_FIELDS = dict.fromkeys(field.name for kind in KERNELS.public.values() for field in dataclasses.fields(kind))
 KERNEL_OPTIONS = tuple(name for name in KERNEL_FIELDS if name != "period")
+COLUMN_OPTIONS = ("by", "slopes")
 SIZE_OPTIONS = ("m", "bounds")
 GP_OPTIONS = ("kernel", "by", "name", "approx", *SIZE_OPTIONS, "period", *KERNEL_OPTIONS)
 
@@ -201,7 +202,11 @@ def _construct(kind: type[Part], call: Call, **built: object) -> Part:
 
 def _options(nodes: Mapping[str, Node], may_be_terms: bool = False) -> dict[str, object]:
     read = _terms_or_value if may_be_terms else _value
-    return {name: column_name(node) if name == "by" else read(node) for name, node in nodes.items()}
+    return {name: _columns(node) if name in COLUMN_OPTIONS else read(node) for name, node in nodes.items()}
+
+
+def _columns(node: Node) -> str | tuple[str, ...]:
+    return tuple(map(column_name, node)) if isinstance(node, tuple) else column_name(node)
 
 
 def _terms_or_value(node: Node) -> object:

@@ -101,7 +101,9 @@ class Chunk:
 class Basis:
     """Φ on all of `rows`. One that is `reused` keeps its chunks, if they fit."""
 
-    def __init__(self, features: Sequence[Features], rows: Rows, reused: bool = True) -> None:
+    def __init__(
+        self, features: Sequence[Features], rows: Rows, reused: bool = True, merged_floats: int = MERGED_FLOATS
+    ) -> None:
         self.features = features
         self.rows = rows
         self.parts = consecutive([each.size for each in features])
@@ -110,8 +112,8 @@ class Basis:
         self.spans = list(spans(len(rows), int(np.clip(CHUNK_FLOATS // max(stored, 1), *CHUNK_ROWS))))
         self._keeps_chunks = reused and stored * len(rows) <= CACHED_FLOATS
         self._chunks: dict[int, Chunk] = {}
-        is_small = self.size * len(rows) <= MERGED_FLOATS or len(rows) <= MERGED_ROWS
-        self.merged = feature_matrix(features, rows) if self.size * len(rows) and is_small else None
+        is_small = self.size * len(rows) <= merged_floats or len(rows) <= MERGED_ROWS
+        self.merged = feature_matrix(features, rows) if len(rows) and is_small else None
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_chunks": {}}  # a worker makes them sooner than it receives them

@@ -11,7 +11,8 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from gpost.covariance import linalg
-from gpost.covariance.features import Covariates, Features, Indicators, Interpolants
+from gpost.covariance.effects import Effects
+from gpost.covariance.features import Covariates, Features, Interpolants
 from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
 from gpost.covariance.processes import Process
 from gpost.covariance.waves import Waves
@@ -40,6 +41,7 @@ class Block(ABC):
     features: Features
     process: Process | None = None  # set where predictions restore the variance that the block leaves out
     triangular = False  # whether S is a matrix
+    has_fixed_features = True  # or else, at new rows, they follow θ
     has_mean = False
     undrawn_share = 1e-6  # of the prior variance. Where it leaves out less at every row, a joint draw adds nothing.
 
@@ -103,16 +105,42 @@ class CoefficientBlock(Block):
 class GroupBlock(Block):
     """An effect for each level, all with one amplitude."""
 
-    def __init__(self, term: str, features: Indicators, amplitude: int) -> None:
-        self.term = term
-        self.features = features
-        self.amplitude = amplitude
+    def __init__(self, effects: Effects) -> None:
+        self.term = effects.term
+        self.features = effects.features
+        self.amplitude = int(effects.sds[0])
 
     def root(self, values: Array) -> Root[None]:
         return Root(np.ones(self.size) * pick(values, self.amplitude), None)
 
     def pull(self, values: Array, root: Root, section: Callable[[], Array], gradient: Array) -> None:
         gradient[self.amplitude] += section().sum() / values[self.amplitude]
+
+
+class SlopesBlock(Block):
+    """Several correlated coefficients for each level. S repeats their root along its diagonal."""
+
+    triangular = True
+
+    def __init__(self, effects: Effects) -> None:
+        self.term = effects.term
+        self.features = effects.features
+        self.effects = effects
+        self.levels = effects.features.levels
+
+    def root(self, values: Array) -> Root[Array]:
+        own = self.effects.root(values)
+        return Root(np.kron(np.eye(self.levels), own.mT).T, own)
+
+    def pull(self, values: Array, root: Root[Array], section: Callable[[], Array], gradient: Array) -> None:
+        """The change in the function is tr(Cᵀ S⁻¹ dS)."""
+        width = len(root.work)
+        total = np.einsum("kikj->ij", section().reshape(self.levels, width, self.levels, width))
+        relative = np.linalg.solve(root.work, self.effects.root_slopes(values))
+        gradient[self.effects.slots] += (relative * np.tril(total)).sum((1, 2))
+
+    def loading(self, values: Array, root: Root, rows: Rows) -> Array:
+        return linalg.times(root.factor, self.features.on(rows).dense(), transpose=True)
 
 
 class WaveWork(NamedTuple):
@@ -182,6 +210,7 @@ class InducingBlock(Block):
     features: Interpolants
     process: Process
     triangular = True
+    has_fixed_features = False
 
     def __init__(self, process: Process, features: Interpolants) -> None:
         self.term = process.term

@@ -75,6 +75,7 @@ class Features(ABC):
     size: int
     by: Multiplier | None = None
     kept: Array | None = None
+    is_sparse = False
     has_moments = False  # whether `moments` and `gram` give the Gram matrix without the features' own
 
     @property
@@ -123,21 +124,32 @@ class Covariates(Features):
 
 
 class Indicators(Features):
-    """One for each level of a column."""
+    """For each level of a column, its indicator times each of a few covariates. A new level has none."""
 
-    def __init__(self, column: str, levels: int, by: Multiplier | None) -> None:
+    is_sparse = True
+
+    def __init__(self, column: str, levels: int, each: Covariates) -> None:
         self.column = column
-        self.size = levels
-        self.by = by
+        self.levels = levels
+        self.each = each
+        self.size = levels * each.size
 
     @property
     def stored(self) -> int:
-        return 2
+        return 2 * self.each.size
+
+    def covariates(self, rows: Rows) -> Array:
+        """(covariate, row)."""
+        return self.each.axes(rows)[0]
 
     def axes(self, rows: Rows) -> list[Array]:
         from scipy.sparse import csc_array
 
-        entries = np.ones(len(rows)), rows.codes[self.column], np.arange(len(rows) + 1)
+        codes = rows.codes[self.column]
+        is_seen = codes < self.levels
+        width = self.each.size
+        places = (codes * is_seen)[:, None] * width + np.arange(width)
+        entries = (self.covariates(rows) * is_seen).T.ravel(), places.ravel(), np.arange(len(rows) + 1) * width
         return [csc_array(entries, shape=(self.size, len(rows)))]
 
 
@@ -151,7 +163,7 @@ class Interpolants(Features):
         self.size = points.shape[1]
         self.by = process.by
         matrix = process.kernel(reference, points, points).T
-        self.factor = linalg.cholesky(linalg.add_to_diagonal(matrix, JITTER * reference[process.amplitude] ** 2))
+        self.factor = linalg.cholesky(linalg.add_to_diagonal(matrix, JITTER * process.sd(reference) ** 2))
 
     def axes(self, rows: Rows) -> list[Array]:
         cross = self.process.kernel(self.reference, self.points, self.process.inputs(rows))

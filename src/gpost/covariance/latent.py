@@ -8,6 +8,8 @@ import numpy as np
 from gpost.covariance import linalg
 from gpost.covariance.basis import consecutive
 from gpost.covariance.blocks import Block
+from gpost.covariance.effects import Effects
+from gpost.covariance.populations import Population
 from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
 from gpost.spec.base import Array
@@ -17,25 +19,37 @@ Section = Callable[[slice, bool], Array]
 
 
 class LatentFunction:
-    """`structured` are the processes that have no blocks, and that the function's solver computes itself."""
+    """`structured` processes and `groups` have no blocks: the function's solver computes them itself."""
 
-    def __init__(self, level: float, intercept: str, blocks: Sequence[Block], structured: Sequence[Process]) -> None:
+    def __init__(
+        self,
+        level: float,
+        intercept: str,
+        blocks: Sequence[Block],
+        structured: Sequence[Process],
+        groups: Sequence[Effects] = (),
+        populations: Sequence[Population] = (),
+    ) -> None:
         self.level = level
         self.intercept = intercept  # the name of the term to which the level belongs
         self.blocks = blocks
         self.structured = structured
+        self.groups = groups
+        self.populations = populations
         self.features = [block.features for block in blocks]
         self.block_size = sum(block.size for block in blocks)
         self.placed = list(zip(blocks, consecutive([block.size for block in blocks]), strict=True))
         self.with_means = [(block, part) for block, part in self.placed if block.has_mean]
         self.has_triangles = any(block.triangular for block in blocks)
+        self.has_fixed_features = not (structured or groups) and all(block.has_fixed_features for block in blocks)
 
     def with_blocks(self, blocks: Sequence[Block]) -> "LatentFunction":
-        return LatentFunction(self.level, self.intercept, blocks, self.structured)
+        return LatentFunction(self.level, self.intercept, blocks, self.structured, self.groups, self.populations)
 
     @property
     def terms(self) -> set[str]:
-        return {block.term for block in self.blocks} | {process.term for process in self.structured}
+        solved = {process.term for process in self.structured} | {effects.term for effects in self.groups}
+        return {block.term for block in self.blocks} | solved
 
     @property
     def left_over(self) -> list[Process]:

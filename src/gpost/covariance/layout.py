@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpost.covariance.blocks import Block, CoefficientBlock, GroupBlock
+from gpost.covariance.blocks import Block, CoefficientBlock, GroupBlock, SlopesBlock
+from gpost.covariance.effects import Effects
 from gpost.covariance.features import Covariate, Covariates, Indicators
 from gpost.covariance.multipliers import AtLevel, ByNumber, Multiplier, PerLevel
-from gpost.covariance.processes import Clock, Factor, Process
+from gpost.covariance.populations import Coefficients, Curves, Population
+from gpost.covariance.processes import Clock, Factor, Process, Wander
 from gpost.data.clock import UTC, follows_clock
 from gpost.data.encoding import Encoding
 from gpost.data.expressions import plain_name
@@ -18,8 +20,9 @@ from gpost.spec.kernels import Periodic, Stationary, amplitude_of
 from gpost.spec.likelihoods.records import Latent, Vector
 from gpost.spec.model import ModelSpec
 from gpost.spec.parameters import Parameters
-from gpost.spec.priors import Normal, Parameter, Prior, quantile_spread
+from gpost.spec.priors import LKJ, Normal, Parameter, Prior, quantile_spread
 from gpost.spec.terms import GP, Group, Linear, Nugget, Term
+from gpost.spec.trend import Walk
 
 
 class TermSum(NamedTuple):
@@ -27,7 +30,7 @@ class TermSum(NamedTuple):
 
     level: float  # a constant, taken out first so that sums of squares keep their digits
     intercept: str
-    terms: list[str]  # the intercept among them, unless it is fixed
+    terms: list[str]  # their pieces, and the intercept unless it is fixed
     latent: Latent
 
 
@@ -38,7 +41,10 @@ class Layout:
         self.model = model
         self.encoding = encoding
         self.parameters = Parameters()
-        self.processes: dict[str, Process] = {}  # of each GP and Nugget
+        self.processes: dict[str, Process] = {}  # of each GP, Walk and Nugget
+        self.effects: dict[str, Effects] = {}  # of each Group
+        self.populations: dict[str, Population] = {}  # of each term that has a copy for each level
+        self.pieces: dict[str, list[str]] = {}  # the names of each term's pieces, by which all else here goes
         self.blocks: dict[str, Block] = {}  # of each intercept, Linear and Group
         self.coefficients: dict[str, list[CoefficientBlock]] = {}  # a block for each copy, or one for all
         self.labels: dict[str, tuple[str, ...]] = {}  # of the coefficients of each Linear and Group
@@ -66,10 +72,15 @@ class Layout:
 
     def _add_function(self, model: ModelSpec, latent: Latent) -> TermSum:
         has_one_gp = sum(isinstance(term, GP) for term in model.terms) == 1
-        for term in model.terms:
-            self._add_term(term, latent.prefix if has_one_gp else f"{term.name}.", latent.copies)
-        names = [str(term.name) for term in model.terms]
         intercept = f"{latent.prefix}intercept"
+        self.pieces[intercept] = [intercept]
+        names = []
+        for term in model.terms:
+            for piece in term.pieces:
+                is_lone = has_one_gp and piece.name == term.name
+                self._add_term(piece, latent.prefix if is_lone else f"{piece.name}.", latent.copies)
+            self.pieces[str(term.name)] = [str(piece.name) for piece in term.pieces]
+            names += self.pieces[str(term.name)]
         if not isinstance(model.intercept, Prior):
             return TermSum(model.intercept or 0.0, intercept, names, latent)
         level = quantile_spread(model.intercept)[0]
@@ -81,7 +92,14 @@ class Layout:
         name = str(term.name)
         match term:
             case GP():
-                self.processes[name] = self._process(term, gp_prefix)
+                process = self.processes[name] = self._process(term, gp_prefix)
+                if isinstance(process.by, PerLevel):
+                    self.populations[name] = Curves(name, term.by, process.by.levels, replace(process, by=None))
+            case Walk():
+                column = self.encoding.columns[term.on]
+                amplitude = self.parameters.add_one(name, term.amplitude)
+                span = column.high - column.low or 1.0
+                self.processes[name] = Wander(name, amplitude, (term.on,), (column.low,), order=term.order, span=span)
             case Linear():
                 covariates = linear_covariates(term, self.encoding)
                 stated = term.coefficients
@@ -90,12 +108,38 @@ class Layout:
                 columns = Covariates([covariate for _, covariate in covariates])
                 self._add_coefficients(name, columns, priors, labels, 0.0, copies)
             case Group():
-                amplitude = self.parameters.add_one(f"{name}.amplitude", term.amplitude)
                 self.labels[name] = tuple(map(str, self.encoding.levels[term.on]))
-                features = Indicators(term.on, len(self.labels[name]), ByNumber(term.by) if term.by else None)
-                self.blocks[name] = GroupBlock(name, features, amplitude)
+                effects = self.effects[name] = self._effects(term)
+                self.blocks[name] = SlopesBlock(effects) if len(effects.sds) > 1 else GroupBlock(effects)
+                self.populations[name] = Coefficients(name, term.on, effects.features.levels, effects)
             case Nugget():
                 self.processes[name] = Process(name, self.parameters.add_one(f"{name}.amplitude", term.amplitude))
+
+    def _effects(self, term: Group) -> Effects:
+        name = str(term.name)
+        sds = self.parameters.add(f"{name}.amplitude", [term.amplitude])
+        correlations = np.empty(0, int)
+        covariates = [Covariate(ByNumber(term.by) if term.by else None)]
+        if slopes := slope_covariates(term, self.encoding):
+            labels = [label for label, _ in slopes]
+            covariates += [covariate for _, covariate in slopes]
+            stated = term.slope_amplitude
+            priors = stated if isinstance(stated, tuple) else [stated] * len(slopes)
+            sds = np.r_[sds, self.parameters.add(f"{name}.slope_amplitude", priors, labels)]
+            correlations = self._add_correlations(f"{name}.correlation", term.correlation, ["effect", *labels])
+        features = Indicators(term.on, len(self.labels[name]), Covariates(covariates))
+        return Effects(name, features, sds, correlations)
+
+    def _add_correlations(self, name: str, stated: Parameter, labels: list[str]) -> Array:
+        """Under LKJ the partial correlations are independent, and the fewer they are given, the narrower."""
+        pairs = list(zip(*np.tril_indices(len(labels), -1), strict=True))
+        entries = [stated] * len(pairs)
+        if isinstance(stated, LKJ):
+            entries = [LKJ(stated.eta + (len(labels) - 2 - given) / 2) for _, given in pairs]
+        elif len(pairs) > 1 and stated != 0:
+            raise GpostError(f"{name} is a matrix, as there are several slopes. Give LKJ(eta), or 0, not {stated!r}.")
+        names = [f"{labels[column]}, {labels[row]}" for row, column in pairs]
+        return self.parameters.add(name, entries, names if len(pairs) > 1 else ())
 
     def _process(self, term: GP, prefix: str) -> Process:
         amplitude = self.parameters.add_one(f"{prefix}amplitude", amplitude_of(term.kernel))
@@ -147,6 +191,10 @@ class Layout:
         self.blocks[name] = self.coefficients[name][0]
         self.labels[name] = tuple(labels)
         self.priors[name] = tuple(prior if isinstance(prior, Prior) else None for prior in priors)
+
+
+def slope_covariates(term: Group, encoding: Encoding) -> list[tuple[str, Covariate]]:
+    return linear_covariates(Linear(term.slopes, centred=term.centred), encoding) if term.slopes else []
 
 
 def linear_covariates(term: Linear, encoding: Encoding) -> list[tuple[str, Covariate]]:

@@ -36,7 +36,7 @@ def cholesky(matrix: Array) -> Array:
                 each[:] = np.nan
         return stack
     factor, failed = lapack.dpotrf(matrix, 1, 1, 1)
-    if failed or not factor[-1, -1] < np.inf:
+    if failed or (factor.size and not factor[-1, -1] < np.inf):
         raise Singular
     return factor
 
@@ -53,6 +53,8 @@ def log_determinant(factor: Array) -> Array:
 
 def solve(factor: Array, right: Array, transpose: bool = False) -> Array:
     """L⁻¹ right, or L⁻ᵀ right."""
+    if not len(right):
+        return right
     if right.ndim == 1:
         return blas.dtrsv(factor, right, 1, 0, 1, transpose)
     if factor.ndim == 3:
@@ -88,6 +90,8 @@ def triangular_gram(factor: Array) -> Array:
 
 
 def triangular_inverse(factor: Array) -> Array:
+    if not len(factor):
+        return factor
     return _in_place(lambda each: lapack.dtrtri(each, 1, 0, 1), factor.copy("F"))
 
 
@@ -150,6 +154,14 @@ def semidefinite_root(matrix: Array, tolerance: float) -> Array:
         allowed = np.maximum(matrix.diagonal(), 0) / np.maximum(np.vecdot(root, root), 1e-300)
         root *= np.sqrt(np.minimum(allowed, 1))[:, None]
     return root
+
+
+def banded_solve(band: Array, right: Array, transpose: bool = False) -> Array:
+    """T⁻¹ right or T⁻ᵀ right, for a lower-triangular T with a unit diagonal, in LAPACK's band storage.
+
+    Overwrites `right`, which is (entry, column) in Fortran order.
+    """
+    return lapack.dtbtrs(band, right, "L", "T" if transpose else "N", "U", 1)[0] if right.size else right
 
 
 def squared_norms(columns: Array) -> Array:

@@ -35,15 +35,16 @@ def _gaps(x: Array, first: Array, second: Array) -> Array:
     return gaps
 
 
-class Triangle:
-    """A process on all pairs of the points `x`, as a packed lower triangle. With `rows`, its multiplier applies."""
+class Pairs:
+    """A process on some pairs of the points `x`, of which the first pair is a point with itself.
 
-    def __init__(self, process: Process, x: Array, rows: Rows | None = None) -> None:
+    With `rows`, its multiplier applies.
+    """
+
+    def __init__(self, process: Process, x: Array, first: Array, second: Array, rows: Rows | None = None) -> None:
         self.process = process
         self.x = x
         self.rows = rows
-        self.size = x.shape[1]
-        first, second = np.triu_indices(self.size)
         self.diagonal = np.flatnonzero(first == second)
         self.multiplier: Array | None = None
         self.jitter = JITTER
@@ -51,10 +52,21 @@ class Triangle:
             self.multiplier = process.by.of_pairs(rows, rows, first, second)
             self.jitter *= float(self.multiplier[self.diagonal].max()) or 1.0
         self.gaps = _gaps(x, first, second)
+        self._local_gaps = {
+            index: _gaps(factor.local(x), first, second)
+            for index, factor in enumerate(process.factors)
+            if factor.clocks
+        }
         self._fixed_squares: dict[int, Array] = {}
+        self._unit = None if process.factors else self._at_unit_amplitude(first, second)
 
-    def __reduce__(self) -> tuple[type, tuple[Process, Array, Rows | None]]:
-        return Triangle, (self.process, self.x, self.rows)  # a worker finds the distances sooner than it receives them
+    def _at_unit_amplitude(self, first: Array, second: Array) -> Array:
+        """For a process that has no other parameter."""
+        if self.process.is_nugget:
+            return (first == second).astype(float)
+        unit = self.process.kernel(np.ones(self.process.amplitude + 1), self.x, self.x)[first, second]
+        unit[self.diagonal] += JITTER * self.process.unit_variance
+        return unit
 
     def _squares(self, index: int, values: Array) -> Array:
         factor = self.process.factors[index]
@@ -63,19 +75,15 @@ class Triangle:
             return self._fixed_squares[index]
         if factor.period_is_free:
             return factor.squares(values, gaps)
-        if factor.clocks:
-            gaps = _gaps(factor.local(self.x), *np.triu_indices(self.size))
-        self._fixed_squares[index] = factor.squares(np.atleast_2d(values)[0], gaps)
+        self._fixed_squares[index] = factor.squares(np.atleast_2d(values)[0], self._local_gaps.get(index, gaps))
         if len(self._fixed_squares) == len(self.process.factors):
             self.gaps = np.empty(0)
         return self._fixed_squares[index]
 
     def evaluate(self, values: Array) -> Evaluated:
         variance = pick(values, self.process.amplitude) ** 2
-        if not self.process.factors:
-            packed = np.zeros((*values.shape[:-1], self.size * (self.size + 1) // 2))
-            packed.T[self.diagonal] = variance.T
-            return Evaluated(packed, [])
+        if self._unit is not None:
+            return Evaluated(variance * self._unit, [])
         packed = variance
         factors = []
         for index, factor in enumerate(self.process.factors):
@@ -117,6 +125,17 @@ class Triangle:
                 angle = self.gaps * (2 * np.pi / period)  # the chord's square is 2 − 2 cos(angle)
                 change = ((angle * np.sin(angle)) @ in_r2 / lengths**2).sum()
                 gradient[factor.period] -= 2 * amplitude**2 * change / period
+
+
+class Triangle(Pairs):
+    """All the pairs, as a packed lower triangle."""
+
+    def __init__(self, process: Process, x: Array, rows: Rows | None = None) -> None:
+        self.size = x.shape[1]
+        super().__init__(process, x, *np.triu_indices(self.size), rows=rows)  # type: ignore[misc]
+
+    def __reduce__(self) -> tuple[type, tuple[Process, Array, Rows | None]]:
+        return Triangle, (self.process, self.x, self.rows)  # a worker finds the distances sooner than it receives them
 
 
 class KernelMatrix:

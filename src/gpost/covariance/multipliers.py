@@ -54,13 +54,16 @@ class AtLevel(Multiplier):
 
 @dataclass(frozen=True)
 class PerLevel(Multiplier):
+    """A curve for each of `levels`. At a level that the fit never saw, the term's `Population` takes its place."""
+
     levels: int
 
     def of(self, rows: Rows) -> Array:
-        return np.ones(len(rows))
+        return (rows.codes[self.column] < self.levels).astype(float)
 
     def of_pairs(self, a: Rows, b: Rows, first: Index, second: Index) -> Array:
-        return a.codes[self.column][first] == b.codes[self.column][second]
+        codes = a.codes[self.column][first]
+        return (codes == b.codes[self.column][second]) & (codes < self.levels)
 
     def each_curve(self) -> list[Multiplier]:
         return [AtLevel(self.column, level) for level in range(self.levels)]

@@ -1,8 +1,8 @@
 """The blocks of one latent function at new rows: their means, their variances and their joint draws."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.random import Generator
@@ -10,8 +10,8 @@ from numpy.random import Generator
 from gpost.covariance import linalg
 from gpost.covariance.blocks import Block, InducingBlock, Root
 from gpost.covariance.latent import BlockPrior, LatentFunction
+from gpost.covariance.normal import draw_normal, require_joint
 from gpost.covariance.query import Query
-from gpost.covariance.resources import require_memory
 from gpost.covariance.sums import kernel_sums, runs
 from gpost.data.rows import Rows, spans
 from gpost.spec.base import Array
@@ -20,6 +20,8 @@ CACHE_FLOATS = 2**16  # a matrix of weights by rows stays in the processor's cac
 FEWEST_ROWS = 512  # below this, Python's overhead and a slower BLAS cost more than the cache saves
 PATH_ROWS = 4096
 DRAWN_TOLERANCE = 0.1  # times a block's `undrawn_share`: what may stay undrawn once the rows' matrix is paid for
+
+T = TypeVar("T")
 
 Information = Callable[[Block], Array]
 """About ΦᵀWΦ of a block, over the training rows."""
@@ -37,6 +39,13 @@ class NewRows:
         self.function = function
         self.query = query
         self.structured = [process for process in function.structured if process.term in query.terms]
+        self._memory: dict[Hashable, object] = {}
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For a solver's work on these rows that does not depend on θ."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return cast(T, self._memory[key])
 
     def __len__(self) -> int:
         return len(self.query.rows)
@@ -52,7 +61,7 @@ class NewRows:
         """(weight, row). It is zero for inducing points, whose features follow θ, and for terms not asked for."""
         features = np.zeros((self.function.block_size, len(self)))
         for block, part in self.function.placed:
-            if block.term in self.query.terms and not block.triangular:
+            if block.term in self.query.terms and block.has_fixed_features:
                 features[part] = self.query.of(partial(_features, block))
         return features
 
@@ -62,6 +71,13 @@ class NewRows:
         return offset if prior.mean is None else offset + prior.mean @ self.features
 
     def loading(self, prior: BlockPrior) -> Loading:
+        loading, rest = self.block_loading(prior)
+        for process in self.structured:
+            rest += self.query.variance(process, prior.values)
+        return Loading(loading, rest)
+
+    def block_loading(self, prior: BlockPrior) -> Loading:
+        """As if there were no structured part."""
         loading = self.features * prior.scales[:, None]
         rest = np.zeros(len(self))
         for (block, part), root in zip(self.function.placed, prior.roots, strict=True):
@@ -71,8 +87,6 @@ class NewRows:
                 loading[part] = self.query.of(partial(block.loading, prior.values, root))
             if block.process:
                 rest += self.query.variance(block.process, prior.values) - linalg.squared_norms(loading[part])
-        for process in self.structured:
-            rest += self.query.variance(process, prior.values)
         return Loading(loading, rest)
 
     def fill_means(self, values: Array, representers: Array, means: Array) -> None:
@@ -110,6 +124,20 @@ class NewRows:
             if block.process and block.term in self.query.terms:
                 variances -= weight_variances[:, part] @ self.features[part] ** 2
         return variances
+
+    def add_variances_of_new_levels(self, values: Array, variances: Array) -> None:
+        """To `variances` (θ, row)."""
+        for population in self.function.populations:
+            rows = population.new_rows(self.query)
+            if len(rows) and population.term in self.query.terms:
+                variances[:, rows] += population.variances(self.query[rows], values)
+
+    def path_of_new_levels(self, values: Array, rng: Generator) -> Array:
+        path = np.zeros(len(self))
+        for population in self.function.populations:
+            if len(rows := population.new_rows(self.query)):
+                path[rows] += population.draw(self.query[rows], values, rng) * (population.term in self.query.terms)
+        return path
 
     def block_paths(self, prior: BlockPrior, u: Array, information: Information, rng: Generator) -> Array:
         """A joint draw of the level and the chosen blocks. All are drawn, so that for one seed the terms add up."""
@@ -152,16 +180,7 @@ def _features(block: Block, rows: Rows) -> Array:
 def block_representers(prior: BlockPrior, u: Array) -> Array:
     """(draw, weight): the coefficients of fixed features, and α = K⁻¹f in the places of inducing points."""
     representers = prior.coefficients(u)
-    for part, factor in prior.triangles:
-        representers[:, part] = linalg.solve(factor, u[:, part].T, transpose=True).T
+    for (block, part), root in zip(prior.function.placed, prior.roots, strict=True):
+        if not block.has_fixed_features:
+            representers[:, part] = linalg.solve(root.factor, u[:, part].T, transpose=True).T
     return representers
-
-
-def require_joint(rows: int) -> None:
-    remedy = "Ask for fewer rows, or use predict for the mean, sd and interval at each."
-    require_memory(6.0 * rows**2, f"Joint draws at {rows:,} rows", remedy)
-
-
-def draw_normal(covariance: Array, tolerance: float, rng: Generator) -> Array:
-    root = linalg.semidefinite_root(covariance, tolerance)
-    return root @ rng.standard_normal(root.shape[1])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from gpost.spec.base import Array
 from gpost.spec.kernels import Periodic, Spectral, SquaredExponential, Stationary
 
 JITTER = 1e-10  # times amplitude², on the diagonal of every kernel matrix that is factorised
+WANDER_STRETCHES = 50  # Brownian motion has no lengthscale, so pictures take this share of its span for one
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ class Scales(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Process:
-    """The prior covariance of one term. With no factors it is a nugget."""
+    """The prior covariance of one term. With no columns it is a nugget."""
 
     term: str
     amplitude: int  # its place in `values`
@@ -96,9 +97,16 @@ class Process:
     factors: tuple[Factor, ...] = ()
     by: Multiplier | None = None
 
+    why_rough: ClassVar[str] = "has a Matern12 kernel, whose curves have no slope. Use Matern32, as in kernel=matern32."
+
     @property
     def is_nugget(self) -> bool:
-        return not self.factors
+        return not self.columns
+
+    @property
+    def smoothness(self) -> float:
+        """Matérn's ν: it has a slope where this is above 1."""
+        return min((factor.kernel.smoothness for factor in self.factors), default=0.0)
 
     @property
     def has_free_period(self) -> bool:
@@ -116,7 +124,27 @@ class Process:
 
     @property
     def lengthscale_slots(self) -> Array:
-        return np.concatenate([factor.lengths for factor in self.factors])
+        return np.concatenate([np.empty(0, int), *(factor.lengths for factor in self.factors)])
+
+    @property
+    def slots(self) -> Array:
+        """The places of all its parameters."""
+        shapes = [slot for factor in self.factors for slot in factor.shape]
+        periods = [factor.period for factor in self.factors if factor.period is not None]
+        return np.array([self.amplitude, *self.lengthscale_slots, *shapes, *periods])
+
+    @property
+    def unit_variance(self) -> float:
+        """The largest prior variance among the training rows, over amplitude² and apart from the multiplier."""
+        return 1.0
+
+    def variance_shares(self, x: Array) -> Array:
+        """The prior variance at each of the inputs (input, row), as a share of that largest."""
+        return np.ones(x.shape[1])
+
+    def sd(self, values: Array) -> Array:
+        """The size of its changes, in the units of f."""
+        return values[..., self.amplitude] * np.sqrt(self.unit_variance)
 
     @cached_property
     def curves(self) -> int:
@@ -168,3 +196,40 @@ class Process:
                 gaps = factor.embed(values, self.inputs(a)) - factor.embed(values, self.inputs(b))
                 result = result * factor.correlation(values, np.square(gaps).sum(0))
         return result * self.by.of_pairs(a, b, np.s_[:], np.s_[:]) if self.by else result
+
+
+@dataclass(frozen=True, eq=False)
+class Wander(Process):
+    """Brownian motion (order 1) or its integral (order 2), which runs both ways from zero at `centre`.
+
+    Its amplitude is the sd of the motion over one unit of the input.
+    """
+
+    order: int = 1
+    span: float = 1.0  # of the training rows
+
+    why_rough: ClassVar[str] = "wanders at every scale, and so has no slope. For a smooth trend, state level=0."
+
+    @property
+    def unit_variance(self) -> float:
+        return float(self._unit_kernel(np.array(self.span), np.array(self.span)))
+
+    def variance_shares(self, x: Array) -> Array:
+        return self._unit_kernel(x[0], x[0]) / self.unit_variance
+
+    @property
+    def smoothness(self) -> float:
+        return self.order - 0.5
+
+    def scales(self, values: Array, column: str) -> Scales:
+        return Scales(self.span / WANDER_STRETCHES if column in self.columns else np.inf, 0.0)
+
+    def _unit_kernel(self, a: Array, b: Array) -> Array:
+        nearer = np.minimum(np.abs(a), np.abs(b)) * (a * b > 0)
+        return nearer if self.order == 1 else nearer**2 * (3 * np.maximum(np.abs(a), np.abs(b)) - nearer) / 6
+
+    def kernel(self, values: Array, a: Array, b: Array) -> Array:
+        return values[self.amplitude] ** 2 * self._unit_kernel(a.T, b)
+
+    def along(self, values: Array, a: Rows, b: Rows) -> Array:
+        return values[self.amplitude] ** 2 * self._unit_kernel(self.inputs(a)[0], self.inputs(b)[0])

@@ -65,7 +65,7 @@ class GridSums:
 
 
 def kernel_sums(process: Process, points: Array, inputs: Array) -> Callable[[Array, Array], Array]:
-    if all(factor.is_separable for factor in process.factors):
+    if process.factors and all(factor.is_separable for factor in process.factors):
         grid = GridSums(process, points, inputs)
         if grid.pays:
             return grid

@@ -1,6 +1,7 @@
 """How columns become numbers: fixed by the training rows, and applied unchanged to new ones."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,15 +93,34 @@ class Encoding:
             return table.renamed(self.layout)
         return table
 
-    def encode(self, table: Table, known: dict[str, Raw], y: Raw | None = None) -> tuple[Rows, Array]:
-        """The complete rows, and which of the table's rows they are."""
-        used = [table[name] for name in (*self.columns, *self.levels)]
+    def encode(
+        self,
+        table: Table,
+        known: dict[str, Raw],
+        y: Raw | None = None,
+        unread: Collection[str] = (),
+        extensible: Collection[str] = (),
+    ) -> tuple[Rows, Array]:
+        """The complete rows, and which of the table's rows they are.
+
+        The inputs that are `unread` take a usual value, and those that are `extensible` may have new levels.
+        """
+        used = [table[name] for name in (*self.columns, *self.levels) if name not in unread]
         used += known.values()
         if y is not None:
             used.append(y)
         complete = complete_rows(table.size, used)
-        numbers = {name: each.encode(table[name], name, complete) for name, each in self.columns.items()}
-        codes = {name: to_codes(table[name], name, complete, levels) for name, levels in self.levels.items()}
+        size = int(complete.sum())
+        numbers = {
+            name: np.full(size, each.mean) if name in unread else each.encode(table[name], name, complete)
+            for name, each in self.columns.items()
+        }
+        codes = {
+            name: np.zeros(size, np.intp)
+            if name in unread
+            else to_codes(table[name], name, complete, levels, may_be_new=name in extensible)
+            for name, levels in self.levels.items()
+        }
         arguments = {name: to_numbers(raw, name, complete) for name, raw in known.items()}
         if y is None:
             response = np.empty(0)
@@ -109,7 +129,7 @@ class Encoding:
         else:
             response = to_numbers(y, self.response, complete)
         zones = {name: each.zone for name, each in self.columns.items() if each.zone != UTC}
-        return Rows(int(complete.sum()), numbers, codes, arguments, response, zones), complete
+        return Rows(size, numbers, codes, arguments, response, zones), complete
 
 
 def rounding_error(raw: Raw) -> float:

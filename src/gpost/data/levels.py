@@ -74,21 +74,24 @@ def _spells(text: str, level: Level) -> bool:
     return text == str(level) or (isinstance(level, int) and text == f"{level}.0")
 
 
-def to_codes(raw: Raw, name: str, keep: Array, levels: tuple[Level, ...]) -> Array:
-    """The position among `levels` of each kept row."""
+def to_codes(raw: Raw, name: str, keep: Array, levels: tuple[Level, ...], may_be_new: bool = False) -> Array:
+    """The position among `levels` of each kept row. If levels `may_be_new`, those are numbered on from there."""
     values, positions = distinct(raw, keep, name)
     code = {level: index for index, level in enumerate(levels)}
-    for index, value in enumerate(values):
-        if value not in code:
-            row = np.flatnonzero(keep)[np.argmax(positions == index)]
-            raise GpostError(
-                f"{name!r}, row {row}, has a level that the fit never saw. {_unknown_level(value, levels)}"
-            )
+    new = [value for value in values if value not in code]
+    by_spelling = {_spelling(level): level for level in levels} if new else {}
+    for value in new:
+        alike = by_spelling.get(_spelling(value))
+        if may_be_new and (alike is None or type(alike) is type(value)):
+            continue
+        row = np.flatnonzero(keep)[np.argmax(positions == values.index(value))]
+        remedy = f"It has {value!r} where the fit had {alike!r}. Convert the column to the fit's type."
+        cause = unknown("level", value, levels) if alike is None or type(alike) is type(value) else remedy
+        raise GpostError(f"{name!r}, row {row}, has a level that the fit never saw. {cause}")
+    code |= {value: len(levels) + index for index, value in enumerate(_sorted(new))}
     return np.array([code[value] for value in values], dtype=np.intp)[positions]
 
 
-def _unknown_level(value: Level, levels: tuple[Level, ...]) -> str:
-    for level in levels:
-        if str(level) == str(value):
-            return f"It has {value!r} where the fit had {level!r}. Convert the column to the fit's type."
-    return str(unknown("level", value, levels))
+def _spelling(level: Level) -> str:
+    """The same for a code as a number and as text: 7, "7", "007" and "7.0"."""
+    return str(level).removesuffix(".0").lstrip("0")

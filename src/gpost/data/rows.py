@@ -87,6 +87,12 @@ def spans(size: int, length: int) -> Iterator[slice]:
     return (slice(start, min(start + length, size)) for start in range(0, size, length))
 
 
+def positions_by_code(codes: Array) -> list[Array]:
+    """The positions of the rows of each code that occurs, in the order of the codes."""
+    order = np.argsort(codes, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(codes) else []
+
+
 def usual_step(gaps: Array) -> float:
     """Of the gaps between an input's distinct values. A sample of a long series skips steps, so its smallest is one."""
     multiples = gaps / gaps.min()

@@ -1,15 +1,17 @@
 """The interface of a form."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from gpost.covariance.blocks import Block
+from gpost.covariance.latent import LatentFunction
 from gpost.covariance.processes import Process
 from gpost.covariance.resources import require_memory
-from gpost.forms.setting import Need, Setting
+from gpost.data.rows import Rows
+from gpost.forms.setting import Need, Setting, Summands
 from gpost.solvers.base import Solver
 from gpost.spec.base import Array, Spec
 
@@ -29,6 +31,15 @@ class Advice(NamedTuple):
     options: dict[str, str]
 
 
+class Claim(NamedTuple):
+    """A structured form's offer to compute some terms of one latent function, accurately. Its nuggets go with them."""
+
+    form: "Form"
+    terms: list[str]
+    operations: Callable[[float], float]  # of one factor, beside blocks of so many weights; 2e10 take a second
+    requests: int = 0  # how many of the terms have an `approx` that asks for this form
+
+
 class Form(Spec, ABC):
     """How one GP term is computed, with every size settled. Its fields are its stored record.
 
@@ -42,7 +53,7 @@ class Form(Spec, ABC):
     planner asks each in the registry's order, and takes the cheapest that is accurate. The contract, which
     tests/forms/test_contract.py holds every form to:
 
-    - the form that `sized` offers has a `shortfall` of at most 1, and then gives the exact GP's posterior;
+    - the form that `sized` or `claims` offers has a `shortfall` of at most 1, and then gives the exact GP's posterior;
     - a larger `margin` never gives a coarser form;
     - `variance_left_out` is the share of the prior variance that the form lacks at the rows.
     """
@@ -69,9 +80,14 @@ class Form(Spec, ABC):
         return None
 
     @classmethod
-    @abstractmethod
     def sized(cls, need: Need, margin: float, cost_to_beat: float) -> Self | None:
         """The smallest that is accurate at the draws, grown by `margin`, if that is affordable."""
+        return None
+
+    @classmethod
+    def claims(cls, summands: Summands, needs: Mapping[str, Need], margin: float) -> Iterable[Claim]:
+        """How a structured form offers, in place of `first` and `sized`. For the first search, `needs` is empty."""
+        return ()
 
     @classmethod
     def finest(cls, need: Need) -> Self | None:
@@ -85,6 +101,11 @@ class Form(Spec, ABC):
         `forms` are those chosen for its terms one by one, and `cost` the total for the free ones.
         """
         return None
+
+    def solver_for(self, function: LatentFunction, rows: Rows) -> Solver:
+        """Of a structured part. A form with fields passes them on."""
+        assert self.solver is not None
+        return self.solver(function, rows)
 
     def blocks(self, process: Process) -> list[Block]:
         """One for each curve of the term. A structured part has none."""

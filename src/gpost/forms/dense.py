@@ -4,22 +4,20 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from gpost.forms.base import Form
+from gpost.forms.exact import MOST_DENSE_ROWS, ExactStructure
 from gpost.forms.setting import PILOT_ROWS, Need, Setting
 from gpost.solvers.base import Solver
 from gpost.solvers.dense import DenseSolver
 from gpost.spec.approximations import Exact, Inducing
 
 PLAIN_ROWS = 150  # up to here nothing beats it
-MOST_ROWS = 3000  # up to here it is the fallback when nothing cheaper resolves the data
 COST_PER_ROW = 1.1  # in sines, which need no kernel matrix and are pruned
 
 
-class Dense(Form):
+class Dense(ExactStructure):
     """The GP itself. Its cost grows as the cube of the rows."""
 
     solver: ClassVar[type[Solver]] = DenseSolver
-    is_exact: ClassVar[bool] = True
-    holds_everywhere: ClassVar[bool] = True
 
     @classmethod
     def applies(cls, setting: Setting) -> bool:
@@ -34,30 +32,24 @@ class Dense(Form):
     def sized(cls, need: Need, margin: float, cost_to_beat: float) -> Self | None:
         setting = need.setting
         is_plain = setting.rows <= PLAIN_ROWS and not setting.asks_for_approximation
-        is_noiseless = need.is_noiseless and setting.rows <= MOST_ROWS  # such data detect any approximation
+        is_noiseless = need.is_noiseless and setting.rows <= MOST_DENSE_ROWS  # such data detect any approximation
         return cls() if is_plain or is_noiseless or _is_forced(setting) else None
 
     @classmethod
     def finest(cls, need: Need) -> Self | None:
-        return cls() if need.setting.rows <= MOST_ROWS or isinstance(need.setting.term.approx, Exact) else None
+        return cls() if need.setting.rows <= MOST_DENSE_ROWS or isinstance(need.setting.term.approx, Exact) else None
 
     @classmethod
     def for_all(cls, setting: Setting, forms: Sequence[Form], cost: float) -> Self | None:
         """Once there is a kernel matrix, more terms in it cost next to nothing."""
-        is_cheaper = setting.rows <= MOST_ROWS and cost > COST_PER_ROW * setting.rows
+        is_cheaper = setting.rows <= MOST_DENSE_ROWS and cost > COST_PER_ROW * setting.rows
         return cls() if is_cheaper or cls() in forms else None
 
     def describe(self, setting: Setting) -> str:
         return "exact, as no affordable basis resolves the data" if setting.asks_for_approximation else "exact"
 
-    def shortfall(self, need: Need, slack: float) -> float:
-        return 0.0
-
-    def variance_left_out(self, need: Need) -> float:
-        return 0.0
-
 
 def _is_forced(setting: Setting) -> bool:
-    """Whether the latent function has a part that no low rank could replace: a nugget, or an unknown period."""
-    needs_matrix = any(each.is_nugget or each.has_free_period for each in setting.neighbours)
+    """Whether the latent function has a part that no low rank could replace: an unknown period."""
+    needs_matrix = any(each.has_free_period for each in setting.neighbours)
     return needs_matrix and not setting.asks_for_approximation

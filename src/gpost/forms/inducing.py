@@ -123,14 +123,15 @@ class InducingPoints(Form):
             inner = process.kernel(values, self.points, self.points)
             # Var(f − wᵀf_points) = k − 2 wᵀk_points + wᵀK w
             explained = np.einsum("ij,ij->", weights, 2 * process.kernel(values, self.points, x) - inner @ weights)
-            left_out.append(max(1 - explained / len(rows) / values[process.amplitude] ** 2, 0))
-        root = linalg.cholesky(linalg.add_to_diagonal(inner.T, 100 * JITTER * inner[0, 0]))
+            share = process.variance_shares(x).mean() - explained / len(rows) / process.sd(values) ** 2
+            left_out.append(max(share, 0))
+        root = linalg.cholesky(linalg.add_to_diagonal(inner.T, 100 * JITTER * inner.diagonal().max()))
         ratios = need.information * np.square(linalg.times(root, weights, transpose=True)).mean(1)
         return Errors(np.array(left_out), 1 + float((ratios / (1 + ratios)).sum()))
 
     def is_like(self, other: Self, process: Process, tolerance: float) -> bool:
         lengths = process.lengthscale_slots
-        moved = np.abs(np.log(self.reference[lengths] / other.reference[lengths])).mean()
+        moved = np.abs(np.log(self.reference[lengths] / other.reference[lengths])).sum() / max(len(lengths), 1)
         return self.count == other.count and moved < max(tolerance, 0.1)
 
     def advice(self, need: Need, afresh: Callable[[], Need], has_missed: bool) -> Advice | None:
@@ -157,10 +158,10 @@ def choose_points(need: Need, most: int, reference: Array, allowance: Allowance)
     x = x[:, :: -(-x.shape[1] // max(CANDIDATE_ROWS, 2 * most))]
     rows = x.shape[1]
     unit = reference.copy()
-    unit[process.amplitude] = 1
+    unit[process.amplitude] = process.unit_variance**-0.5
     signal = np.quantile(need.signal, 0.9)
 
-    residual = np.ones(rows)
+    residual = process.variance_shares(x)
     factor = np.empty((min(most, rows), rows))
     freedom = 1.0
     pivots: list[int] = []
@@ -190,7 +191,7 @@ def short_reference(need: Need, sds: float) -> Array:
 
 def _share(process: Process) -> float:
     """Of the posterior variance, that may be left out. For a smooth kernel a few more points buy much."""
-    is_smooth = min(factor.kernel.smoothness for factor in process.factors) > 3
+    is_smooth = process.smoothness > 3
     return VARIANCE_SHARE / (10 if is_smooth else 2)
 
 

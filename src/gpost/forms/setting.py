@@ -1,16 +1,23 @@
 """What a form is asked about: one GP term on its data, and then the same at draws of θ."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeVar, cast
 
 import numpy as np
 
+from gpost.covariance.effects import Effects
 from gpost.covariance.processes import JITTER, Process
+from gpost.data.dataset import Dataset
 from gpost.data.encoding import Column
 from gpost.data.rows import Rows
 from gpost.data.spacing import Spacing
 from gpost.spec.base import Array
 from gpost.spec.terms import GP
+from gpost.spec.trend import Walk
+
+T = TypeVar("T")
 
 PILOT_ROWS = 800  # up to here a search on the kernel matrix takes seconds
 PATCHY = 20  # an input's range, over the length that its values would take at their usual gap
@@ -27,7 +34,7 @@ PRIOR_SHARE = 0.004  # and the variance left out this share of the prior varianc
 class Setting:
     """One GP term and its data, before anything is known of θ."""
 
-    term: GP
+    term: GP | Walk
     process: Process
     columns: list[Column]
     sample: Rows
@@ -66,6 +73,33 @@ class Setting:
 
 
 @dataclass(frozen=True)
+class Summands:
+    """All the terms of one latent function, on their data."""
+
+    settings: list[Setting]
+    groups: list[Effects]
+    nuggets: list[str]
+    fixed: dict[str, int]  # the weights of each group and each set of coefficients, as blocks
+    data: Dataset
+    _memory: dict[Hashable, object] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> Rows:
+        """All of them if they are in memory, and otherwise the sample."""
+        return self.data.sample if self.data.rows is None else self.data.rows
+
+    @property
+    def has_all_rows(self) -> bool:
+        return len(self.rows) == self.data.size
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For a form's work on the rows, as it is asked for claims several times."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return cast(T, self._memory[key])
+
+
+@dataclass(frozen=True)
 class Need:
     """What the posterior asks of a term."""
 
@@ -80,7 +114,7 @@ class Need:
     @property
     def signal(self) -> Array:
         """amplitude² W for each draw, up to where the jitter hides the rest."""
-        return np.minimum(self.values[:, self.process.amplitude] ** 2 * self.information, self.setting.rows / JITTER)
+        return np.minimum(self.process.sd(self.values) ** 2 * self.information, self.setting.rows / JITTER)
 
     @property
     def is_noiseless(self) -> bool:

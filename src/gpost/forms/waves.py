@@ -30,7 +30,7 @@ def wants_waves(setting: Setting) -> bool:
     """Whether the term has a basis of waves, and the user asks for it or leaves the choice. Raises if it has none."""
     process = setting.process
     with_spectrum = [each for each in (process.smooth_factor, process.season) if each and each.kernel.has_spectrum]
-    has_basis = len(with_spectrum) == len(process.factors) and not process.has_free_period
+    has_basis = 0 < len(with_spectrum) == len(process.factors) and not process.has_free_period
     if not isinstance(setting.term.approx, HSGP):
         return setting.is_automatic and has_basis and setting.axes <= (1 if process.season else MOST_AXES)
     if not has_basis:

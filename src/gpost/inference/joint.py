@@ -8,16 +8,20 @@ from numpy.random import Generator
 from gpost.covariance.linalg import Singular
 from gpost.data.rows import spans
 from gpost.inference.observations import Observations
-from gpost.inference.propagation import MANY_ROWS
+from gpost.inference.propagation import is_fine
 from gpost.inference.sites import FrozenSites
 from gpost.inference.tilting import Moments, tilt
 from gpost.inference.trace import Trace, watched_rows
-from gpost.solvers.base import Transport
+from gpost.solvers.base import DIFFERENCE_STEP, Transport
 from gpost.solvers.joint import JointSolver
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
 DRAWS_PER_PASS = 256  # share one pass over the rows, as a matrix product that still fits in the cache
+
+
+def _if_finite(density: float, gradient: Array) -> tuple[float, Array]:
+    return (density, gradient) if abs(density + gradient.sum()) < inf else (-inf, np.zeros(len(gradient)))
 
 
 class JointDensity:
@@ -49,6 +53,10 @@ class JointDensity:
         except Singular:
             return -inf, np.zeros(len(point))
 
+        if not self.solver.has_pullback:
+            in_z = conditional.force(z, u, observations.score(f, values))
+            return _if_finite(density, np.concatenate([self._differences(theta, z), in_z]))
+
         # θ acts through the prior of f, through the likelihood's own parameters, and through the sites.
         moving = self.sites is not None and self.sites.moving
         pullback = conditional.pullback(z, u, observations.score(f, values), moving)
@@ -58,8 +66,13 @@ class JointDensity:
         in_theta += self.parameters.pull(in_values, stretches)
         if self.sites and sites:
             in_theta += self.sites.pull(theta, sites, pullback)
-        gradient = np.concatenate([in_theta, pullback.z])
-        return (density, gradient) if abs(density + gradient.sum()) < inf else (-inf, np.zeros(len(point)))
+        return _if_finite(density, np.concatenate([in_theta, pullback.z]))
+
+    def _differences(self, theta: Array, z: Array) -> Array:
+        """The gradient in θ, with z held."""
+        shifts = DIFFERENCE_STEP * np.eye(len(theta))
+        densities = self.push(theta + np.r_[shifts, -shifts], np.tile(z, (2 * len(theta), 1)))[0]
+        return (densities[: len(theta)] - densities[len(theta) :]) / (2 * DIFFERENCE_STEP)
 
     def push(self, thetas: Array, z: Array, prune: bool = True) -> tuple[Array, Trace]:
         """The log density at each (θ, z), and the draws that they stand for."""
@@ -110,7 +123,7 @@ class JointDensity:
             target = np.concatenate([each.target for each in sites], axis=-1)
             precision = np.concatenate([each.precision for each in sites], axis=-1)
             moments = Moments(*map(observations.unflatten, (*conditional.marginals(), target, precision)))
-            tilted = tilt(observations, values, moments, fine=len(observations.rows) <= MANY_ROWS)
+            tilted = tilt(observations, values, moments, is_fine(self.solver))
             return conditional.log_evidence + (tilted.log_mass + tilted.allowance).sum(-1)
         if observations.sampled:
             tilted = tilt(observations, values, self.sites.moments, fine=False)

@@ -25,6 +25,11 @@ ROUNDING_NATS = 0.5  # by which a variational bound may fall before its step is 
 HOPELESS_NATS = 50  # sites from a θ so far below the best would be a poor start for the next
 
 
+def is_fine(solver: JointSolver) -> bool:
+    """Whether each row tells so much that it needs EP itself. Under a structured part it does, however many."""
+    return len(solver.rows) <= MANY_ROWS or solver.needs_rows
+
+
 class Start(NamedTuple):
     """Sites to sweep from: the functions' targets and precisions end to end, and the solver's digest of them."""
 
@@ -58,7 +63,7 @@ class Propagation(Evidence):
         self.observations = observations
         scalars = [slot for name, slot in observations.slots.items() if name in observations.sampled]
         self.precise = {slot: 4 / len(observations.rows) for slot in scalars}
-        self.fine = len(observations.rows) <= MANY_ROWS
+        self.fine = is_fine(solver)
         self.start = self._digested(target, precision)
         self._best = -np.inf
         self._last: _Converged | None = None
@@ -161,5 +166,5 @@ class HeldSites(LogDensity):
         gradient = conditional.evidence_gradient().values
         tilted = self.sweep.tilted
         if self.observations.sampled:
-            tilted = tilt(self.observations, values, self.sweep.moments, fine=False, gradient=gradient)
+            tilted = tilt(self.observations, values, self.sweep.moments, is_fine(self.solver), gradient=gradient)
         return float(conditional.log_evidence + tilted.log_mass.sum()), gradient

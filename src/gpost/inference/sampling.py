@@ -15,7 +15,7 @@ from gpost.inference.diagnostics import ESS_TARGET, Diagnostics, diagnose
 from gpost.inference.problem import Problem
 from gpost.inference.sampler import State
 from gpost.inference.strategies import TOO_SLOW, Strategy, strategies
-from gpost.inference.trace import Trace
+from gpost.inference.trace import Trace, whole_draws
 from gpost.spec.base import Array
 from gpost.spec.options import as_method
 
@@ -77,8 +77,7 @@ def sample(problem: Problem, watched: Array, plan: Sequence[Strategy] | None = N
     plan
         The strategies, in order. By default, those of the method in the problem's options.
     """
-    floats = 3.0 * problem.chains * (problem.options.draws or 1000) * (problem.solver.size + problem.parameters.size)
-    require_memory(floats, "Keeping these draws", "Ask for fewer `draws` or `chains`.")
+    _check_memory(problem)
     discarded = 0
     for strategy in plan or strategies(as_method(problem.options.method)):
         if not (strategy.sampler.applies(problem) and strategy.when(problem)):
@@ -96,6 +95,16 @@ def sample(problem: Problem, watched: Array, plan: Sequence[Strategy] | None = N
     raise AssertionError("A plan must end with a strategy that applies and is never given up.")
 
 
+def _check_memory(problem: Problem) -> None:
+    solver = problem.solver
+    draws = problem.chains * (problem.options.draws or 1000)
+    floats = 3.0 * draws * (len(solver.block_places) + problem.parameters.size)
+    if problem.is_latent:
+        is_thinned = as_method(problem.options.method) == as_method("auto")
+        floats += solver.size * (min(draws, whole_draws(solver.size)) if is_thinned else 3.0 * draws)
+    require_memory(floats, "Keeping these draws", "Ask for fewer `draws` or `chains`, with method='auto'.")
+
+
 def _run_in_rounds(problem: Problem, watched: Array, strategy: Strategy, state: State) -> tuple[Run, Verdict]:
     trace, state = strategy.sampler.draw(problem, state, problem.options.draws or state.first_round)
     while True:
@@ -105,7 +114,7 @@ def _run_in_rounds(problem: Problem, watched: Array, strategy: Strategy, state: 
             return run, verdict
         growth = np.clip(ESS_MARGIN * ESS_TARGET / max(run.ess, 1) - 1, LEAST_GROWTH, MOST_GROWTH)
         more, state = strategy.sampler.draw(problem, state, min(int(growth * run.draws), MOST_DRAWS - run.draws))
-        trace = Trace.join([trace, more], axis=1)
+        trace = Trace.join([trace, more], axis=1).with_fewer_whole()
 
 
 def _judge(problem: Problem, strategy: Strategy, run: Run, first_round: int) -> Verdict:
@@ -126,7 +135,7 @@ def _judge(problem: Problem, strategy: Strategy, run: Run, first_round: int) -> 
 
 
 def _assess(problem: Problem, watched: Array, strategy: Strategy, state: State, trace: Trace) -> Run:
-    checked = np.concatenate([trace.theta, trace.weights[..., watched], trace.watched], axis=2)
+    checked = np.concatenate([trace.theta, problem.solver.of_blocks(trace.weights, watched), trace.watched], axis=2)
     report = strategy.sampler.report(problem, state, trace)
     statistics = {"gradients": state.gradients} | _summarise(trace.named_statistics) | report.statistics
     return Run(strategy.sampler.name, trace, diagnose(checked), state.warmup, statistics, report.elbo)

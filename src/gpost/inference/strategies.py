@@ -48,6 +48,11 @@ def _another_try(problem: Problem) -> bool:
     return _few_hyperparameters(problem) and not hopeless
 
 
+def _lacks_pullback(problem: Problem) -> bool:
+    """Differences would then make NUTS slower than the slowest transport."""
+    return not problem.solver.has_pullback
+
+
 AUTOMATIC = (
     Strategy("independence", MarginalIndependence(), _first_try, POOR),
     Strategy("independence, mended", MarginalIndependence(), _another_try, TOO_SLOW),
@@ -57,12 +62,18 @@ AUTOMATIC = (
     Strategy("transport", Transport(), _first_try, POOR),
     Strategy("transport with local moves", LocalTransport(), _another_try, TOO_SLOW),
     Strategy("thinned transport with local moves", LocalTransport(THINNING), _another_try, TOO_SLOW),
+    Strategy("last transport", LocalTransport(THINNING), _lacks_pullback),
     Strategy("cautious NUTS", NoUTurn(NUTS(target_accept=CAUTIOUS_ACCEPTANCE)), _few_hyperparameters),
     Strategy("NUTS", NoUTurn(NUTS())),
 )
 
 # A Gaussian model with every hyperparameter fixed leaves a Hamiltonian method nothing to move. These draws are exact.
 DIRECT = Strategy("direct draws", MarginalIndependence())
+
+
+def follows_gradients(method: Method, hyperparameters: int) -> bool:
+    """Whether the first sampler to be tried would move θ along a gradient."""
+    return isinstance(method, NUTS | HMC | ADVI) or hyperparameters > MOST_INDEPENDENT
 
 
 def strategies(method: Method) -> tuple[Strategy, ...]:

@@ -59,11 +59,14 @@ def whitened(problem: Problem) -> Target:
 def non_centred(problem: Problem, thetas: Array, spread: float) -> tuple[Target, Array]:
     """The textbook target, of θ and the prior's weights u, and a point in it for each θ.
 
-    Each point's u is drawn from the sites' approximate posterior, with its sd multiplied by `spread`.
+    Each point's u is drawn from the sites' approximate posterior, with its sd multiplied by `spread`. A solver
+    with no pullback has no such weights, and keeps its z.
     """
     if isinstance(problem.evidence, GaussianEvidence):
         return Target(problem.evidence), thetas
     normals = spread * problem.rng.standard_normal((len(thetas), problem.solver.z_size))
+    if not problem.solver.has_pullback:
+        return Target(problem.joint(problem.frozen_sites())), np.c_[thetas, normals]
     weights = [
         problem.evidence.condition(problem.parameters.values(theta)).weights(z)
         for theta, z in zip(thetas, normals, strict=True)

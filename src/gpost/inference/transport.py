@@ -17,7 +17,7 @@ from gpost.inference.moves import Batch, Offer, Walk
 from gpost.inference.problem import CHAINS, Problem
 from gpost.inference.proposal import Autoregression, Proposal
 from gpost.inference.sampler import Report, Round, Sampler, State
-from gpost.inference.trace import Trace
+from gpost.inference.trace import Trace, whole_draws
 from gpost.spec.base import Array
 
 STACKED_CHAINS = 8  # on a small problem the chains share Python's overhead, so more cost little
@@ -49,6 +49,7 @@ class Tuning:
     autoregression: Autoregression | None  # makes every other proposal of θ
     step: float
     cost: float  # the operations for one iteration of one chain
+    stride: int = 1  # one iteration in so many keeps all its weights
 
 
 class Stretch(NamedTuple):
@@ -72,7 +73,10 @@ def _iterate(tuning: Tuning, batch: Batch, n: int, adapt: bool) -> Stretch:
     log_proposal = tuning.proposal.log_density(candidates)
     turns = spans(len(candidates), chains)
 
-    widths = (joint.parameters.size, joint.solver.size, len(joint.watched))
+    is_whole = (np.arange(1, n + 1) % tuning.stride == 0) & (tuning.stride > 1)
+    places = joint.solver.block_places if tuning.stride > 1 or adapt else slice(None)
+    whole = np.empty((chains, is_whole.sum(), joint.solver.size), np.float32)
+    widths = (joint.parameters.size, walk.u[:, places].shape[1], len(joint.watched))
     thetas, weights, watched = (np.empty((chains, n, width)) for width in widths)
     log_density, acceptance = np.empty((2, chains, n))
     for iteration in range(n):
@@ -90,9 +94,13 @@ def _iterate(tuning: Tuning, batch: Batch, n: int, adapt: bool) -> Stretch:
         acceptance[:, iteration] = walk.move_theta(offer)
         log_density[:, iteration] = walk.log_density
         thetas[:, iteration] = walk.theta
-        weights[:, iteration] = walk.u
+        weights[:, iteration] = walk.u[:, places]
+        if is_whole[iteration]:
+            whole[:, iteration // tuning.stride] = walk.u
         watched[:, iteration] = walk.f[:, joint.watched]
     trace = Trace(thetas, weights, watched).with_statistics(lp=log_density, acceptance_rate=acceptance)
+    if tuning.stride > 1:
+        trace = trace._replace(whole=whole, is_whole=np.tile(is_whole, (chains, 1)))
     return Stretch(trace, walk.batch, step)
 
 
@@ -115,6 +123,14 @@ class Transport(Sampler[Tuning, list[Batch]]):
         return problem.is_latent
 
     def warm_up(self, problem: Problem) -> State[Tuning, list[Batch]] | None:
+        state = self._tuned(problem)
+        if state is None or not problem.solver.needs_rows:
+            return state
+        draws = problem.options.draws or state.first_round
+        stride = min(_chains(problem) * draws // whole_draws(problem.solver.size), draws)
+        return replace(state, tuning=replace(state.tuning, stride=stride * self.thinning)) if stride > 1 else state
+
+    def _tuned(self, problem: Problem) -> State[Tuning, list[Batch]] | None:
         joint, starts = self._prepare(problem)
         assert problem.learner is not None
         tuning = Tuning(

@@ -43,7 +43,7 @@ def plan(planner: Planner) -> Plan:
     look = SecondLook(planner)
     if trial.assembly.data is not data:
         trial = look.at(planner.reconcile(trial))
-    elif len(planner.chooser.stated) == len(trial.forms):
+    elif len(planner.chooser.stated) == len(planner.chooser.settings):
         pass
     elif all(form.holds_everywhere for form in trial.forms.values()):
         trial = planner.reconcile(look.at(trial))
@@ -63,7 +63,7 @@ class SecondLook:
         """The trial with any modes that its residuals point to."""
         for name, setting in self.planner.chooser.settings.items():
             trial = self._for_periods(trial, name)
-            if setting.states_size:
+            if setting.states_size or not setting.process.factors:
                 continue
             for _ in range(MOST_LOOKS):
                 before = trial.modes[0].log_mass

@@ -2,7 +2,7 @@
 
 from math import hypot, log, sqrt
 
-from gpost.covariance.layout import linear_covariates
+from gpost.covariance.layout import linear_covariates, slope_covariates
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import Encoding
 from gpost.data.spacing import Spacing
@@ -13,8 +13,9 @@ from gpost.posterior.assembly import latent_scales
 from gpost.spec.kernels import Kernel, Periodic, Product, amplitude_of
 from gpost.spec.likelihoods.records import Latent, Scale
 from gpost.spec.model import ModelSpec
-from gpost.spec.priors import LogNormal, Normal, Prior
-from gpost.spec.terms import GP, Linear
+from gpost.spec.priors import LKJ, LogNormal, Normal, Prior
+from gpost.spec.terms import GP, Group, Linear
+from gpost.spec.trend import Trend
 
 EVEN_ENOUGH = 3.0  # clustering up to this, as of skewed inputs, leaves the prior of a lengthscale as it is
 MOST_CLUSTERED_INPUTS = 3  # with more, clusters along one input say little about the distances between rows
@@ -64,8 +65,12 @@ def _fill_function(model: ModelSpec, data: Dataset, latent: Latent, scale: Scale
             term = term.replace(kernel=_fill_kernel(term, data, amplitude))
         elif isinstance(term, Linear):
             term = _fill_linear(term, encoding, reach, model.intercept is None)
+        elif isinstance(term, Trend):
+            term = _fill_trend(term, encoding, scale, reach)
         elif term.amplitude is None:
             term = term.replace(amplitude=amplitude)
+        if isinstance(term, Group) and term.slopes:
+            term = _fill_slopes(term, encoding, scale, reach)
         terms.append(term)
     default_intercept = Normal(scale.centre, scale.spread) if latent.has_intercept else 0.0
     return model.replace(terms=terms, intercept=default_intercept if model.intercept is None else model.intercept)
@@ -114,6 +119,33 @@ def _default_lengthscales(sds: list[float], spacings: list[Spacing], isotropic: 
         clustering = [min(clustering)]
     shifts = [log(max(each / EVEN_ENOUGH, 1)) / 2 for each in clustering]
     return [LogNormal(log(median) - shift, hypot(1, shift)) for median, shift in zip(medians, shifts, strict=True)]
+
+
+def _fill_trend(term: Trend, encoding: Encoding, scale: Scale, reach: float) -> Trend:
+    """Over the span of the rows, each way of wandering could move f as far as any other term."""
+    column = encoding.columns[term.on]
+    span = column.high - column.low or 1.0
+    defaults = {
+        "level": scale.amplitude(reach, sqrt(span)),
+        "slope": scale.amplitude(reach, sqrt(span**3 / 3)),
+        "drift": Normal(0, COEFFICIENT_REACH * reach / (column.sd or 1.0)),
+    }
+    return term.replace(**{name: prior for name, prior in defaults.items() if getattr(term, name) is None})
+
+
+def _fill_slopes(term: Group, encoding: Encoding, scale: Scale, reach: float) -> Group:
+    if term.centred is None:
+        columns = [encoding.columns[name] for name in term.slopes if name in encoding.columns]
+        is_far = (max(each.low, -each.high) > each.high - each.low or "date" in each.kind for each in columns)
+        term = term.replace(centred=any(is_far))
+    slopes = slope_covariates(term, encoding)
+    stated = term.slope_amplitude if isinstance(term.slope_amplitude, tuple) else [term.slope_amplitude] * len(slopes)
+    if len(stated) != len(slopes):
+        labels = [label for label, _ in slopes]
+        raise GpostError(f"{term.name} has slopes in {labels}, but {len(stated)} amplitudes. Give one for each.")
+    priors = [own or scale.amplitude(reach, slope.sd) for own, (_, slope) in zip(stated, slopes, strict=True)]
+    correlation = LKJ() if term.correlation is None else term.correlation
+    return term.replace(slope_amplitude=priors[0] if len(set(priors)) == 1 else priors or None, correlation=correlation)
 
 
 def _fill_linear(term: Linear, encoding: Encoding, spread: float, centred: bool) -> Linear:

@@ -17,6 +17,7 @@ from gpost.forms.registry import PLAIN
 from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.problem import Problem
 from gpost.inference.sampling import Run, sample
+from gpost.inference.strategies import follows_gradients
 from gpost.inference.workers import Workers
 from gpost.planning.choosing import Chooser
 from gpost.planning.closer import Plan, plan
@@ -28,7 +29,7 @@ from gpost.posterior.assembly import Assembly
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array
 from gpost.spec.model import ModelSpec
-from gpost.spec.options import Options
+from gpost.spec.options import Options, as_method
 
 REFIT_MARGINS = 1.25, LAST_MARGIN  # on the forms, for each time that the draws show them to be too small
 CHECKED_DRAWS = 250
@@ -53,7 +54,9 @@ def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted
     model, dataset = prepare(model, data, y)
     model = fill_in(model, dataset)
     workers = Workers(options.cores, options.progress)
-    planner = Planner(Layout(model, dataset.encoding), dataset, np.random.default_rng(seed), workers)
+    layout = Layout(model, dataset.encoding)
+    needs_pullback = follows_gradients(as_method(options.method), layout.parameters.size)
+    planner = Planner(layout, dataset, np.random.default_rng(seed), workers, needs_pullback)
     try:
         first = plan(planner)
         trial, run, thetas, sampling_seconds = _sample_until_the_forms_hold(planner, first.trial, options)
@@ -65,7 +68,7 @@ def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted
     doubts = convergence_warnings(run, options, trial)
     noise = noise_warnings(trial.assembly, trial.assembly.parameters.values(thetas))
     warnings = missing_warnings(dataset) + noise.raised + coarse + doubts
-    forms = trial.forms
+    forms = {name: trial.forms[name] for name in needs}
     rhat, ess = run.diagnostics.worst
     seconds = perf_counter() - started
     info = Info(
@@ -96,7 +99,10 @@ def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted
         elbo=run.elbo,
     )
     information = trial.evidence.precisions(trial.best_values)
-    posterior = Posterior(model, replace(dataset, stream=None), forms, _statistics(trial), information, run.trace, seed)
+    data = replace(dataset, stream=None)
+    posterior = Posterior(
+        model, data, trial.forms, _statistics(trial), information, run.trace.kept, seed, run.trace.rest
+    )
     return Fitted(posterior, info, warnings)
 
 

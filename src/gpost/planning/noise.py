@@ -32,7 +32,7 @@ def noise_warnings(assembly: Assembly, values: Array) -> NoiseWarnings:
     if repeats or floor is None:
         return NoiseWarnings(repeats, [])
     # A floor that is high only because one term dwarfs the others may hide a real noise.
-    amplitudes = [np.median(values[:, process.amplitude]) for process in assembly.layout.processes.values()]
+    amplitudes = [np.median(process.sd(values)) for process in assembly.layout.processes.values()]
     hides_noise = floor > DWARFED * min([assembly.trend.unexplained_sd, *amplitudes]) > 0
     if hides_noise:
         return NoiseWarnings(raised=[_floor_warning(floor)], noted=[])
@@ -44,7 +44,7 @@ def _floor_reached(assembly: Assembly, values: Array) -> float | None:
     if not assembly.conjugate:
         return None
     typical = np.median(values, axis=0)
-    amplitudes = [typical[process.amplitude] for process in assembly.layout.processes.values()]
+    amplitudes = [float(process.sd(typical)) for process in assembly.layout.processes.values()]
     jittered = max(amplitudes, default=0.0) if assembly.needs_rows else assembly.trend.unexplained_sd
     floor = float(np.hypot(assembly.noise_floor, np.sqrt(JITTER) * jittered))
     slot = assembly.noise_slot

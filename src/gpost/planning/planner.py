@@ -8,8 +8,9 @@ from numpy.random import Generator
 
 from gpost.covariance.layout import Layout
 from gpost.data.dataset import Dataset
+from gpost.data.encoding import Encoding
+from gpost.data.rows import Rows
 from gpost.forms.base import MARGIN, Form
-from gpost.forms.compose import check_sizes
 from gpost.forms.setting import PILOT_ROWS, Need
 from gpost.inference.evidence import Evidence
 from gpost.inference.proposal import Mixture
@@ -19,10 +20,12 @@ from gpost.planning.choosing import Chooser
 from gpost.planning.ladders import ladders
 from gpost.posterior.assembly import Assembly
 from gpost.spec.base import Array
+from gpost.spec.terms import Role
 
 MOST_ATTEMPTS = 6  # to make forms and modes agree
 STRIDE = 1.25  # on the margin, for each attempt after the second: a form that keeps growing should stride out
 NEED_DRAWS = 100
+ROWS_PER_LEVEL = 5  # with more, a sample of the rows has nearly every level
 LIGHT_MODE_POWER = 0.7  # on the modes' masses, which are rough, so that a light one is served too
 # How far two forms may differ and still be the same, before sampling and after: a run is worth more than a small gain.
 ALIKE, ALIKE_AFTER_A_RUN = 0.1, 0.5
@@ -51,25 +54,29 @@ class Trial:
 
 
 class Planner:
-    def __init__(self, layout: Layout, data: Dataset, rng: Generator, workers: Workers) -> None:
+    def __init__(
+        self, layout: Layout, data: Dataset, rng: Generator, workers: Workers, needs_pullback: bool = False
+    ) -> None:
         self.layout = layout
         self.data = data
         self.rng = rng
         self.workers = workers
-        self.chooser = Chooser(layout, data)
+        self.chooser = Chooser(layout, data, needs_pullback)
 
     def tick(self) -> None:
         self.workers.show("searching")
 
     def on_fewer_rows(self, size: int, layout: Layout | None = None) -> "Planner":
         rows = self.data.sample[np.sort(self.rng.permutation(len(self.data.sample))[:size])]
-        data = replace(self.data, size=len(rows), sample=rows, rows=rows)
-        return Planner(layout or self.layout, data, self.rng, self.workers)
+        layout = layout or self.layout
+        encoding, rows = _with_fewer_levels(layout, rows)
+        data = replace(self.data, encoding=encoding, size=len(rows), sample=rows, rows=rows)
+        layout = layout if encoding is layout.encoding else Layout(layout.model, encoding)
+        return Planner(layout, data, self.rng, self.workers, self.chooser.needs_pullback)
 
     def first_look(self) -> Trial:
         """A thorough search from the prior's centre: on a sample of the rows, if no form serves on them all."""
         forms = self.chooser.first_forms()
-        check_sizes(self.layout, forms or {}, self.data.size)
         if forms is None:
             return self.on_fewer_rows(PILOT_ROWS).first_look()
         centre = self.layout.parameters.centre_and_spread()[0]
@@ -116,23 +123,40 @@ class Planner:
 
     def _mended(self, trial: Trial, needs: dict[str, Need], margin: float, tolerance: float) -> Trial:
         """With new forms for the terms whose own are not adequate."""
-        forms = trial.forms
+        forms = {name: trial.forms[name] for name in needs}
         kept = {
             name: form for name, form in forms.items() if name in self.chooser.stated or form.is_adequate(needs[name])
         }
         if len(kept) == len(forms):
             return trial
         chosen = self.chooser.choose(needs, margin)
-        chosen |= {name: form for name, form in kept.items() if type(chosen[name]) is type(form)}
+        chosen |= {name: form for name, form in kept.items() if type(chosen[name]) is type(form) and not form.solver}
         return self._moved(trial, chosen, tolerance)
 
     def _moved(self, trial: Trial, forms: dict[str, Form], tolerance: float) -> Trial:
         """The modes under new forms, or `trial` itself if they are no real change, as at the limit of size."""
-        pairs = [(forms[name], old, self.layout.processes[name]) for name, old in trial.forms.items()]
+        olds = {name: trial.forms[name] for name in self.chooser.settings}
+        pairs = [(forms[name], old, self.layout.processes[name]) for name, old in olds.items()]
         if trial.assembly.data is self.data:
-            if all(type(new) is type(old) and new.is_like(old, process, tolerance) for new, old, process in pairs):
+            is_alike = forms.keys() == trial.forms.keys()
+            if is_alike and all(
+                type(new) is type(old) and new.is_like(old, process, tolerance) for new, old, process in pairs
+            ):
                 return trial
             if all(new.is_exact and old.is_exact for new, old, _ in pairs):  # one posterior, and so the same modes
                 return Trial.with_forms(self.layout, forms, self.data, trial.modes)
         sees_further = any(new.holds_everywhere and not old.holds_everywhere for new, old, _ in pairs)
         return self._explore(forms, [mode.theta for mode in trial.modes], thorough=sees_further)
+
+
+def _with_fewer_levels(layout: Layout, rows: Rows) -> tuple[Encoding, Rows]:
+    """Without the levels that a sample of the rows lacks, in each column of many that no coefficient depends on."""
+    uses = [use for term in layout.model.all_terms for use in term.uses]
+    with_coefficients = {use.column for use in uses if use.role is Role.COVARIATE}
+    encoding = layout.encoding
+    for name, levels in layout.encoding.levels.items():
+        if len(levels) > len(rows) / ROWS_PER_LEVEL and name not in with_coefficients:
+            present, codes = np.unique(rows.codes[name], return_inverse=True)
+            encoding = replace(encoding, levels=encoding.levels | {name: tuple(levels[code] for code in present)})
+            rows = replace(rows, codes=rows.codes | {name: codes})
+    return encoding, rows

@@ -33,10 +33,10 @@ def missing_warnings(data: Dataset) -> list[GpostWarning]:
 
 def approximation_warnings(planner: Planner, final: Plan, needs: dict[str, Need]) -> list[GpostWarning]:
     texts = []
-    for name, form in final.trial.forms.items():
+    for name, need in needs.items():
+        form = final.trial.forms[name]
         if form.is_exact:
             continue
-        need = needs[name]
         has_m = need.setting.states_size
         used = f"{name}, as {form.describe(need.setting)},"
         has_missed = has_m and SecondLook(planner).has_missed(final.trial, name)

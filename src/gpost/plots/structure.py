@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpost.posterior.record import Posterior
-from gpost.spec.terms import GP, Group, Linear, Term
+from gpost.spec.terms import GP, Group, Term
+from gpost.spec.trend import Trend
 
 
 class Scales(NamedTuple):
@@ -16,7 +17,7 @@ class Scales(NamedTuple):
 
 
 def is_gp(term: Term) -> bool:
-    return isinstance(term, GP)
+    return isinstance(term, GP | Trend)
 
 
 def is_group(term: Term) -> bool:
@@ -32,7 +33,7 @@ def columns_of(term: Term) -> tuple[str, ...]:
     """The columns that a term can be drawn along."""
     if isinstance(term, Group):
         return (term.on,)
-    return term.on if isinstance(term, GP | Linear) else ()
+    return term.inputs
 
 
 def by_of(term: Term) -> str | None:
@@ -52,10 +53,7 @@ def drawable_terms(posterior: Posterior) -> list[Term]:
 
 def term_names(posterior: Posterior) -> list[str]:
     """All that `predict` takes as `terms`, the intercepts included."""
-    names = []
-    for function in posterior.assembly.layout.functions:
-        names += [function.intercept, *function.terms]
-    return names
+    return list(posterior.assembly.layout.pieces)
 
 
 def mean_variance(posterior: Posterior, group: Group) -> float:
@@ -69,8 +67,9 @@ def scales(posterior: Posterior, column: str, term: str | None = None) -> Scales
     medians = np.median(posterior.values, axis=0)
     shortest = np.inf
     longest_period = 0.0
-    for process in posterior.assembly.layout.processes.values():
-        if term in (None, process.term):
+    layout = posterior.assembly.layout
+    for process in layout.processes.values():
+        if term is None or process.term in layout.pieces[term]:
             length, period = process.scales(medians, column)
             shortest = min(shortest, length)
             longest_period = max(longest_period, period)
@@ -80,15 +79,10 @@ def scales(posterior: Posterior, column: str, term: str | None = None) -> Scales
 def predictable_range(posterior: Posterior, column: str) -> tuple[float, float]:
     """The values of a column at which every term can predict."""
     low, high = -np.inf, np.inf
-    for term in posterior.model.all_terms:
-        for name, bounds in zip(columns_of(term), _domain(posterior, term), strict=False):
+    for term, process in posterior.assembly.layout.processes.items():
+        domain = posterior.forms[term].domain if term in posterior.forms else ()
+        for name, bounds in zip(process.columns, domain, strict=False):
             if name == column:
                 low = max(low, bounds[0])
                 high = min(high, bounds[1])
     return low, high
-
-
-def _domain(posterior: Posterior, term: Term) -> tuple[tuple[float, float], ...]:
-    """For each input of a term, the (low, high) outside which its form refuses to predict. Empty if it never does."""
-    form = posterior.forms.get(str(term.name))
-    return form.domain if form else ()

@@ -53,7 +53,7 @@ class Assembly:
         self.functions = [each.function for each in self._composed]
         self.needs_rows = any(each.solver.needs_rows for each in self._composed)
         if self.needs_rows and data.size > len(data.sample):
-            data.require_rows("The exact GP")
+            data.require_rows("An exact or structured form")
 
     @property
     def rows(self) -> Rows:
@@ -64,7 +64,7 @@ class Assembly:
         made = {}
         for each in dict.fromkeys(self._composed):
             rows = self.rows if always_with_rows or each.solver.needs_rows else self.rows[:0]
-            made[each] = each.solver(each.function, rows)
+            made[each] = each.solver_for(rows)
         return JointSolver([made[each] for each in self._composed])
 
     @cached_property

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.sums import runs
-from gpost.solvers.base import Solver
+from gpost.solvers.base import Drawn, Solver
 from gpost.spec.base import Array
 
 
@@ -18,18 +18,23 @@ class DrawnFunctions:
         """`values` is (draw, parameter), and `weights` is (draw, function, weight)."""
         self.solver = solver
         self.values = values
-        self.representers = np.empty(weights.shape)
+        self.weights = weights
+        self.representers = np.empty(0)
         self.weight_variances = np.empty((len(weights), solver.function.block_size))
         for own, run in runs(values):
             prior = solver.prior(own)
-            representers = solver.condition(prior, None).representers(_end_to_end(weights[run]))
-            self.representers[run] = representers.reshape(weights[run].shape)
+            own_weights = weights[run].reshape(-1, weights.shape[2]).astype(float)
+            representers = solver.condition(prior, None).representers(own_weights)
+            if not run.start:
+                self.representers = np.empty((*weights.shape[:2], representers.shape[1]))
+            self.representers[run] = representers.reshape(self.representers[run].shape)
             self.weight_variances[run] = prior.scales**2
 
     def fill_means(self, new: NewRows, means: Array) -> None:
         """Write each draw's means to `means` (draw, function, row)."""
         values = np.repeat(self.values, means.shape[1], axis=0)
-        self.solver.fill_means(new, values, _end_to_end(self.representers), _end_to_end(means))
+        drawn = Drawn(values, self.weights.reshape(len(values), self.weights.shape[2]), _end_to_end(self.representers))
+        self.solver.fill_means(new, drawn, _end_to_end(means))
 
     def variances(self, new: NewRows) -> Array:
         """(draw, row), for a solver that `has_fixed_features`."""

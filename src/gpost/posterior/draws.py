@@ -1,6 +1,6 @@
 """Draws of f at the training rows, and of the standard-normal weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +19,16 @@ from gpost.posterior.record import Posterior
 from gpost.solvers.joint import SMALL_FLOATS, STACK_FLOATS
 from gpost.spec.base import Array
 
+REMEMBERED_FLOATS = 2**24  # of all the weights of all the draws
+RUN_FLOATS = 2**21  # of the draws that are completed at once
+
 
 class Whole(NamedTuple):
-    """Every draw of a fit that has a structured part."""
+    """Some consecutive draws of a fit that has a structured part."""
 
+    span: slice
+    values: Array  # one set for them all, or a stack
     weights: Array  # (draw, weight)
-    latent: Array  # (draw, function, row)
 
 
 def _stretches(posterior: Posterior, floats: int | None) -> Iterator[tuple[Array, slice]]:
@@ -48,38 +52,60 @@ def whole_weights(posterior: Posterior, draw: int, rng: Generator) -> Array:
     stored = posterior.flat.weights[[draw]]
     if _is_incomplete(posterior):
         conditional = posterior.evidence.condition(posterior.values[draw])
-        return conditional.complete(stored, rng.standard_normal((2, 1, posterior.data.size)))[0]
-    return stored[0]
+        return conditional.complete(stored, _normals(posterior, 1, rng))[0]
+    return stored[0].astype(float)
 
 
-def _fixed_normals(posterior: Posterior) -> Array:
-    """(2, draw, row), from the fit's seed. They are dealt out run by run, and a saved fit relies on that order."""
-    draws = len(posterior.values)
-    starts = run_starts(posterior.values)
-    lengths = np.diff(starts, append=draws)
-    first = np.arange(draws) + starts.repeat(lengths)
-    normals = np.random.default_rng([posterior.seed, 1]).standard_normal((2 * draws, posterior.data.size))
-    return normals[np.array([first, first + lengths.repeat(lengths)])]
+def _normals(posterior: Posterior, draws: int, rng: Generator) -> Array:
+    layers, entries = posterior.assembly.solver.members[0].completion
+    return rng.standard_normal((layers, draws, entries))
 
 
-def _whole(posterior: Posterior) -> Whole:
-    def compute() -> Whole:
-        stored = posterior.flat.weights
-        solver = posterior.assembly.solver_of_rows
-        u = np.empty((len(stored), solver.size))
-        f = np.empty((len(stored), len(solver.members) * posterior.data.size))
-        normals = _fixed_normals(posterior) if _is_incomplete(posterior) else None
-        for values, span in _stretches(posterior, solver.floats if solver.is_stacked else None):
-            if normals is None:
-                u[span] = stored[span]
-                f[span] = solver.condition(values, None).latent(u[span])
-            else:
-                conditional = posterior.evidence.condition(values)
-                u[span] = conditional.complete(stored[span], normals[:, span])
-                f[span] = conditional.latent(u[span])
-        return Whole(u, f.reshape(len(stored), len(solver.members), -1))
+def _completed(posterior: Posterior) -> Iterator[Whole]:
+    """The normals come from the fit's seed. They are dealt out run by run, and a saved fit relies on that order."""
+    stored = posterior.flat.weights
+    solver = posterior.assembly.solver_of_rows
+    rng = np.random.default_rng([posterior.seed, 1])
+    stretches = _stretches(posterior, solver.floats if solver.is_stacked else None)
+    if not _is_incomplete(posterior):
+        yield from (Whole(span, values, stored[span].astype(float)) for values, span in stretches)
+    elif solver.is_stacked:
+        lengths = np.diff(run_starts(posterior.values), append=len(stored))
+        normals = np.concatenate([_normals(posterior, length, rng) for length in lengths], axis=1)
+        for values, span in stretches:
+            yield Whole(span, values, posterior.evidence.condition(values).complete(stored[span], normals[:, span]))
+    else:
+        for values, run in stretches:
+            conditional = posterior.evidence.condition(values)
+            most = len(stored) if solver.has_pullback else max(RUN_FLOATS // solver.size, 1)
+            for part in spans(run.stop - run.start, most):
+                span = slice(run.start + part.start, run.start + part.stop)
+                normals = _normals(posterior, part.stop - part.start, rng)
+                yield Whole(span, values, conditional.complete(stored[span], normals))
 
-    return posterior.remembered("whole", compute)
+
+def wholes(posterior: Posterior) -> Iterable[Whole]:
+    """All of u for every draw, which is the same each time."""
+    if len(posterior.values) * posterior.assembly.solver.size > REMEMBERED_FLOATS:
+        return _completed(posterior)
+    return posterior.remembered("whole", lambda: list(_completed(posterior)))
+
+
+def _structured_latent(posterior: Posterior, positions: Array, index: Array) -> Array:
+    solver = posterior.assembly.solver_of_rows
+    shape = len(solver.members), posterior.data.size
+
+    def of(whole: Whole) -> Array:
+        return solver.condition(whole.values, None).latent(whole.weights).reshape(-1, *shape)
+
+    if len(posterior.values) * np.prod(shape) <= REMEMBERED_FLOATS:
+        f = posterior.remembered("latent", lambda: np.concatenate([of(whole) for whole in wholes(posterior)]))
+        return f[index][..., positions]
+    result = np.empty((len(index), shape[0], len(positions)))
+    for whole in wholes(posterior):
+        if len(wanted := np.flatnonzero((whole.span.start <= index) & (index < whole.span.stop))):
+            result[wanted] = of(whole)[index[wanted] - whole.span.start][..., positions]
+    return result
 
 
 def _coefficients(posterior: Posterior) -> list[Array]:
@@ -102,7 +128,7 @@ def latent(posterior: Posterior, positions: Array, index: Array | slice = slice(
     remedy = "Ask for some rows, as in latent(rows=slice(1000)), or use predict for the mean and sd."
     require_memory(2.0 * draws * len(functions) * len(positions), f"{draws:,} draws at {len(positions):,} rows", remedy)
     if posterior.assembly.needs_rows:
-        return _whole(posterior).latent[index][..., positions]
+        return _structured_latent(posterior, positions, np.arange(len(posterior.values))[index])
     result = np.empty((draws, len(functions), len(positions)))
     rows = posterior.data.require_rows("f at the training rows")[positions]
     for place, (function, coefficients) in enumerate(zip(functions, _coefficients(posterior), strict=True)):
@@ -114,21 +140,27 @@ def latent(posterior: Posterior, positions: Array, index: Array | slice = slice(
 def term_weights(posterior: Posterior, term: str | None) -> Array:
     """The standard-normal weights of a GP term: (draw, function, weight)."""
     assembly = posterior.assembly
+    names = [name for name, process in assembly.layout.processes.items() if not process.is_nugget]
     if term is None:
-        own = [name for name in assembly.layout.functions[0].terms if name in posterior.forms]
+        own = [name for name in assembly.layout.functions[0].terms if name in names]
         if len(own) != 1:
-            raise GpostError(f"weights() needs the name of one GP term. The choices are: {list(posterior.forms)}.")
+            raise GpostError(f"weights() needs the name of one GP term. The choices are: {names}.")
         term = own[0]
-    if term not in posterior.forms:
-        raise unknown("GP term", term, posterior.forms)
+    if term not in names:
+        raise unknown("GP term", term, names)
     places = assembly.places(term)
     if places and posterior.forms[term].is_exact:
         return _whitened_at_the_rows(posterior, term)
     if places:
         return np.stack([posterior.flat.weights[:, at] for at in places], 1)
-    u = _whole(posterior).weights
-    pairs = zip(assembly.functions, assembly.solver.parts, strict=True)
-    return np.stack([u[:, at][:, function.block_size :] for function, at in pairs if term in function.terms], 1)
+    solver = assembly.solver
+    require_memory(2.0 * len(posterior.values) * solver.size, "These weights", "Use latent(rows=...) or sample.")
+    members = [(each, at) for each, at in zip(solver.members, solver.parts, strict=True) if term in each.function.terms]
+    parts = [
+        np.stack([member.standardised(whole.values, whole.weights[:, at], term) for member, at in members], 1)
+        for whole in wholes(posterior)
+    ]
+    return np.concatenate(parts)
 
 
 def _whitened_at_the_rows(posterior: Posterior, term: str) -> Array:
@@ -145,7 +177,7 @@ def _whitened_at_the_rows(posterior: Posterior, term: str) -> Array:
             continue
         for values, span in runs(posterior.values):
             u = posterior.flat.weights[span, whole]
-            f = eta[span] * values[process.amplitude]
+            f = eta[span] * process.sd(values)
             for block, part in function.placed:
                 if block.term == term:
                     f += u[:, part] @ block.loading(values, block.root(values), rows)

@@ -98,11 +98,11 @@ class Mixture(ABC):
         for normals in self._blocks(query):
             yield from normals.pieces()
 
-    def _spans(self, rows: int, draws: int) -> Iterator[slice]:
+    def _spans(self, rows: int, draws: int, least: int = 1) -> Iterator[slice]:
         """Blocks of rows that are few enough to hold for so many draws."""
         features = sum(solver.function.block_size for solver in self.solvers)
         per_row = max(draws * len(self.solvers), 2 * features)
-        return spans(rows, max(BLOCK_FLOATS // per_row, 1))
+        return spans(rows, max(BLOCK_FLOATS // per_row, least, 1))
 
     @abstractmethod
     def _blocks(self, query: Query) -> Iterator[Normals]:
@@ -125,7 +125,10 @@ class IntegratedMixture(Mixture):
         key = nodes.tobytes()
         if key not in self._predictors:
             self._predictors[key] = self.solver.predictor(self.posterior.evidence.condition, self.values[nodes])
-        return self._predictors[key](NewRows(self.solver.function, query))
+        new = NewRows(self.solver.function, query)
+        normal = self._predictors[key](new)
+        new.add_variances_of_new_levels(self.values[nodes], normal.variance)
+        return normal
 
     @cached_property
     def _noise_spread(self) -> float:
@@ -153,7 +156,7 @@ class IntegratedMixture(Mixture):
         positions = np.arange(len(query.rows))
         done = np.zeros(len(positions), bool)
         if self.interpolates:
-            for span in self._spans(len(positions), draws=INTERPOLATED_DRAWS):
+            for span in self._spans(len(positions), INTERPOLATED_DRAWS, self.solver.rows_worth_a_pass):
                 for normals in self._interpolated(query[span], positions[span]):
                     done[normals.rows] = True
                     yield normals
@@ -161,6 +164,7 @@ class IntegratedMixture(Mixture):
         for span in self._spans(len(rest), len(self.values)):
             new = NewRows(self.solver.function, query[rest[span]])
             mean, variance = predict_each(self.posterior.evidence.condition, self.values, new)
+            new.add_variances_of_new_levels(self.values, variance)
             yield Normals(rest[span], self.values, mean[:, None], variance[:, None])
 
     def _interpolated(self, query: Query, positions: Array) -> Iterator[Normals]:
@@ -201,24 +205,29 @@ class SampledMixture(Mixture):
 
     @cached_property
     def _functions(self) -> dict[Solver, DrawnFunctions]:
-        weights = self.posterior.flat.weights[self.index]
-        each = [weights[:, part] for part in self.posterior.assembly.solver.parts]
-        return {
-            solver: DrawnFunctions(solver, self.values, np.stack(each[places], axis=1))
-            for solver, places in self._places.items()
-        }
+        weights = self.posterior.flat.weights[slice(None) if self.interpolates else self.index]
+        parts = self.posterior.assembly.solver.parts
+        functions = {}
+        for solver, places in self._places.items():
+            own = weights[:, parts[places][0].start : parts[places][-1].stop]
+            functions[solver] = DrawnFunctions(solver, self.values, own.reshape(len(own), len(parts[places]), -1))
+        return functions
 
     @cached_property
     def _interpolators(self) -> dict[Solver, Interpolator]:
-        return {each: self._interpolator(each) for each in self._places if not each.has_fixed_features}
+        return {
+            each: self._interpolator(each)
+            for each in self._places
+            if each.function.left_over and not each.has_fixed_features
+        }
 
     def _interpolator(self, solver: Solver) -> Interpolator:
         """Given the weights, only the kernels' parameters set the variance, and a common amplitude just scales it."""
         processes = solver.function.left_over
-        amplitudes = self.values[:, sorted({process.amplitude for process in processes})]
+        sds = {process.amplitude: process.sd(self.values) for process in processes}
+        amplitudes = np.array([sds[slot] for slot in sorted(sds)]).T
         units = np.square(amplitudes).sum(1, keepdims=True)
-        slots = [slot for process in processes for each in process.factors for slot in (*each.lengths, *each.shape)]
-        slots += [each.period for process in processes for each in process.factors if each.period is not None]
+        slots = [slot for process in processes for slot in process.slots[1:]]
         free = np.arange(self.values.shape[1])[self.posterior.assembly.parameters.free]
         shapes = self.posterior.flat.theta[:, np.isin(free, slots)]
         ratios = np.log(amplitudes[:, 1:] / amplitudes[:, :1])
@@ -235,18 +244,21 @@ class SampledMixture(Mixture):
         for prior, (solver, places) in enumerate(self._places.items()):
             new = NewRows(solver.function, query)
             self._functions[solver].fill_means(new, mean[:, places])
-            if solver.has_fixed_features:
+            if not solver.function.left_over:
+                variance[:, prior] = 0
+            elif solver.has_fixed_features:
                 for span in spans(len(new), MOST_PIECE_ROWS):
                     variance[:, prior, span] = self._functions[solver].variances(new[span])
             else:
                 self._fill_variances(solver, new, mean[:, places], variance[:, prior])
+            new.add_variances_of_new_levels(self.values, variance[:, prior])
         return Normals(positions, self.values, mean, np.broadcast_to(variance, mean.shape))
 
     def _fill_variances(self, solver: Solver, new: NewRows, mean: Array, out: Array) -> None:
         """Write the variances (draw, row) to `out`, given the means (draw, function, row) that go with them."""
 
         def compute(draws: Array, rows: Array) -> Normal:
-            chunks = new[rows].chunks(solver.size)
+            chunks = solver.chunks(new[rows])
             variance = np.empty((len(draws), len(rows)))
             for values, run in runs(self.values[draws]):
                 prior = solver.condition(solver.prior(values), None)

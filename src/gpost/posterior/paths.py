@@ -38,6 +38,7 @@ def latent_paths(posterior: Posterior, query: Query, index: Array, rng: Generato
         for function, prior in enumerate(solver.condition_each(posterior.values[draw], None)):
             information = partial(_information, posterior, function)
             paths[function] = prior.sample(new[function], weights[solver.parts[function]], information, rng)
+            paths[function] += new[function].path_of_new_levels(posterior.values[draw], rng)
     return result
 
 

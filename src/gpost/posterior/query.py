@@ -1,7 +1,9 @@
 """A checked request about f at new rows: which terms, and whether their values or their slopes."""
 
+import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,13 +11,15 @@ from gpost.covariance.query import Query
 from gpost.data.columns import Foreign, Raw
 from gpost.data.dataset import check_support
 from gpost.data.encoding import Encoding, per_row
+from gpost.data.expressions import plain_name
 from gpost.data.known import read_argument
 from gpost.data.rows import Rows
 from gpost.data.table import TRANSFORMED, Table
-from gpost.errors import GpostError, OptionError, unknown
+from gpost.errors import GpostError, NewLevelsWarning, OptionError, unknown
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array, choice
 from gpost.spec.likelihoods import Likelihood
+from gpost.spec.terms import Role
 
 KINDS = ("mean", "latent", "response", "noise")
 SLOPE_STEP = 1e-4  # of the shortest lengthscale: the error is of this order for Matern32, and its square otherwise
@@ -29,6 +33,7 @@ def make_query(
     derivative: str | int | None,
     known: Mapping[str, Foreign],
     y: Foreign = None,
+    exclude: str | Iterable[str] | None = None,
 ) -> tuple[Query, Array]:
     """The query on the complete rows of `data`, and which rows those are."""
     choice(kind, "kind", KINDS)
@@ -39,13 +44,17 @@ def make_query(
     table = encoding.table(data)
     arguments = _known_per_row(likelihood, table, kind, known, y is not None)
     response = None if y is None else _response(encoding, table, y)
-    rows, complete = encoding.encode(table, arguments, response)
+    excluded = _pieces(posterior, exclude)
+    chosen = _chosen_terms(posterior, terms) - excluded
+    inputs = _inputs(posterior, table, chosen, excluded)
+    rows, complete = encoding.encode(table, arguments, response, inputs.unread, inputs.extensible)
+    _tell_of_new_levels(encoding, rows, inputs.needed)
     if y is not None:
         check_support(likelihood, rows, complete)
     elif arguments and (kind != "mean" or len(arguments) == len(likelihood.known)):
         check_support(likelihood, replace(rows, y=np.full(len(rows), likelihood.support.example)), complete)
     _check_bounds(posterior, rows, complete)
-    query = Query(rows, _chosen_terms(posterior, terms))
+    query = Query(rows, chosen)
     if derivative is None:
         return query, complete
 
@@ -62,7 +71,9 @@ def _known_per_row(
 ) -> dict[str, Raw]:
     """The arguments known per row that this kind of prediction needs: as `given`, or from their columns."""
     for name in given.keys() - likelihood.known.keys():
-        raise unknown("option", name, ["kind", "level", "terms", "derivative", *likelihood.known], OptionError)
+        raise unknown(
+            "option", name, ["kind", "level", "terms", "exclude", "derivative", *likelihood.known], OptionError
+        )
     needed = {"latent": (), "mean": likelihood.mean_arguments}.get(kind, likelihood.arguments)
     arguments = {}
     for name, stated in likelihood.known.items():
@@ -105,15 +116,52 @@ def _response(encoding: Encoding, table: Table, y: Foreign) -> Raw:
 def _chosen_terms(posterior: Posterior, terms: str | Iterable[str] | None) -> frozenset[str]:
     """The named terms. A latent function of which none is named keeps all of its own."""
     functions = [[function.intercept, *function.terms] for function in posterior.assembly.layout.functions]
-    everything = dict.fromkeys(name for names in functions for name in names)
-    if terms is None:
-        return frozenset(everything)
-    chosen = [terms] if isinstance(terms, str) else list(terms)
-    for name in chosen or [""]:
-        if name not in everything:
-            raise unknown("term", name, everything)
-    untouched = [names for names in functions if set(names).isdisjoint(chosen)]
-    return frozenset(chosen).union(*untouched)
+    chosen = _pieces(posterior, terms)
+    if terms is not None and not chosen:
+        raise unknown("term", "", posterior.assembly.layout.pieces)
+    untouched = [names for names in functions if chosen.isdisjoint(names)]
+    return chosen.union(*untouched)
+
+
+def _pieces(posterior: Posterior, terms: str | Iterable[str] | None) -> frozenset[str]:
+    """Of the terms that a user names."""
+    pieces = posterior.assembly.layout.pieces
+    names = [] if terms is None else [terms] if isinstance(terms, str) else list(terms)
+    for name in names:
+        if name not in pieces:
+            raise unknown("term", name, pieces)
+    return frozenset(piece for name in names for piece in pieces[name])
+
+
+class _Inputs(NamedTuple):
+    needed: set[str]
+    unread: set[str]
+    extensible: set[str]
+
+
+def _inputs(posterior: Posterior, table: Table, chosen: frozenset[str], excluded: frozenset[str]) -> _Inputs:
+    """A term that is neither chosen nor excluded is read if it can be, so that for one seed the terms' draws add up."""
+    pieces = [piece for term in posterior.model.all_terms for piece in term.pieces]
+    needed = [use for piece in pieces if piece.name in chosen for use in piece.uses]
+    wanted = {use.column for piece in pieces if piece.name not in excluded for use in piece.uses}
+    present = {name for name in wanted if posterior.encoding.source(name) in table.readable}
+    everything = {*posterior.encoding.columns, *posterior.encoding.levels}
+    names = {use.column for use in needed}
+    with_coefficients = {use.column for use in needed if use.role is Role.COVARIATE}
+    return _Inputs(names, everything - names - present, everything - with_coefficients)
+
+
+def _tell_of_new_levels(encoding: Encoding, rows: Rows, needed: set[str]) -> None:
+    counts = []
+    for name, levels in encoding.levels.items():
+        is_new = rows.codes[name] >= len(levels)
+        if name in needed and is_new.any():
+            new = int(rows.codes[name].max()) + 1 - len(levels)
+            where = f"in {is_new.sum():,} of {len(rows):,} rows"
+            counts.append(f"{plain_name(name)!r} has {new:,} new level{'s' * (new > 1)}, {where}")
+    if counts:
+        text = f"{'; '.join(counts)}. The fit has no data on them, so each is drawn from the population."
+        warnings.warn(text, NewLevelsWarning, stacklevel=4)
 
 
 def _slope_step(posterior: Posterior, terms: frozenset[str], column: str) -> float:
@@ -122,8 +170,8 @@ def _slope_step(posterior: Posterior, terms: frozenset[str], column: str) -> flo
     lowest = np.quantile(posterior.values, 0.01, axis=0)
     for process in posterior.assembly.layout.processes.values():
         if process.term in terms and column in process.columns:
-            if any(factor.kernel.smoothness < 1 for factor in process.factors):
-                raise GpostError(f"{process.term} has a Matern12 kernel, whose curves have no slope. Use Matern32.")
+            if process.smoothness < 1:
+                raise GpostError(f"{process.term} {process.why_rough}")
             shortest = min(shortest, process.scales(lowest, column)[0])
     extent = max(abs(posterior.encoding.columns[column].low), abs(posterior.encoding.columns[column].high))
     # A power of two, well above the spacing of floats there, adds to the inputs without rounding.
@@ -131,9 +179,9 @@ def _slope_step(posterior: Posterior, terms: frozenset[str], column: str) -> flo
 
 
 def _check_bounds(posterior: Posterior, rows: Rows, complete: Array) -> None:
-    for term, form in posterior.forms.items():
-        inputs = posterior.assembly.layout.processes[term].columns
-        for name, (low, high) in zip(inputs, form.domain, strict=False):
+    for term, process in posterior.assembly.layout.processes.items():
+        domain = posterior.forms[term].domain if term in posterior.forms else ()
+        for name, (low, high) in zip(process.columns, domain, strict=False):
             x = rows.numbers[name]
             outside = np.flatnonzero((x < low) | (x > high))
             if len(outside):

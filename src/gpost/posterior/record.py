@@ -130,17 +130,25 @@ class Posterior:
     information: Array  # the sum of the sites' precisions, for each latent function
     trace: Trace
     seed: int
+    unthinned: Trace | None = None  # every draw of θ and the blocks' weights, if `trace` has only some of the draws
 
     @classmethod
     def without_draws(cls, model: ModelSpec, data: Dataset, forms: dict[str, Form], seed: int = 0) -> Self:
         nothing = np.empty((1, 0, 0))
         return cls(model, data, forms, None, np.zeros(0), Trace(nothing, nothing, nothing), seed)
 
-    def with_results(self, statistics: Statistics | None, information: Array, trace: Trace) -> Self:
+    def with_results(
+        self, statistics: Statistics | None, information: Array, trace: Trace, unthinned: Trace | None = None
+    ) -> Self:
         """A copy that shares the assembly, which depends on none of these and may have factorised large matrices."""
-        result = replace(self, statistics=statistics, information=information, trace=trace)
+        result = replace(self, statistics=statistics, information=information, trace=trace, unthinned=unthinned)
         object.__setattr__(result, "assembly", self.assembly)
         return result
+
+    @cached_property
+    def of_parameters(self) -> "Posterior":
+        """The same with every draw of the parameters, but perhaps without those of f."""
+        return self.with_results(self.statistics, self.information, self.unthinned) if self.unthinned else self
 
     def __getstate__(self) -> dict[str, object]:
         """A pickle leaves out what is cached."""
@@ -172,7 +180,8 @@ class Posterior:
     def flat(self) -> Trace:
         """The draws with the chains end to end. They are in C order whoever made them, as BLAS rounds by the order."""
         chains, draws = self.shape
-        return Trace(*(np.ascontiguousarray(each).reshape(chains * draws, each.shape[2]) for each in self.trace))
+        arrays = self.trace.theta, self.trace.weights, self.trace.watched, self.trace.statistics
+        return Trace(*(np.ascontiguousarray(each).reshape(chains * draws, each.shape[2]) for each in arrays))
 
     @cached_property
     def values(self) -> Array:

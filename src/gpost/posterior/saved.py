@@ -61,6 +61,7 @@ class SavedFit:
     information: dict[Terms, Array]  # (function,)
     draws: SavedDraws
     seed: int
+    unthinned: SavedDraws | None = None
 
 
 def terms_key(names: Iterable[str]) -> Terms:
@@ -78,6 +79,7 @@ def to_saved(posterior: Posterior) -> SavedFit:
         information={terms: posterior.information[places] for terms, places in functions.items()},
         draws=_name_draws(posterior),
         seed=posterior.seed,
+        unthinned=_name_draws(posterior.of_parameters) if posterior.unthinned else None,
     )
 
 
@@ -91,6 +93,7 @@ def from_saved(saved: SavedFit) -> Posterior:
         statistics=_order_statistics(saved.statistics, assembly) if saved.statistics else None,
         information=_gather(saved.information, _function_places(assembly), ()),
         trace=_order_draws(saved.draws, assembly),
+        unthinned=_order_draws(saved.unthinned, assembly) if saved.unthinned else None,
     )
 
 
@@ -135,12 +138,21 @@ def _structured_places(assembly: Assembly) -> dict[Terms, Array]:
     return {terms: np.array(own) for terms, own in places.items()}
 
 
+def _weight_places(assembly: Assembly, is_whole: bool) -> dict[Terms, Array]:
+    """In draws of all of u, or of the blocks' weights alone."""
+    places = _block_places(assembly)
+    if is_whole:
+        return places | _structured_places(assembly)
+    return {terms: assembly.solver.block_places.searchsorted(own) for terms, own in places.items()}
+
+
 def _gather(named: Mapping[Key, Array], places: Mapping[Key, Array], leading: tuple[int, ...]) -> Array:
     """One array (*leading, place), with each of `named` at its `places`."""
     if named.keys() != places.keys():
         raise ValueError(f"the file has {list(named)}, but the model has {list(places)}")
     size = sum(each.size for each in places.values())
-    result = np.empty((*leading, size))
+    is_single = any(each.dtype == np.float32 for each in named.values())
+    result = np.empty((*leading, size), np.float32 if is_single else float)
     for name, own in places.items():
         if named[name].shape != (*leading, *own.shape):
             raise ValueError(f"{name} has another shape than the model gives it")
@@ -156,9 +168,7 @@ def _name_draws(posterior: Posterior) -> SavedDraws:
     trace = posterior.trace
     coordinates = _coordinate_places(assembly.parameters)
     sampled = posterior.values[:, assembly.parameters.free].reshape(trace.theta.shape)
-    weights = _block_places(assembly)
-    if trace.weights.shape[2] == assembly.solver.size:  # or else the sampler integrated the structured part out
-        weights |= _structured_places(assembly)
+    weights = _weight_places(assembly, is_whole=trace.weights.shape[2] == assembly.solver.size)
     return SavedDraws(
         shape=posterior.shape,
         parameters={name: sampled.take(places, 2) for name, places in coordinates.items()},
@@ -180,9 +190,7 @@ def _name_watched(posterior: Posterior) -> dict[Terms, Array]:
 
 
 def _order_draws(draws: SavedDraws, assembly: Assembly) -> Trace:
-    places = _block_places(assembly)
-    if draws.weights.keys() != places.keys():
-        places |= _structured_places(assembly)
+    places = _weight_places(assembly, is_whole=draws.weights.keys() != _block_places(assembly).keys())
     trace = Trace(
         theta=_theta(draws, assembly.parameters),
         weights=_gather(draws.weights, places, draws.shape),

@@ -4,7 +4,7 @@
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar, NamedTuple
@@ -15,6 +15,7 @@ from numpy.random import Generator
 from gpost.covariance.basis import DeferredStatistics, Statistics
 from gpost.covariance.latent import BlockPrior, LatentFunction
 from gpost.covariance.newrows import Information, NewRows
+from gpost.covariance.processes import Process
 from gpost.covariance.sums import runs
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
@@ -32,7 +33,8 @@ class Sites(NamedTuple):
 
     target: Array
     precision: Array
-    statistics: Statistics | DeferredStatistics | None = None
+    statistics: Statistics | DeferredStatistics | None = None  # of the weight-space solver
+    digest: object = None  # of a structure
 
 
 class Normal(NamedTuple):
@@ -50,6 +52,31 @@ class Cavity(NamedTuple):
     without: Normal  # f given the other rows' sites
     within: Normal  # f given all of them
     leverage: Array  # how far f follows the row's own target, from 0 to 1
+
+    @classmethod
+    def from_inverse(cls, sites: Sites, alpha: Array, inverse_diagonal: Array) -> "Cavity":
+        """From B⁻¹(y − offset) and the diagonal of B⁻¹, where B is the prior covariance of the targets.
+
+        With little noise, dividing a marginal by its site would lose every digit.
+        """
+        variance = 1 / inverse_diagonal  # of a target, left out
+        mean = sites.target - alpha * variance
+        noise = 1 / sites.precision
+        leverage = np.maximum(1 - noise / variance, LEAST_FREEDOM)
+        within = Normal(mean + leverage * (sites.target - mean), leverage * noise)
+        return cls(Normal(mean, leverage * variance), within, leverage)
+
+    def at(self, positions: Array) -> "Cavity":
+        without, within = (Normal(each.mean[positions], each.variance[positions]) for each in self[:2])
+        return Cavity(without, within, self.leverage[positions])
+
+
+class Drawn(NamedTuple):
+    """Draws of one latent function, with the draw as the first axis."""
+
+    values: Array
+    weights: Array  # u
+    representers: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +187,7 @@ class Conditional(Transport):
 
     @abstractmethod
     def complete(self, block_weights: Array, normals: Array) -> Array:
-        """All of u, given the blocks' weights and standard `normals` of shape (2, draw, row)."""
+        """All of u, given the blocks' weights and standard `normals` (layer, draw, entry), sized as `completion`."""
 
     @abstractmethod
     def predict(self, new: NewRows) -> Normal:
@@ -223,19 +250,21 @@ class Solver(ABC):
 
     needs_rows: ClassVar[bool] = True  # or else sums over parts of the rows will do, and data may stream
     can_stack: ClassVar[bool] = False  # whether it conditions on a stack of θ at once
+    has_pullback: ClassVar[bool] = True  # or else gradients in θ at a fixed z are found by differences
     map_cost: ClassVar[float] = 1.0  # of a conditional's `push`, over that of its evidence
 
     size: int  # of u, which starts with the blocks' weights
     z_size: int
     width: int  # of a conditional's `coefficients`
+    completion = 0, 0  # the layers and entries of the normals that a conditional needs to `complete` one draw
 
     def __init__(self, function: LatentFunction, rows: Rows) -> None:
         self.function = function
         self.rows = rows
 
     @classmethod
-    def check_size(cls, function_weights: float, structured_inputs: list[int], rows: int) -> None:
-        """Refuse what would not fit in memory, before any is allocated. A nugget has 0 inputs."""
+    def check_size(cls, block_weights: float, structured: Sequence[Process], rows: int) -> None:
+        """Refuse what would not fit in memory, before any is allocated."""
         return
 
     def prior(self, values: Array) -> BlockPrior:
@@ -261,14 +290,31 @@ class Solver(ABC):
         """
         return partial(predict_each, condition, values)
 
-    def fill_means(self, new: NewRows, values: Array, representers: Array, means: Array) -> None:
-        """Write to `means` (draw, row) the mean of f given each draw's weights, from their `representers`."""
-        new.fill_means(values, representers, means)
+    def chunks(self, new: NewRows) -> list[tuple[slice, NewRows]]:
+        """The new rows, in parts of the size that a conditional predicts fastest."""
+        return new.chunks(self.size)
+
+    @property
+    def rows_worth_a_pass(self) -> int:
+        """So many new rows cost as much as the work on the training rows that each call to predict repeats."""
+        return 0
+
+    def fill_means(self, new: NewRows, drawn: Drawn, means: Array) -> None:
+        """Write to `means` (draw, row) the mean of f given each draw's weights."""
+        new.fill_means(drawn.values, drawn.representers, means)
+
+    def own_weights(self, term: str) -> slice | None:
+        """Where a structured term's weights lie in u, if it shares them with no other."""
+        return None
+
+    def standardised(self, values: Array, u: Array, term: str) -> Array:
+        """(draw, weight): a structured term's weights, in coordinates that are standard normal in the prior."""
+        return u[:, self.function.block_size :]
 
     @property
     def has_fixed_features(self) -> bool:
         """Whether f at new rows is one matrix times the coefficients, so that all the draws share one product."""
-        return not (self.function.structured or self.function.has_triangles)
+        return self.function.has_fixed_features
 
     @property
     def absorb_operations(self) -> float:
@@ -282,7 +328,7 @@ def predict_each(condition: Callable[[Array], Conditional], values: Array, new: 
     chunks = None
     for own, run in runs(values):
         conditional = condition(own)
-        chunks = chunks or new.chunks(conditional.solver.size)
+        chunks = chunks or conditional.solver.chunks(new)
         for span, chunk in chunks:
             mean[run, span], variance[run, span] = conditional.predict(chunk)
     return Normal(mean, variance)

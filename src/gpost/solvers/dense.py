@@ -1,5 +1,6 @@
 """The dense solver, whose structured part is a kernel matrix K. A = [F, L]: the blocks' columns, then chol(K)."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -12,18 +13,17 @@ from gpost.covariance.basis import feature_matrix
 from gpost.covariance.latent import BlockPrior, LatentFunction, Section
 from gpost.covariance.lazy import lazy
 from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
-from gpost.covariance.newrows import Information, NewRows, block_representers, draw_normal, require_joint
+from gpost.covariance.newrows import Information, NewRows, block_representers
+from gpost.covariance.normal import draw_normal, require_joint, undrawn_variance
 from gpost.covariance.processes import Process
 from gpost.covariance.resources import require_memory
 from gpost.covariance.sums import kernel_sums, runs
 from gpost.data.rows import Rows
-from gpost.solvers.base import LEAST_FREEDOM, Cavity, Chosen, EvidenceGradient, Normal, Scale, Sites, Solver
+from gpost.solvers.base import Cavity, Chosen, Drawn, EvidenceGradient, Normal, Scale, Sites, Solver
 from gpost.solvers.whitened import Whitened
 from gpost.spec.base import Array
 
 MATRICES = 10  # of the rows' size that a gradient holds at once, besides the distances
-# Of the prior variance, what a joint draw may leave undrawn. A slope's differences carry more rounding.
-UNDRAWN_SHARE, UNDRAWN_SHARE_OF_SLOPE = 1e-9, 1e-6
 
 
 class DenseSolver(Solver):
@@ -36,14 +36,13 @@ class DenseSolver(Solver):
         super().__init__(function, rows)
         self.size = self.z_size = function.block_size + len(rows)
         self.width = len(rows)
+        self.completion = 2, len(rows)
 
     @classmethod
-    def check_size(cls, function_weights: float, structured_inputs: list[int], rows: int) -> None:
+    def check_size(cls, block_weights: float, structured: Sequence[Process], rows: int) -> None:
         remedy = "Leave `approx` out, or use HSGP() or Inducing()."
-        if 0 in structured_inputs:
-            remedy = "Nugget needs the exact form: use Gaussian noise or NegativeBinomial in its place."
-        matrices = MATRICES + sum(inputs + 2 for inputs in structured_inputs)
-        require_memory(matrices * (rows + function_weights) ** 2, f"The exact GP on {rows:,} rows", remedy)
+        matrices = MATRICES + sum(len(process.columns) + 2 for process in structured)
+        require_memory(matrices * (rows + block_weights) ** 2, f"The exact GP on {rows:,} rows", remedy)
 
     @lazy
     def features(self) -> Array:
@@ -65,14 +64,14 @@ class DenseSolver(Solver):
     def latents(self, coefficients: Array, span: slice) -> Array:
         return coefficients[:, span]
 
-    def fill_means(self, new: NewRows, values: Array, representers: Array, means: Array) -> None:
-        super().fill_means(new, values, representers, means)
+    def fill_means(self, new: NewRows, drawn: Drawn, means: Array) -> None:
+        super().fill_means(new, drawn, means)
         if not len(self.rows):
             return
         for rows, weight in new.query.stencil:
-            alpha = representers[:, self.function.block_size :] * weight
+            alpha = drawn.representers[:, self.function.block_size :] * weight
             for process in new.structured:
-                self._add_means(process, rows, values, alpha, means)
+                self._add_means(process, rows, drawn.values, alpha, means)
 
     def _add_means(self, process: Process, rows: Rows, values: Array, alpha: Array, means: Array) -> None:
         if process.by:
@@ -166,21 +165,14 @@ class DenseConditional(Whitened):
         return EvidenceGradient(gradient, float(in_log_scale))
 
     def _cavities(self) -> Cavity:
-        """Straight from B⁻¹: with little noise, dividing a marginal by its site would lose every digit."""
-        variance = 1 / linalg.squared_norms(linalg.triangular_inverse(self._noisy_factor))  # of a target, left out
-        mean = self.sites.target - self._alpha * variance
-        noise = 1 / self.sites.precision
-        leverage = np.maximum(1 - noise / variance, LEAST_FREEDOM)
-        within = Normal(mean + leverage * (self.sites.target - mean), leverage * noise)
-        return Cavity(Normal(mean, leverage * variance), within, leverage)
+        inverse_diagonal = linalg.squared_norms(linalg.triangular_inverse(self._noisy_factor))
+        return Cavity.from_inverse(self.sites, self._alpha, inverse_diagonal)
 
     def marginals(self) -> Normal:
         return self._cavities().within
 
     def leave_one_out(self, chosen: Chosen, own: Sites) -> Cavity:
-        without, within, leverage = self._cavities()
-        at = chosen.positions
-        return Cavity(Normal(*(each[at] for each in without)), Normal(*(each[at] for each in within)), leverage[at])
+        return self._cavities().at(chosen.positions)
 
     def block_weights(self, z: Array) -> Array:
         if not self.blocks:
@@ -233,8 +225,7 @@ class DenseConditional(Whitened):
         processes = list(self.solver.function.structured)
         require_joint(len(new) * len(processes))
         covariance = block_diag(*(new.query.covariance(process, self.prior.values) for process in processes))
-        share = UNDRAWN_SHARE_OF_SLOPE if new.query.derivative else UNDRAWN_SHARE
-        tolerance = share * covariance.diagonal().max(initial=0)
+        tolerance = undrawn_variance(new.query, covariance)
         mean = np.zeros(len(covariance))
         if len(self.solver.rows):
             whitened = linalg.solve(self.prior.root, np.hstack(self._cross(new, processes)))

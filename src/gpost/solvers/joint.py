@@ -4,6 +4,7 @@ Their z, u and f are laid end to end.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -30,9 +31,20 @@ class JointSolver:
         self.parts = consecutive([each.size for each in members])  # of u
         self.z_parts = consecutive([each.z_size for each in members])
         self.needs_rows = any(each.needs_rows for each in members)
+        self.has_pullback = all(each.has_pullback for each in members)
         self.map_cost = max(each.map_cost for each in members)
         self.floats = max((len(each.rows) + each.size) * each.size for each in members)  # in a map from z to (f, u)
         self.is_stacked = self.floats <= SMALL_FLOATS and all(each.can_stack for each in members)
+
+    @cached_property
+    def block_places(self) -> Array:
+        """Where the blocks' weights lie in u."""
+        pairs = zip(self.members, self.parts, strict=True)
+        return np.concatenate([part.start + np.arange(member.function.block_size) for member, part in pairs])
+
+    def of_blocks(self, weights: Array, places: Array) -> Array:
+        """The blocks' weights at these `places` in u, from draws that may hold no others."""
+        return weights[..., places if weights.shape[-1] == self.size else self.block_places.searchsorted(places)]
 
     def stacks(self, count: int) -> Iterator[slice | int]:
         """How to go through many θ: slices that fit in the cache for a small model, and otherwise one at a time."""

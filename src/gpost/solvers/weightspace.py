@@ -152,7 +152,7 @@ class WeightConditional(Whitened):
             precision *= own * self.scale
             precision *= own[:, None]
             self._factorise(precision, shift[self.active])
-            squared_pulls = np.square(shift - scales * statistics.times(scales * self._mean) * self.scale)
+            squared_pulls = np.square(shift - scales * statistics.times(scales * self.mean) * self.scale)
             squared_pulls[self.active] = 0
             if not squared_pulls.sum() > 2 * PRUNED_NATS:
                 return
@@ -172,17 +172,17 @@ class WeightConditional(Whitened):
         centre[self.active] = self._active_centre
         return centre
 
-    def _solve(self, right: Array, transpose: bool = False) -> Array:
+    def solve(self, right: Array, transpose: bool = False) -> Array:
         if self.active is None:
-            return super()._solve(right, transpose)
+            return super().solve(right, transpose)
         result = right.copy()
         result[self.active] = linalg.solve(self.factor, right[self.active], transpose)
         return result
 
     @property
-    def _mean(self) -> Array:
+    def mean(self) -> Array:
         """μ, the posterior mean of u."""
-        return self._solve(self.centre.T, transpose=True).T
+        return self.solve(self.centre.T, transpose=True).T
 
     @property
     def _misfit(self) -> Array:
@@ -195,7 +195,7 @@ class WeightConditional(Whitened):
         return self._log_jacobian - self._misfit / 2
 
     def evidence_gradient(self) -> EvidenceGradient:
-        mean = self._mean
+        mean = self.mean
         inverse = linalg.triangular_inverse(self.factor)
         shrinkage = np.zeros(len(mean))  # 1 less the posterior variance of each weight
         shrinkage[slice(None) if self.active is None else self.active] = 1 - linalg.squared_norms(inverse)
@@ -218,18 +218,18 @@ class WeightConditional(Whitened):
         if basis.merged is not None or len(basis.rows) * basis.size**2 < EXACT_VARIANCE_OPERATIONS:
             return self._marginals_on(basis)
         z = np.random.default_rng(0).standard_normal((basis.size, VARIANCE_DRAWS))
-        deviations = basis.apply(self.prior.times(self._solve(z, transpose=True)).T)
+        deviations = basis.apply(self.prior.times(self.solve(z, transpose=True)).T)
         variance = linalg.squared_norms(deviations) / VARIANCE_DRAWS
-        return Normal(self.latent(self._mean), np.maximum(variance, LEAST_VARIANCE))
+        return Normal(self.latent(self.mean), np.maximum(variance, LEAST_VARIANCE))
 
     def marginals_at(self, chosen: Chosen) -> Normal:
         return self._marginals_on(self.solver.basis_of(chosen))
 
     def _marginals_on(self, basis: Basis) -> Normal:
-        mean = basis.apply(self.prior.coefficients(self._mean)) + self.prior.function.level
+        mean = basis.apply(self.prior.coefficients(self.mean)) + self.prior.function.level
         variance = np.empty(mean.shape)
         for span, matrix in basis.matrices():
-            variance[..., span] = linalg.squared_norms(self._solve(self.prior.load(matrix)))
+            variance[..., span] = linalg.squared_norms(self.solve(self.prior.load(matrix)))
         return Normal(mean, np.maximum(variance, LEAST_VARIANCE))
 
     def block_weights(self, z: Array) -> Array:
@@ -240,8 +240,8 @@ class WeightConditional(Whitened):
 
     def predict(self, new: NewRows) -> Normal:
         loading, rest = new.loading(self.prior)
-        mean = new.offset(self.prior) + self._mean @ loading
-        return Normal(mean, rest + linalg.squared_norms(self._solve(loading)))
+        mean = new.offset(self.prior) + self.mean @ loading
+        return Normal(mean, rest + linalg.squared_norms(self.solve(loading)))
 
     def posterior_of_coefficients(self) -> Coefficients:
         """For blocks whose roots are scales. The covariance is S H⁻¹ S, and a pruned weight keeps its prior."""
@@ -253,7 +253,7 @@ class WeightConditional(Whitened):
             covariance.T[np.ix_(self.active, self.active)] = among_active.T
         covariance *= scales
         covariance *= scales[:, None]
-        return Coefficients(self.prior.coefficients(self._mean), covariance, scales**2)
+        return Coefficients(self.prior.coefficients(self.mean), covariance, scales**2)
 
     def representers(self, u: Array) -> Array:
         return block_representers(self.prior, u)

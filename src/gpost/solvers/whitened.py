@@ -17,6 +17,11 @@ from gpost.spec.base import Array
 OVERHEAD_OPERATIONS = 1e6  # as many as Python's own work for one conditional would take
 
 
+def factor_operations(size: float, factorisations: int = 1) -> float:
+    """The rough cost of a conditional with so many weights."""
+    return OVERHEAD_OPERATIONS + factorisations * size**3 / 3 + 100 * size**2
+
+
 class Whitened(Conditional):
     """Subclasses supply A, R and o."""
 
@@ -40,29 +45,29 @@ class Whitened(Conditional):
         """The gradient in the parameter values, from C = AᵀĀ and the gradient in the offset."""
 
     def _operations(self, size: int) -> float:
-        factorisations = 8 if self.prior.triangles else 1  # a triangular root is made, and multiplies both sides
-        return OVERHEAD_OPERATIONS + factorisations * size**3 / 3 + 100 * size**2
+        # A triangular root is made, and multiplies both sides.
+        return factor_operations(size, factorisations=8 if self.prior.triangles else 1)
 
     @lazy
     def _log_jacobian(self) -> Array:
         """log |∂u/∂z|."""
         return np.zeros(()) if self.sites is None else -linalg.log_determinant(self.factor)
 
-    def _solve(self, right: Array, transpose: bool = False) -> Array:
+    def solve(self, right: Array, transpose: bool = False) -> Array:
         """R⁻¹ right, or R⁻ᵀ right."""
         return right if self.sites is None else linalg.solve(self.factor, right, transpose)
 
     def weights(self, z: Array) -> Array:
-        return z if self.sites is None else self._solve((self.centre + z).T, True).T
+        return z if self.sites is None else self.solve((self.centre + z).T, True).T
 
     def pull(self, gradient: Array) -> Array:
-        return self._solve(self._gather(gradient))
+        return self.solve(self._gather(gradient))
 
     def log_prior(self, z: Array, u: Array) -> Array:
         return self._log_jacobian - np.vecdot(u, u) / 2
 
     def force(self, z: Array, u: Array, score: Array) -> Array:
-        return self._solve(self._gather(score) - u)
+        return self.solve(self._gather(score) - u)
 
     def linear_maps(self, chosen: Array) -> list[Array]:
         inverse = linalg.triangular_inverse(self.factor.T[chosen].T).T.mT
@@ -71,10 +76,10 @@ class Whitened(Conditional):
     def pullback(self, z: Array, u: Array, score: Array, to_sites: bool = False) -> Pullback:
         """The symbols are those of "The gradient of the joint density" in docs/architecture.md."""
         gathered = self._gather(score)  # Aᵀg
-        force = self._solve(gathered - u)  # p
+        force = self.solve(gathered - u)  # p
         if self.sites is None:
             return Pullback(force, self._prior_gradient(_Outer(gathered[None], u[None]), score))
-        adjoint = self._solve(force, transpose=True)  # a = R⁻ᵀp, the gradient in b
+        adjoint = self.solve(force, transpose=True)  # a = R⁻ᵀp, the gradient in b
         shift = linalg.times(self.factor, self.centre)  # b = AᵀW(y − offset)
 
         # X mirrors the lower triangle of I + (z + o) pᵀ + p oᵀ, and M = R⁻ᵀXR⁻¹ is −2 times the gradient in H.

@@ -53,6 +53,23 @@ class Exact(Approximation):
         return False
 
 
+class StateSpace(Approximation):
+    """A Matérn GP of one input as a Markov process. It is exact, and its cost is linear in the rows.
+
+    It suits long, rough series, at any spacing. The kernel is `Matern12`, `Matern32` or `Matern52`.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.GP(gpost.Matern32(), on="date", approx="statespace")
+    GP(kernel=Matern32(), on=['date'], approx=StateSpace())
+    """
+
+    @property
+    def is_sized(self) -> bool:
+        return False
+
+
 class HSGP(Approximation):
     """The Hilbert-space basis of Solin and Särkkä (2020): sines on a box, weighted by the kernel's spectrum.
 

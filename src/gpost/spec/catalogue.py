@@ -24,6 +24,7 @@ from gpost.spec.likelihoods.proportions import Bernoulli, Binomial
 from gpost.spec.likelihoods.student import StudentTNoise
 from gpost.spec.methods import ADVI, HMC, NUTS, Auto, Method
 from gpost.spec.priors import (
+    LKJ,
     Exponential,
     Gamma,
     HalfNormal,
@@ -39,6 +40,7 @@ from gpost.spec.priors import (
 )
 from gpost.spec.registry import Entry, Registry
 from gpost.spec.terms import APPROXIMATIONS, GP, Group, Linear, Nugget, Term
+from gpost.spec.trend import Trend
 
 PRIORS = Registry[Prior](
     "prior",
@@ -51,6 +53,7 @@ PRIORS = Registry[Prior](
     Entry("StudentT", StudentT),
     Entry("HalfStudentT", HalfStudentT),
     Entry("Uniform", Uniform),
+    Entry("LKJ", LKJ),
     Entry("OnVariance", OnVariance),
     Entry("Shifted", Shifted),
 )
@@ -72,6 +75,7 @@ TERMS = Registry[Term](
     Entry("Linear", Linear, ("linear",)),
     Entry("Group", Group, ("group",)),
     Entry("Nugget", Nugget, ("nugget",)),
+    Entry("Trend", Trend, ("trend",)),
 )
 
 LIKELIHOODS = Registry[Likelihood](

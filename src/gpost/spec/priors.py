@@ -384,6 +384,40 @@ class Uniform(Prior):
         return self.low + (self.high - self.low) * p
 
 
+class LKJ(Prior):
+    """The prior of Lewandowski, Kurowicka and Joe (2009), for the correlations of a `Group` with slopes.
+
+    The density of a correlation matrix is its determinant to the power `eta` − 1. For one correlation r, that is
+    proportional to (1 − r²) ** (eta − 1).
+
+    Parameters
+    ----------
+    eta : float, default 2
+        At 1, all correlation matrices are equally likely. Higher values favour weak correlations.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Group("subject", slopes="day", correlation=gpost.LKJ(1))
+    Group('subject', slopes=['day'], correlation=LKJ(1))
+    """
+
+    eta: float = 2.0
+
+    @property
+    def support(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    def log_density(self, x: Array) -> Array:
+        return special.xlog1py(self.eta - 1, -x * x) - special.betaln(0.5, self.eta)
+
+    def slope(self, x: Array) -> Array:
+        return 2 * (1 - self.eta) * x / (1 - x * x)
+
+    def quantile(self, p: Array) -> Array:
+        return 2 * special.betaincinv(self.eta, self.eta, p) - 1
+
+
 class OnVariance(Prior):
     """Puts a prior on the square of a parameter. The draws stay standard deviations.
 

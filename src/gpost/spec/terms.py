@@ -8,10 +8,10 @@ from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 from gpost.errors import GpostError, unknown
-from gpost.spec.approximations import HSGP, Approximation, Automatic, Exact, Inducing
+from gpost.spec.approximations import HSGP, Approximation, Automatic, Exact, Inducing, StateSpace
 from gpost.spec.base import Spec, flag, is_sequence, refuse_class
 from gpost.spec.kernels import Kernel, SquaredExponential, amplitude_of
-from gpost.spec.priors import Parameter, parameter
+from gpost.spec.priors import Parameter, Prior, parameter
 from gpost.spec.registry import Entry, Registry
 
 MOST_NAMED_INPUTS = 4  # a GP's default name lists so many, and beyond that only the first
@@ -21,6 +21,7 @@ APPROXIMATIONS = Registry[Approximation](
     Entry("Exact", Exact, ("exact",)),
     Entry("HSGP", HSGP, ("hsgp",)),
     Entry("Inducing", Inducing, ("inducing",)),
+    Entry("StateSpace", StateSpace, ("statespace",)),
 )
 
 
@@ -102,6 +103,11 @@ class Term(Spec, ABC):
         """Whether its inputs are left out, and so are all the columns that are not the response's or its `by`."""
         return self.takes_columns and not self.inputs
 
+    @property
+    def pieces(self) -> tuple["Term", ...]:
+        """The simpler terms whose sum it is, once it has a name and its priors. Most terms are their one piece."""
+        return (self,)
+
     def _with_inputs(self, names: Sequence[str]) -> Self:
         return self.replace(on=names)
 
@@ -138,20 +144,34 @@ class Term(Spec, ABC):
         """
 
 
-def _check_column(value: object, option: str) -> None:
+def check_column(value: object, option: str) -> None:
     if isinstance(value, bool) or not isinstance(value, str | Integral):
         raise GpostError(f"`{option}` takes a column's name or position, not {value!r}.")
 
 
-def _checked_columns(value: Any) -> tuple[str | int, ...] | None:
+def _checked_columns(value: Any, option: str = "on") -> tuple[str | int, ...] | None:
     if value is None:
         return None
     keys = tuple(value) if is_sequence(value) else (value,)
     for key in keys:
-        _check_column(key, "on")
+        check_column(key, option)
     if not keys or len(set(keys)) < len(keys):
-        raise GpostError(f"`on` must name at least one column, and each only once, not {value!r}.")
+        raise GpostError(f"`{option}` must name at least one column, and each only once, not {value!r}.")
     return keys
+
+
+def _one_or_each(value: Any, option: str, positive: bool) -> Parameter | tuple[Parameter, ...]:
+    if is_sequence(value):
+        return tuple(parameter(each, option, positive=positive) for each in value)
+    return parameter(value, option, positive=positive)
+
+
+def _checked_correlation(value: object) -> Parameter:
+    checked = parameter(value, "correlation", positive=False)
+    low, high = checked.support if isinstance(checked, Prior) else (0, 0)
+    if low < -1 or high > 1 or (isinstance(checked, float) and abs(checked) >= 1):
+        raise GpostError(f"correlation must lie between -1 and 1, as under LKJ(2) or Uniform(0, 1), not {value!r}.")
+    return checked
 
 
 def _checked_approximation(value: object) -> Approximation | str:
@@ -178,7 +198,7 @@ class GP(Term):
     by : str or int, optional
         A text column, for a curve per level, or a numeric one that multiplies the curve. Whole numbers that
         repeat could be either, so say which: ``by="factor(id)"`` or ``by="numeric(dose)"``.
-    approx : {"auto", "exact", "hsgp", "inducing"}, Exact, HSGP or Inducing, default "auto"
+    approx : {"auto", "exact", "hsgp", "inducing", "statespace"} or one of their classes, default "auto"
         How it is computed. "auto" chooses from the data.
     name : str, optional
         What results call it. By default, one such as "gp(x1, x2)".
@@ -205,7 +225,7 @@ class GP(Term):
             )
         self._set("on", _checked_columns(self.on))
         if self.by is not None:
-            _check_column(self.by, "by")
+            check_column(self.by, "by")
         self._set("approx", _checked_approximation(self.approx))
 
     @property
@@ -272,11 +292,7 @@ class Linear(Term):
         self._set("on", _checked_columns(self.on))
         if self.centred is not None:
             self._set("centred", flag(self.centred, "centred"))
-        if is_sequence(self.coefficients):
-            each_checked = tuple(parameter(each, "coefficients", positive=False) for each in self.coefficients)
-            self._set("coefficients", each_checked)
-        else:
-            self._set("coefficients", parameter(self.coefficients, "coefficients", positive=False))
+        self._set("coefficients", _one_or_each(self.coefficients, "coefficients", positive=False))
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -293,6 +309,8 @@ class Linear(Term):
 class Group(Term):
     """An effect ~ Normal(0, amplitude) for each level of a column. In a formula, ``group(site)``.
 
+    A level that the fit never saw is predicted as a new draw from that population.
+
     Parameters
     ----------
     on : str or int
@@ -301,45 +319,70 @@ class Group(Term):
         The standard deviation of the effects. A number fixes it. By default, a prior scaled to the data.
     by : str or int, optional
         A numeric column that multiplies the effect, which makes it a slope per level.
+    slopes : str, int or sequence of them, optional
+        Columns in which each level also has a slope of its own, correlated with its effect. The slopes average
+        zero, so give the model a `Linear` term in the same columns.
+    slope_amplitude : prior, float or sequence of them, optional
+        The standard deviation of the slopes: one for all the columns, or one each.
+    correlation : LKJ or 0, default LKJ(2)
+        The prior of the correlations among a level's effect and slopes, or 0 for none. With one slope it may be any
+        number between −1 and 1, or any prior on that range.
+    centred : bool, optional
+        Whether a level's effect is that at the mean of the slopes' columns, and not at zero. By default it is if
+        zero lies far from the values of one of them, as it does for years and dates.
     name : str, optional
         What results call it. By default, the name of its column.
 
     Examples
     --------
     >>> import gpost
-    >>> gpost.Group("subject", by="day")
-    Group('subject', by='day')
+    >>> gpost.Group("subject", slopes="day")
+    Group('subject', slopes=['day'])
     """
 
     on: Any
     _: KW_ONLY
     amplitude: Parameter = None
     by: Any = None
+    slopes: Any = None
+    slope_amplitude: Any = None
+    correlation: Parameter = None
+    centred: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_column(self.on, "on")
+        check_column(self.on, "on")
         if self.by is not None:
-            _check_column(self.by, "by")
+            check_column(self.by, "by")
         self._set("amplitude", parameter(self.amplitude, "amplitude"))
+        self._set("slopes", _checked_columns(self.slopes, "slopes"))
+        self._set("slope_amplitude", _one_or_each(self.slope_amplitude, "slope_amplitude", positive=True))
+        self._set("correlation", _checked_correlation(self.correlation))
+        if self.centred is not None:
+            self._set("centred", flag(self.centred, "centred"))
+        if self.slopes and self.by is not None:
+            raise GpostError("Group takes `slopes`, for an effect and slopes per level, or `by`, for a slope alone.")
+        for option in ("slope_amplitude", "correlation", "centred"):
+            if not self.slopes and getattr(self, option) is not None:
+                raise GpostError(f"Group has `{option}` but no `slopes`. Name their columns, or leave it out.")
 
     @classmethod
     def from_formula(cls, columns: Sequence[str], options: Mapping[str, Any]) -> Self:
         if len(columns) != 1:
-            raise GpostError("group takes one column, as in group(site). For a slope per level, add by=x.")
+            raise GpostError("group takes one column, as in group(site). For a slope per level, add slopes=x.")
         return cls(columns[0], **options)
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return (self.on,)
+        return (self.on, *(self.slopes or ()))
 
     @property
     def uses(self) -> tuple[Use, ...]:
-        labels = Use(self.on, Role.LEVELS)
-        return (labels,) if self.by is None else (labels, Use(self.by, Role.NUMBERS))
+        own = Use(self.on, Role.LEVELS), *(Use(name, Role.COVARIATE) for name in self.slopes or ())
+        return own if self.by is None else (*own, Use(self.by, Role.NUMBERS))
 
     def _with_inputs(self, names: Sequence[str]) -> Self:
-        return self.replace(on=names[0])
+        return self.replace(on=names[0], slopes=names[1:] or None)
 
     def default_name(self, show: Callable[[str], str]) -> str:
         return f"group({show(self.on)}, by={show(self.by)})" if self.by else show(self.on)

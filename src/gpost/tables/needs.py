@@ -7,6 +7,7 @@ from gpost.data.encoding import Encoding
 from gpost.spec.kernels import Periodic
 from gpost.spec.model import ModelSpec
 from gpost.spec.terms import GP, Group, Linear
+from gpost.spec.trend import Trend
 from gpost.tables.columns import Columns, open_file
 from gpost.tables.header import find_column
 from gpost.tables.reading import Reading
@@ -79,6 +80,9 @@ def _term_needs(model: ModelSpec) -> Iterator[tuple[str, Role]]:
     for term in model.all_terms:
         if isinstance(term, Group):
             yield term.on, LEVEL
+            yield from ((name, ANY) for name in term.slopes or ())
+        if isinstance(term, Trend):
+            yield from ((name, VALUE) for name in term.inputs)
         if isinstance(term, Linear):
             yield from ((name, ANY) for name in term.on or ())
         if isinstance(term, GP):
