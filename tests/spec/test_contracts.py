@@ -108,8 +108,9 @@ def test_the_contract_of_a_term(term):
     if "amplitude" in fields:
         assert term.replace(amplitude=2).amplitude == 2
 
-    named = term.with_columns(str.upper, ["x", "z"])
-    expected = ("X", "Z") if term.takes_other_columns else tuple(map(str.upper, term.inputs))
+    others = ["x"] if isinstance(term, g.Trend) else ["x", "z"]  # a trend has one input
+    named = term.with_columns(str.upper, others)
+    expected = tuple(map(str.upper, others if term.takes_other_columns else term.inputs))
     assert type(named) is type(term) and named.inputs == expected and not named.takes_other_columns
     assert bool(named.inputs) == term.takes_columns
     columns = [use.column for use in named.uses]
