@@ -4,16 +4,20 @@ Matrices are (state, state, row) and vectors (state, row). Several series of vec
 is the order in which LAPACK goes through them.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gpost.covariance import linalg
 from gpost.covariance.dynamics import Transitions
+from gpost.data.rows import spans
 from gpost.spec.base import Array
 
 FORGOTTEN = 1e-15  # a product of transitions below this carries nothing further
 LENGTH_PER_ROOT = 0.15  # of a chunk, over the root of the rows: it balances the calls within chunks and across them
+CACHE_FLOATS = 2**15
+STRETCH = 16  # rows. A longer one costs more to make, and a shorter one leaves more to LAPACK.
 MOST_CHUNKS = 2000  # beyond which a step across them would not stay in the processor's cache
 
 
@@ -71,11 +75,55 @@ class Linear:
         self.band = band.reshape(-1, 2 * states).T
 
     def forward(self, c: Array) -> Array:
-        return linalg.banded_solve(self.band, c.reshape(len(c), -1).T).T.reshape(c.shape)
+        return linalg.banded_solve(self.band, _as_columns(c)).T.reshape(c.shape)
 
     def backward(self, c: Array) -> Array:
         """x[t] = M[t]ᵀ x[t + 1] + c[t]."""
-        return linalg.banded_solve(self.band, c.reshape(len(c), -1).T, transpose=True).T.reshape(c.shape)
+        return linalg.banded_solve(self.band, _as_columns(c), transpose=True).T.reshape(c.shape)
+
+
+def _as_columns(states: Array) -> Array:
+    columns, rows, count = states.shape
+    return states.reshape(columns, rows * count).T
+
+
+def in_stretches(columns: Array) -> Array:
+    """(column, row) as (stretch, row, column), padded with zeros."""
+    padded = np.zeros((-(-columns.shape[1] // STRETCH) * STRETCH, len(columns)))
+    padded[: columns.shape[1]] = columns.T
+    return padded.reshape(-1, STRETCH, len(columns))
+
+
+def filter_many(matrices: Array, gains: Array, loading: Array, weights: Array, columns: Array) -> Iterator[Array]:
+    """weight · (y − hᵀx), where x[t + 1] = M x[t] + gain · y, for each y of `columns` in stretches.
+
+    It comes as (row, column), for as many rows at a time as stay in the processor's cache, with zeros after the last.
+    LAPACK would take one column at a time. Here each stretch of rows becomes a matrix, which takes them all at once.
+    """
+    states = len(matrices)
+
+    def by_step(array: Array) -> Array:
+        lines = in_stretches(array.reshape(-1, array.shape[-1])).transpose(1, 2, 0)
+        return np.ascontiguousarray(lines).reshape(STRETCH, *array.shape[:-1], -1)
+
+    # The state, and each result, as linear functions of the entering state and then the stretch's own rows.
+    state = np.zeros((states, states + STRETCH, len(columns)))
+    state[:, :states] = np.eye(states)[..., None]
+    results = np.zeros((STRETCH, *state.shape[1:]))
+    steps = zip(*map(by_step, (matrices, gains, -loading * weights, weights)), strict=True)
+    for known, (matrix, gain, weighted_loading, weight) in enumerate(steps, start=states):
+        np.einsum("in,ijn->jn", weighted_loading, state[:, :known], out=results[known - states, :known])
+        results[known - states, known] = weight
+        state[:, :known] = times(matrix, state[:, :known])
+        state[:, known] = gain
+
+    added = np.ascontiguousarray(state[:, states:].transpose(2, 0, 1)) @ columns
+    entering = np.zeros((columns.shape[2], len(columns), states))
+    entering[:, 1:] = added[:-1].transpose(2, 0, 1)
+    entering = Linear(state[:, :states]).forward(entering).transpose(1, 2, 0)
+    results = np.ascontiguousarray(results.transpose(2, 0, 1))
+    for span in spans(len(columns), max(CACHE_FLOATS // columns[0].size, 16)):
+        yield (results[span] @ np.concatenate([entering[span], columns[span]], axis=1)).reshape(-1, columns.shape[2])
 
 
 def accumulate(matrices: Array, terms: Array) -> Array:
@@ -92,36 +140,49 @@ def accumulate(matrices: Array, terms: Array) -> Array:
     return result
 
 
+def inverse(matrices: Array) -> Array:
+    """LAPACK takes far longer over the smallest than their closed forms do."""
+    if len(matrices) == 1:
+        return 1 / matrices
+    if len(matrices) == 2:
+        (a, b), (c, d) = matrices
+        return np.array([[d, -b], [-c, a]]) / (a * d - b * c)
+    try:
+        return np.linalg.inv(matrices.transpose(2, 0, 1)).transpose(1, 2, 0).copy()
+    except np.linalg.LinAlgError:
+        raise linalg.Singular from None
+
+
 class Summary(NamedTuple):
-    """Stretches of rows, each filtered as if the state before it were known. All are (stretch, state, state)."""
+    """Stretches of rows, each filtered as if the state before it were known. All are (state, state, stretch)."""
 
     covariance: Array  # of the last state
     transition: Array  # how its mean depends on the state before
     information: Array  # that the rows hold on the state before
 
     def select(self, index: slice) -> "Summary":
-        return Summary(*(each[index] for each in self))
+        return Summary(*(each[..., index] for each in self))
 
     def after(self, before: Array) -> tuple[Array, Array]:
         """The last state's covariance when the state before has the covariance `before`, and (I + PJ)⁻¹."""
-        shrinkage = np.linalg.inv(np.eye(before.shape[-1]) + before @ self.information)
-        return self.transition @ shrinkage @ before @ self.transition.mT + self.covariance, shrinkage
+        shrinkage = inverse(times(before, self.information) + np.eye(len(before))[..., None])
+        return sandwich(self.transition, times(shrinkage, before)) + self.covariance, shrinkage
 
     def then(self, later: "Summary") -> "Summary":
-        """Särkkä and García-Fernández (2021), lemma 8."""
+        """Särkkä and García-Fernández (2021)."""
         covariance, shrinkage = later.after(self.covariance)
-        carried = shrinkage @ self.transition
-        information = self.transition.mT @ later.information @ carried + self.information
-        return Summary(covariance, later.transition @ carried, information)
+        carried = times(shrinkage, self.transition)
+        information = times(transposed(self.transition), times(later.information, carried)) + self.information
+        return Summary(covariance, times(later.transition, carried), information)
 
     def filtered(self) -> Array:
         """The covariance of each last state given all the rows so far, by cyclic reduction."""
-        count = len(self.covariance)
+        count = self.covariance.shape[-1]
         if count == 1 or not np.abs(self.transition).max() >= FORGOTTEN:
             return self.covariance
         result = self.covariance.copy()
-        result[1::2] = self.select(np.s_[: count - 1 : 2]).then(self.select(np.s_[1::2])).filtered()
-        result[2::2] = self.select(np.s_[2::2]).after(result[1 : count - 1 : 2])[0]
+        result[..., 1::2] = self.select(np.s_[: count - 1 : 2]).then(self.select(np.s_[1::2])).filtered()
+        result[..., 2::2] = self.select(np.s_[2::2]).after(result[..., 1 : count - 1 : 2])[0]
         return result
 
 
@@ -134,7 +195,7 @@ class Riccati:
 
     def __init__(self, gap_of_row: Array, loading: Array) -> None:
         self.rows = rows = len(gap_of_row)
-        length = max(int(LENGTH_PER_ROOT * np.sqrt(rows)), -(-rows // MOST_CHUNKS))
+        length = max(int(LENGTH_PER_ROOT * np.sqrt(rows)) + 2, -(-rows // MOST_CHUNKS))
         chunks = -(-rows // length)
         self.index = np.minimum(np.arange(chunks * length), rows - 1).reshape(chunks, length).T.copy()  # (step, chunk)
         self.gaps = gap_of_row[self.index]
@@ -157,13 +218,9 @@ class Riccati:
             scaled = seen / (dot(loading, seen[:states]) + site_noise)
             both -= seen[:states, None] * scaled
             information += seen[states:, None] * scaled[states:]
-        summary = Summary(*(each.transpose(2, 0, 1) for each in (both[:, :states], both[:, states:], information)))
 
         covariance = np.zeros((states, states, chunks))
-        try:
-            covariance[..., 1:] = summary.filtered()[:-1].transpose(1, 2, 0)
-        except np.linalg.LinAlgError:
-            raise linalg.Singular from None
+        covariance[..., 1:] = Summary(both[:, :states], both[:, states:], information).filtered()[..., :-1]
         result = np.empty((length, states, states, chunks))
         for predicted, (matrix, process_noise, loading, site_noise) in zip(result, steps, strict=True):
             np.add(sandwich(matrix, covariance), process_noise, out=predicted)

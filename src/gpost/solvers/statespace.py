@@ -20,7 +20,7 @@ from gpost.covariance.linalg import Singular
 from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
 from gpost.covariance.resources import require_memory
-from gpost.data.rows import Rows, spans
+from gpost.data.rows import Rows
 from gpost.solvers.bridges import Bridges
 from gpost.solvers.markov import Markov, inverse_roots, noise_roots, state_count
 from gpost.solvers.recursions import (
@@ -30,7 +30,9 @@ from gpost.solvers.recursions import (
     apply,
     apply_to_each,
     dot,
+    filter_many,
     gather,
+    in_stretches,
     spread,
     transposed,
 )
@@ -38,7 +40,7 @@ from gpost.solvers.structure import Factor, Pulled, Structure
 from gpost.solvers.structured import StructuredSolver
 from gpost.spec.base import Array
 
-CACHE_FLOATS = 2**16  # the columns that are filtered at once
+MANY_FEATURES = 6  # from here they are filtered together
 
 
 def state_space_operations(rows: int, states: int, features: float) -> float:
@@ -63,7 +65,7 @@ class StateSpaceSolver(StructuredSolver):
 class Ordered(NamedTuple):
     """The features and the sites, with the rows in order."""
 
-    features: Array
+    features: Array  # (feature, row), or in stretches where they are many
     target: Array
     noise: Array
 
@@ -85,7 +87,8 @@ class States(Structure[Ordered, Bridges]):
     def digest(self, basis: Basis, target: Array, precision: Array) -> Ordered:
         if self._features is None or self._features[0] is not basis:
             matrix = basis.merged if basis.merged is not None else np.hstack([each for _, each in basis.matrices()])
-            self._features = basis, self.markov.in_order(matrix)
+            matrix = self.markov.in_order(matrix)
+            self._features = basis, in_stretches(matrix) if len(matrix) >= MANY_FEATURES else matrix
         return Ordered(self._features[1], self.markov.in_order(target), 1 / self.markov.in_order(precision))
 
     def factor(self, values: Array, digest: Ordered, scale: float) -> "Filtered":
@@ -160,14 +163,20 @@ class Filtered(Factor[Bridges]):
 
     @property
     def statistics(self) -> Statistics:
+        weights = self.variance**-0.5
+        target = self._filter(self.sites.target[None])[1][0] * weights
         features = self.sites.features
-        whitened = np.empty((len(features) + 1, len(self.variance)))
-        for span in spans(len(features), max(CACHE_FLOATS // self.structure.z_size, 1)):
-            whitened[span] = self._filter(features[span])[1]
-        whitened[-1] = self._filter(self.sites.target[None])[1]
-        whitened /= np.sqrt(self.variance)
-        gram = whitened @ whitened.T
-        return Statistics(gram[:-1, :-1], gram[-1, :-1], gram[-1, -1])
+        if features.ndim == 2:
+            whitened = self._filter(features)[1] * weights
+            return Statistics(whitened @ whitened.T, whitened @ target, float(target @ target))
+        gram = np.zeros((features.shape[2],) * 2)
+        projection = np.zeros(len(gram))
+        left = in_stretches(target[None]).ravel()
+        for part in filter_many(self.closed_loop, self.gain, self.markov.loading, weights, features):
+            gram += part.T @ part
+            projection += left[: len(part)] @ part
+            left = left[len(part) :]
+        return Statistics(gram, projection, float(target @ target))
 
     def _solve(self, columns: Array) -> Array:
         _, weighted, adjoints = self._smooth(columns)

@@ -24,7 +24,7 @@ from gpost.solvers.structure import Factor, Placement, Structure
 from gpost.solvers.weightspace import VARIANCE_DRAWS, WeightConditional, WeightSolver
 from gpost.spec.base import Array
 
-STEP = 1e-4  # relative, of the differences that give the gradient in the structure's parameters
+STEP = 2e-6  # relative, of the forward differences that give the gradient in the structure's parameters
 COLUMN_FLOATS = 2**19  # the columns that are solved at once
 MERGED_FLOATS = 2**25  # up to here the blocks' features are held as one matrix
 EXACT_VARIANCE_FLOATS = 2**17  # of that matrix. Beyond it, the blocks' share of the marginals is estimated from draws.
@@ -102,6 +102,7 @@ class StructuredConditional(Conditional):
 
     solver: StructuredSolver
     sites: Sites
+    _last: tuple[Array, Array] | None = None
 
     def __init__(self, solver: StructuredSolver, prior: BlockPrior, sites: Sites | None, scale: float) -> None:
         self.solver = solver
@@ -151,9 +152,8 @@ class StructuredConditional(Conditional):
         nuggets = np.array([each.amplitude for each in self.solver.nuggets], int)
         steps = STEP * np.r_[structure.reaches(values), values[nuggets]]
         for slot, step in zip(np.r_[structure.slots, nuggets], steps, strict=True):
-            shift = step * (np.arange(len(values)) == slot)
-            above, below = (self._condition_at(self.solver.prior(each)) for each in (values + shift, values - shift))
-            gradient[slot] += (above.log_evidence - below.log_evidence) / (2 * step)
+            moved = self._condition_at(self.solver.prior(values + step * (np.arange(len(values)) == slot)))
+            gradient[slot] += (moved.log_evidence - self.log_evidence) / step
         # The blocks' gradient is in a factor on B⁻¹, which is one on W together with its reciprocal on K.
         amplitudes = np.r_[structure.amplitudes, nuggets]
         return EvidenceGradient(gradient, in_log_scale + float(values[amplitudes] @ gradient[amplitudes]) / 2)
@@ -201,22 +201,35 @@ class StructuredConditional(Conditional):
         return self.blocks.weights(z)
 
     def weights(self, z: Array) -> Array:
+        return self.push(z)[0]
+
+    def push(self, z: Array) -> tuple[Array, Array]:
         lines = np.atleast_2d(z)
         blocks = self.solver.function.block_size
-        u = self.complete(self.blocks.weights(lines[:, :blocks]), lines[None, :, blocks:])
-        return u.reshape(*z.shape[:-1], -1)
+        drawn = self._completed(self.blocks.weights(lines[:, :blocks]), lines[:, blocks:])
+        u, f = (each.reshape(*z.shape[:-1], -1) for each in drawn)
+        if z.ndim == 1:
+            self._last = u.copy(), f.copy()
+        return u, f
 
     def complete(self, block_weights: Array, normals: Array) -> Array:
+        return self._completed(block_weights, normals[0])[0]
+
+    def _completed(self, block_weights: Array, z: Array) -> tuple[Array, Array]:
+        """u and f."""
         structure = self.solver.structure
-        own_z, nugget_z = np.split(normals[0], [structure.z_size], axis=1)
-        left = self.sites.target - self.blocks.latent(block_weights)
-        own = self.factor.draw(left, own_z)
+        f = self.blocks.latent(block_weights)
+        own = self.factor.draw(self.sites.target - f, z[:, : structure.z_size])
+        f += structure.latent(own)
         if not self.solver.nuggets:
-            return np.concatenate([block_weights, own], axis=1)
-        nugget = (1 - self._kept) * (left - structure.latent(own)) + self._nugget_sd * nugget_z
-        return np.concatenate([block_weights, own, nugget], axis=1)
+            return np.concatenate([block_weights, own], axis=1), f
+        nugget = (1 - self._kept) * (self.sites.target - f) + self._nugget_sd * z[:, structure.z_size :]
+        return np.concatenate([block_weights, own, nugget], axis=1), f + nugget
 
     def latent(self, u: Array) -> Array:
+        last = self._last  # a sampler asks about the draw that it has just pushed
+        if last and u.size == last[0].size and (u == last[0]).all():
+            return last[1].reshape(*u.shape[:-1], -1).copy()
         block_weights, own, nugget = (np.atleast_2d(u)[:, part] for part in self.solver.parts)
         f = self.blocks.latent(block_weights) + self.solver.structure.latent(own)
         if self.solver.nuggets:
