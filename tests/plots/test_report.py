@@ -48,7 +48,7 @@ def test_a_sound_fit_says_so_on_a_self_contained_page(sound, tmp_path):
     page = written(sound, tmp_path)
     assert {"Converged.", "The basis is large enough."} <= set(page.texts)
     assert "Warning." not in page.texts
-    assert len(page.sources) == 4
+    assert len(page.sources) == 5
     for source in page.sources:
         assert imread(io.BytesIO(base64.b64decode(source.removeprefix("data:image/png;base64,")))).std() > 0.05
     assert [each.name for each in tmp_path.iterdir()] == ["report.html"]
@@ -84,14 +84,14 @@ def test_users_text_stays_text(tmp_path):
         assert {f"gp({name})", *(f"<s>[{level}]" for level in levels)} <= set(page.texts)
         assert any(f"1 in {name}" in text for text in page.texts)
     assert {f"gpost fit of {response}", "Optimisation"} <= set(pages[0].texts)
-    assert len(pages[0].sources) == 4
+    assert len(pages[0].sources) == 5
 
 
 def test_a_picture_that_does_not_apply_leaves_the_rest(tmp_path):
     term = gpost.GP(gpost.SquaredExponential(amplitude=1, lengthscale=0.5))
     page = written(gpost.Model(term, intercept=0, likelihood=gpost.Gaussian(0.2)).fit(X, Y, seed=1, cores=1), tmp_path)
     assert {"No parameter is sampled.", "No basis to size."} <= set(page.texts)
-    assert len(page.sources) == 2
+    assert len(page.sources) == 3
 
 
 def test_a_failure_leaves_the_old_report(sound, tmp_path, monkeypatch):

@@ -68,7 +68,7 @@ def test_the_mean_averages_to_that_of_a_new_response(noise):
     new = {"x": [0.5, 3.0]}
     response = fit.predict(new, "response", original=True)
     assert_allclose(fit.predict(new, original=True).mean, response.mean, rtol=1e-3)
-    draws = np.exp(fit.sample(new, 4000, "response", seed=1))
+    draws = fit.sample(new, 4000, "response", original=True, seed=1)
     assert np.all(np.abs(draws.mean(0) - response.mean) < 4.5 * response.sd / np.sqrt(len(draws)))
 
 

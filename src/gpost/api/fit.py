@@ -1,16 +1,18 @@
-"""`Fit`, and the comparison of fits."""
+"""`Fit`."""
 
 import os
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpost.api.checking import Checking
 from gpost.api.distributed import is_dask, predict_lazily
 from gpost.api.forecasting import Forecasting
 from gpost.api.printout import describe
+from gpost.api.validating import Validating
 from gpost.covariance.resources import numerics
 from gpost.data.columns import Foreign
 from gpost.errors import GpostError
@@ -19,9 +21,9 @@ from gpost.posterior.named import Named, named_draws
 from gpost.posterior.original import to_undo
 from gpost.posterior.query import make_query
 from gpost.posterior.record import Info, Posterior
+from gpost.posterior.units import parameter_units
 from gpost.spec.base import Array, choice, count, fraction
 from gpost.spec.model import ModelSpec
-from gpost.spec.terms import Group
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,7 +42,7 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(count(seed, "seed", 0))
 
 
-class Fit(Forecasting):
+class Fit(Forecasting, Validating, Checking):
     """The posterior of a model, as `gpost.fit`, `Model.fit` and `gpost.load` return it.
 
     Print it for the priors, the sampler, the verdict on convergence and a summary. Its methods and shapes are the
@@ -88,7 +90,7 @@ class Fit(Forecasting):
     @cached_property
     def _named(self) -> dict[str, Named]:
         with numerics():
-            return named_draws(self.posterior)
+            return named_draws(self.posterior.of_parameters)
 
     @property
     def draws(self) -> dict[str, Array]:
@@ -187,6 +189,7 @@ class Fit(Forecasting):
         level: float = 0.9,
         *,
         terms: Terms = None,
+        exclude: Terms = None,
         derivative: str | int | None = None,
         draws: int | None = None,
         original: bool = False,
@@ -204,6 +207,8 @@ class Fit(Forecasting):
             The probability of the central interval.
         terms : str or list of str, optional
             The terms to add up, "intercept" among them. All by default.
+        exclude : str or list of str, optional
+            Terms to leave out, such as a group's for a typical level. `X` then needs none of their columns.
         derivative : str, optional
             An input's name, for the slope of f along it (per day, for dates).
         draws : int, optional
@@ -224,6 +229,8 @@ class Fit(Forecasting):
         -----
         GpostWarning
             If a few draws would decide a mean or an sd, as they can for counts far from the data. It is then NaN.
+        NewLevelsWarning
+            If a level of a `Group`, or of a `by`, was never seen. It is drawn from the population.
 
         Examples
         --------
@@ -235,10 +242,10 @@ class Fit(Forecasting):
         draws = draws and count(draws, "draws")
         if is_dask(X):
             options = {"kind": kind, "level": level, "terms": terms, "derivative": derivative, "draws": draws}
-            predict = partial(self._predict_frame, **options, original=original, **known)
+            predict = partial(self._predict_frame, **options, exclude=exclude, original=original, **known)
             return predict_lazily(predict, X, self._reads(known))
         with numerics():
-            query, complete = make_query(self.posterior, X, kind, terms, derivative, known)
+            query, complete = make_query(self.posterior, X, kind, terms, derivative, known, exclude=exclude)
             undone = to_undo(self.posterior, original, kind, query.derivative)
             request = prediction.Request(self.posterior, query, complete, kind, draws, undone)
             return prediction.predict(request, fraction(level, "level"), X.index if hasattr(X, "iloc") else None)
@@ -260,7 +267,9 @@ class Fit(Forecasting):
         kind: str = "mean",
         *,
         terms: Terms = None,
+        exclude: Terms = None,
         derivative: str | int | None = None,
+        original: bool = False,
         seed: Seed = None,
         **known: Foreign,
     ) -> Array:
@@ -276,8 +285,12 @@ class Fit(Forecasting):
             As for `predict`.
         terms : str or list of str, optional
             The terms to add up. With one seed, the draws of the terms add up to the draws of the whole.
+        exclude : str or list of str, optional
+            Terms to leave out.
         derivative : str, optional
             An input's name, for the slope of f along it.
+        original : bool
+            As for `predict`.
         seed : int or numpy.random.Generator, optional
             The same seed gives the same draws.
         **known
@@ -297,8 +310,9 @@ class Fit(Forecasting):
         (5, 3)
         """
         with numerics():
-            query, complete = make_query(self.posterior, X, kind, terms, derivative, known)
-            return paths.sample(self.posterior, query, complete, kind, count(n, "n"), generator(seed))
+            query, complete = make_query(self.posterior, X, kind, terms, derivative, known, exclude=exclude)
+            undone = to_undo(self.posterior, original, kind, query.derivative)
+            return paths.sample(self.posterior, query, complete, kind, count(n, "n"), generator(seed), undone)
 
     def loo(self) -> checks.Loo:
         """Leave-one-out cross-validation, without refitting.
@@ -320,7 +334,14 @@ class Fit(Forecasting):
             return self.posterior.remembered("loo", lambda: checks.loo(self.posterior))
 
     def score(
-        self, X: Foreign, y: Foreign = None, level: float = 0.9, *, original: bool = False, **known: Foreign
+        self,
+        X: Foreign,
+        y: Foreign = None,
+        level: float = 0.9,
+        *,
+        exclude: Terms = None,
+        original: bool = False,
+        **known: Foreign,
     ) -> dict[str, float]:
         """Scores on held-out rows. Incomplete rows are left out.
 
@@ -333,6 +354,8 @@ class Fit(Forecasting):
             A fit of `sqrt(y)` takes their roots itself, and its scores are on that scale.
         level : float
             The probability of the interval whose coverage is counted.
+        exclude : str or list of str, optional
+            Terms to leave out.
         original : bool
             For a response such as `log(y)`, whether to score y itself. The log density then has the Jacobian.
         **known
@@ -353,7 +376,7 @@ class Fit(Forecasting):
         """
         with numerics():
             response = self.posterior.encoding.response if y is None else y
-            query = make_query(self.posterior, X, "response", None, None, known, response)[0]
+            query = make_query(self.posterior, X, "response", None, None, known, response, exclude)[0]
             if not len(query.rows):
                 raise GpostError("No row is complete, so there is nothing to score.")
             scoring = scores.Scoring(fraction(level, "level"), to_undo(self.posterior, original, "response"))
@@ -478,37 +501,7 @@ class Fit(Forecasting):
         lines = self.description()
         width = max(len(label) for label, _ in lines) + 2
         wrap = partial(textwrap.fill, width=PAGE_WIDTH, subsequent_indent=" " * width, max_lines=5, placeholder=" ...")
-        groups = {str(term.name) for term in self.model.all_terms if isinstance(term, Group)}
-        too_long = {name for name in groups & self._named.keys() if len(self._named[name].labels) > MOST_SHOWN_LEVELS}
-        shown = {name: each for name, each in self._named.items() if name not in too_long}
         with numerics():
-            table = summary.summary_text(shown)
+            shown = named_draws(self.posterior.of_parameters, MOST_SHOWN_LEVELS)
+            table = summary.summary_text(shown, parameter_units(self.posterior))
         return "\n".join(wrap(label.ljust(width) + text) for label, text in lines) + "\n\n" + table
-
-
-def compare(fits: Mapping[str, Fit]) -> "pd.DataFrame":
-    """Rank fits of the same rows by leave-one-out cross-validation.
-
-    Parameters
-    ----------
-    fits : dict of str to Fit
-        Each under the name that it is to have in the table.
-
-    Returns
-    -------
-    pandas.DataFrame
-        A row for each fit, best first: elpd, se, difference (from the best), difference_se, p_loo, and the
-        number of rows that are unreliable.
-
-    Examples
-    --------
-    >>> import gpost
-    >>> data = {"x": [0, 1, 2, 3, 4, 5], "y": [0.1, 0.8, 2.2, 2.9, 4.1, 4.8]}
-    >>> fit = gpost.fit("y ~ x", data, seed=1)
-    >>> flat = gpost.fit("y ~ linear(x, coefficients=0)", data, seed=1)
-    >>> list(gpost.compare({"flat": flat, "line": fit}).index)
-    ['line', 'flat']
-    """
-    if not isinstance(fits, Mapping) or not fits or not all(isinstance(each, Fit) for each in fits.values()):
-        raise GpostError("compare takes a dict of fits, as in compare({'a': fit_a, 'b': fit_b}).")
-    return checks.rank({name: each.loo() for name, each in fits.items()})

@@ -5,8 +5,9 @@ Priors, kernels, terms, approximations, likelihoods and methods come from their 
 
 from typing import TYPE_CHECKING
 
+from gpost.api.comparing import compare
 from gpost.api.files import read
-from gpost.api.fit import Fit, compare
+from gpost.api.fit import Fit
 from gpost.api.model import Model, fit, load
 from gpost.errors import (
     ApproximationWarning,
@@ -20,6 +21,7 @@ from gpost.errors import (
 )
 from gpost.posterior.checks import Loo
 from gpost.posterior.prediction import Prediction
+from gpost.posterior.validation import Validation
 from gpost.spec.catalogue import REGISTRIES
 from gpost.spec.kernels import Stationary
 from gpost.spec.likelihoods import Likelihood
@@ -40,6 +42,7 @@ _OTHERS = (
     ReadingNote,
     Stationary,
     TooLargeError,
+    Validation,
     compare,
     fit,
     load,

@@ -131,6 +131,7 @@ def build_parser() -> Parser:
         help="for a response such as log(y), predict y itself (default: only with --ahead)",
     )
     add("--term", action="append", dest="terms", metavar="NAME", help="only this term of the formula; repeatable")
+    add("--exclude", action="append", metavar="NAME", help="leave out this term, such as a group's; repeatable")
     add("--derivative", metavar="COLUMN", help="the slope of f along this input (per day, for dates)")
     add("--quiet", action="store_true", help="no progress or notes; warnings and errors stay")
     _add_reading(predict, "reading the file (by default, as the fit's own file was read)")

@@ -86,7 +86,7 @@ def _predictions(result: Fit, arguments: Namespace) -> Iterator[pd.DataFrame]:
 
 
 def _of_prediction(arguments: Namespace) -> dict[str, Foreign]:
-    return {name: getattr(arguments, name) for name in ("terms", "derivative")}
+    return {name: getattr(arguments, name) for name in ("terms", "exclude", "derivative")}
 
 
 def _forecast(result: Fit, arguments: Namespace) -> pd.DataFrame:

@@ -71,6 +71,12 @@ class Timeline:
         """The values that follow the last, as the user's column holds them."""
         return _continue(self.column, self.seen, np.arange(1, steps + 1), self.step, self.months)
 
+    def decode(self, values: Array) -> Array | pd.Index:
+        """As the user's column holds them."""
+        if self.column.kind == "zoned date":
+            return as_dates(values).tz_localize(UTC).tz_convert(self.column.zone or UTC)
+        return as_dates(values) if self.column.kind == "date" else self.column.decode(values)
+
     def encode(self, values: Foreign) -> Array:
         raw = read(values, self.source)
         if raw.missing.any():

@@ -59,7 +59,7 @@ def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted
     planner = Planner(layout, dataset, np.random.default_rng(seed), workers, needs_pullback)
     try:
         first = plan(planner)
-        trial, run, thetas, sampling_seconds = _sample_until_the_forms_hold(planner, first.trial, options)
+        trial, run, thetas, sampling_seconds = sample_until_the_forms_hold(planner, first.trial, options)
         needs = planner.needs(trial, thetas)
         coarse = approximation_warnings(planner, Plan(trial, first.unexplained), needs)
     finally:
@@ -98,15 +98,17 @@ def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted
         khat=run.statistics.get("khat"),
         elbo=run.elbo,
     )
+    return Fitted(record_of(trial, run, seed), info, warnings)
+
+
+def record_of(trial: Trial, run: Run, seed: int) -> Posterior:
     information = trial.evidence.precisions(trial.best_values)
-    data = replace(dataset, stream=None)
-    posterior = Posterior(
-        model, data, trial.forms, _statistics(trial), information, run.trace.kept, seed, run.trace.rest
-    )
-    return Fitted(posterior, info, warnings)
+    data = replace(trial.assembly.data, stream=None)
+    model = trial.assembly.model
+    return Posterior(model, data, trial.forms, _statistics(trial), information, run.trace.kept, seed, run.trace.rest)
 
 
-def _sample_until_the_forms_hold(planner: Planner, trial: Trial, options: Options) -> Sampled:
+def sample_until_the_forms_hold(planner: Planner, trial: Trial, options: Options) -> Sampled:
     sampled = _sample(planner, trial, options)
     for margin in REFIT_MARGINS:
         grown = planner.after_sampling(sampled.trial, sampled.thetas, margin)

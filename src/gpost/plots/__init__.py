@@ -16,28 +16,40 @@ from gpost.plots.curves import curve, effects
 from gpost.plots.fields import maps
 from gpost.plots.fitted import Fits, by_name
 from gpost.plots.inputs import Inputs
+from gpost.plots.misfit import autocorrelation, residuals, variogram
 from gpost.plots.parameters import posterior
+from gpost.plots.series import folded, forecast, has_many_cycles
 from gpost.plots.surfaces import surface
+from gpost.posterior.geography import coordinates_of, time_beside
 from gpost.spec.base import choice
 
 __all__ = [
     "agreement",
+    "autocorrelation",
     "calibration",
     "curve",
     "effects",
     "elbo",
+    "folded",
+    "forecast",
     "maps",
     "plot",
     "posterior",
     "predicted",
     "predictive",
     "rank",
+    "residuals",
     "surface",
     "terms",
     "trace",
+    "variogram",
 ]
 
 _PICTURES: dict[str, Callable[..., Drawn]] = {name: globals()[name] for name in __all__ if name != "plot"}
+
+FORECAST_OPTIONS = {"ahead", "history"}
+MAP_OPTIONS = {"exceeds", "outline", "mask", "aspect", "times", "show"}
+FOLD_OPTIONS = {"term", "level", "data"}
 
 
 def plot(fit: Fits, kind: str = "auto", ax: Target = None, **options: object) -> Drawn:
@@ -50,6 +62,7 @@ def plot(fit: Fits, kind: str = "auto", ax: Target = None, **options: object) ->
     kind : str, default "auto"
         The name of a function of `gpost.plots`. "auto" takes `curve` for one input, `maps` for a GP of two, `effects`
         for one term of more, and `terms` for several terms. With one numeric input in all, the whole curve comes first.
+        A lone periodic term with many cycles is `folded`, and an option that only `maps` or `forecast` has chooses it.
     ax : Axes, array of Axes, Figure or SubFigure, optional
         As many axes as there are panels, or a figure to fill. By default, a new pyplot figure.
     **options
@@ -96,6 +109,10 @@ def _suitable(fits: Fits, ax: Target, options: Set[str]) -> Callable[..., Drawn]
     one_numeric_input = len(inputs.varying()) == 1
     if isinstance(fits, Mapping) or not drawable:
         return curve if one_numeric_input else posterior
+    if options & FORECAST_OPTIONS:
+        return forecast
+    if options & MAP_OPTIONS:
+        return maps
     if len(drawable) > 1:
         return _whole_or_parts(ax, options) if one_numeric_input else terms
 
@@ -103,8 +120,12 @@ def _suitable(fits: Fits, ax: Target, options: Set[str]) -> Callable[..., Drawn]
     columns = structure.columns_of(term)
     if inputs.is_numeric(structure.by_of(term)):
         return terms
-    if structure.is_gp(term) and len(inputs.varying(columns)) == 2:
+    coordinates = coordinates_of(fit.posterior)
+    has_time = coordinates is not None and time_beside(fit.posterior, coordinates.names) is not None
+    if structure.is_gp(term) and len(inputs.varying(columns)) == 2 + has_time:
         return maps
+    if has_many_cycles(fit.posterior, str(term.name)) and structure.has_one_kernel(term) and options <= FOLD_OPTIONS:
+        return folded
     if len(set(columns) & set(inputs.everything())) > 1:
         return effects
     return _whole_or_parts(ax, options) if responses.has_modelled_noise(fit.posterior) else curve

@@ -14,10 +14,10 @@ from gpost.errors import GpostError, unknown
 from gpost.plots import canvas, responses, structure
 from gpost.plots.canvas import GREY, INK, MOST_PANELS, WIDE, Drawn, Size, Target, plain
 from gpost.plots.curves import curve
-from gpost.plots.fitted import SEED, Fitted, Names, as_list
+from gpost.plots.fitted import Fitted, Names, as_list
 from gpost.plots.inputs import Frame, Inputs, Varied
 from gpost.plots.planes import DIVERGING, ColourScale, Layer, Plane
-from gpost.plots.sweeps import Band, Resolution, Sweep, normal_reach
+from gpost.plots.sweeps import Band, Resolution, Sweep, centre
 from gpost.posterior.prediction import Prediction
 from gpost.spec.base import Array, fraction
 from gpost.spec.terms import Term
@@ -31,7 +31,6 @@ Painter: TypeAlias = Callable[["Axes"], object]
 TERM_PANEL = Size(4.8, 3.2)
 MOST_IN_TWO_COLUMNS = 6
 TERM_RESOLUTION = Resolution(least=60, most=300)
-CENTRING_DRAWS = 64  # they give the band's width to about 1 / √(2 · 64), or 9%
 REPEATING_CYCLES = 2  # enough to see that a season repeats
 DRIFTING_CYCLES = 8  # enough to see its shape change
 
@@ -141,7 +140,7 @@ class _Part:
         split = None if self.multiplier else structure.by_of(self.term)
         names = self._drawn_inputs()
         if structure.is_gp(self.term) and len(names) == 2:
-            plane = Plane.over(self.inputs, names)
+            plane = Plane.as_map(self.inputs, names)
             return [partial(self._draw_map, plane, layer) for layer in plane.layers(split)]
         sweeps = [
             Sweep.along(self.inputs, name, TERM_RESOLUTION, split, self._window(name), self.term.name) for name in names
@@ -188,32 +187,23 @@ class _Part:
         """A normal band, from joint draws that have each lost their own average."""
         # Where the levels have a term of their own, each curve's height trades off against that.
         pieces = len(sweep.codes) if sweep.by and self._has_own_term(sweep.by) else 1
-        draws = self.inputs.fit.sample(frame, CENTRING_DRAWS, "latent", terms=self.term.name, seed=SEED)
-        draws = _centre(draws, pieces)
-        (mean,) = _centre(mean[None], pieces)
-        sd = np.sqrt(np.mean((draws - mean) ** 2, axis=0))
-        reach = normal_reach(self.level) * sd
-        return Band(mean, mean - reach, mean + reach)
+        band = sweep.band_of_shape(frame, mean, str(self.term.name), self.level, pieces)
+        (centred,) = centre(mean[None], pieces)
+        return Band(*(each + centred - mean for each in band))
 
     def _has_own_term(self, column: str) -> bool:
         names = [name for term in self.inputs.posterior.model.terms for name in structure.columns_of(term)]
         return plain_name(column) in map(plain_name, names)
 
     def _draw_map(self, plane: Plane, layer: Layer, ax: Axes) -> None:
-        mean = self._predict(self._frame(layer.varied, plane.size)).mean
+        mean = self._predict(self._frame(layer.varied, len(plane.needed))).mean
         if self.centred and structure.by_of(self.term) is None:
             mean = mean - mean.mean(axis=0)
         if mean.ndim == 2:
             plane.paint_classes(ax, mean)
         else:
             reach = np.abs(mean).max()
-            bar = plane.paint(ax, mean, ColourScale(DIVERGING, -reach, reach))
+            bar = plane.colour_bar(plane.paint(ax, mean, ColourScale(DIVERGING, -reach, reach)), [ax])
             bar.set_label(self.label)
-        ax.scatter(*plane.places(layer.rows), color=INK, **canvas.faint_dots(len(layer.rows)))
+        ax.scatter(*plane.places(layer.rows), color=INK, zorder=2, **canvas.faint_dots(len(layer.rows)))
         canvas.title(ax, f"{self.term.name}{layer.suffix}")
-
-
-def _centre(draws: Array, pieces: int) -> Array:
-    """(draw, row, ...), less each draw's average over each of `pieces` equal runs of rows."""
-    runs = np.split(draws, pieces, axis=1)
-    return np.concatenate([run - run.mean(axis=1, keepdims=True) for run in runs], axis=1)

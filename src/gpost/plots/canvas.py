@@ -41,6 +41,7 @@ HELD_OUT = "C3"  # red, in the default cycle
 
 MOST_PANELS = 16  # four rows of four fill a page
 PANEL_PADDING = 0.08  # inches
+LINE_LETTERS = 48  # of a title or a label, which fit over a panel
 KEPT_ENDING = 12  # letters of a shortened name, since long names often differ only at the end
 MOST_TICKS = 20  # named ones, which fit a small panel when turned
 MOST_LEVEL_LETTERS = 32  # in all the ticks' names, before they are turned
@@ -56,7 +57,7 @@ def percent(level: float) -> str:
     return f"{100 * level:g}%"
 
 
-def plain(text: object, width: int = 48) -> str:
+def plain(text: object, width: int = LINE_LETTERS) -> str:
     """Text that Matplotlib shows as it is, on one line, and never reads as mathematics."""
     from matplotlib import rcParams
 
@@ -134,9 +135,20 @@ def legend(ax: Axes, entries: Legend, heading: str | None = None, loc: str | Non
         text.set_text(plain(label))
 
 
-def title(ax: Axes, *lines: object) -> None:
+def title(ax: Axes, *lines: object, width: int = LINE_LETTERS) -> None:
     """A title of those lines that are not empty."""
-    ax.set_title("\n".join(plain(line) for line in lines if line), fontsize="medium")
+    ax.set_title("\n".join(plain(line, width) for line in lines if line), fontsize="medium")
+
+
+def clauses(text: str, width: int = LINE_LETTERS) -> list[str]:
+    """The text as lines for a title, broken at its commas."""
+    lines: list[str] = []
+    for clause in text.split(", "):
+        if lines and len(lines[-1]) + len(clause) + 3 <= width:
+            lines[-1] += f", {clause}"
+        else:
+            lines.append(clause)
+    return [f"{line}," for line in lines[:-1]] + lines[-1:]
 
 
 def name_ticks(ax: Axes, labels: Sequence[object]) -> None:

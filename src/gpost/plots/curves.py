@@ -76,7 +76,7 @@ def curve(
     paths : int, default 0
         How many joint draws to add as thin lines.
     test : (X, y), optional
-        Held-out rows, to add as crosses.
+        Held-out rows, to add as crosses. The curve reaches as far as they do.
     truth : (X, values), optional
         A known curve, to add as a dashed line.
 
@@ -102,6 +102,9 @@ def curve(
         inputs = Inputs(fit, at)
         x = inputs.find([*inputs.everything(), *inputs.columns][0] if x is None else x)
         ends = inputs.limits(x, limits) if inputs.is_numeric(x) else None
+        if ends and limits is None and test is not None:
+            held_out = inputs.read(*test).numbers[x]
+            ends = min(ends[0], held_out.min()), max(ends[1], held_out.max())
         sweep = Sweep.along(inputs, x, CURVE_RESOLUTION, inputs.split_by(by, along=x), ends)
         profiles[name] = Profile(sweep, sweep.band(quantity, level))
 
@@ -131,7 +134,7 @@ def curve(
         ax.set_xlim(*inputs.shown(sweep.name, np.array(ends)))
     ax.set_ylabel(plain(responses.quantity_label(inputs.posterior, quantity)))
     if held := inputs.held(sweep.name, sweep.by):
-        canvas.title(ax, held)
+        canvas.title(ax, *canvas.clauses(held))
     sweep.legend(ax, entries)
     return ax
 

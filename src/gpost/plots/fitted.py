@@ -31,6 +31,7 @@ class Fitted(Protocol):
         terms: UserData = ...,
         derivative: UserData = ...,
         draws: int | None = ...,
+        original: bool = ...,
         **known: UserData,
     ) -> Prediction: ...
 

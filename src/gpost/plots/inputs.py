@@ -31,7 +31,7 @@ Frame: TypeAlias = dict[str, UserData]  # by source and in the user's units, as 
 Varied: TypeAlias = dict[str, Array]  # by input, and encoded
 
 MOST_DOTS = 3000  # more only darken a scatter
-MOST_NAMED_IN_TITLE = 2  # inputs held still, whose values fit on one line
+MOST_NAMED_IN_TITLE = 8  # inputs held still, whose values fit on a few lines
 MOST_AUTOMATIC_LEVELS = 6  # whose bands can be told apart, when nobody asked for a curve each
 
 
@@ -49,7 +49,11 @@ def encoded(rows: Rows) -> Varied:
 
 
 def _short(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto")).replace("T", " ")
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1e3 or abs(value) > 1e9 else f"{value:.0f}"
+    return str(value)
 
 
 class Inputs:
@@ -253,8 +257,17 @@ class Inputs:
         # A margin could leave the domain of a transform, such as log.
         transformed = any(plain_name(each) not in self.encoding.layout for each in self.columns)
         extra = 0.0 if transformed else margin * (column.high - column.low)
+        return self.within_reach(name, column.low - extra, column.high + extra)
+
+    def within_reach(self, name: str, low: float, high: float) -> tuple[float, float]:
+        """As much of that range as the fit can predict on."""
         lowest, highest = structure.predictable_range(self.posterior, name)
-        return max(column.low - extra, lowest), min(column.high + extra, highest)
+        return max(low, lowest), min(high, highest)
+
+    def spelt(self, name: str, value: float) -> str:
+        """One value of a numeric input, for a title."""
+        (values,) = self._decode_numbers(name, np.array([value])).values()
+        return _short(values[0])
 
     def shown(self, name: str, values: Array) -> Array:
         """Values as an axis takes them: dates as dates, and durations in days."""

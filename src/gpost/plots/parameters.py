@@ -14,6 +14,7 @@ from gpost.plots.canvas import GREY, MOST_PANELS, SMALL, Drawn, Legend, Target, 
 from gpost.plots.fitted import Fits, Fitted, Names, as_list, by_name, one_fit
 from gpost.posterior.named import named_draws
 from gpost.posterior.summary import entry_names
+from gpost.posterior.units import parameter_units
 from gpost.spec.base import Array
 from gpost.spec.priors import Prior
 
@@ -40,6 +41,7 @@ class Entry(NamedTuple):
     draws: Array  # (chain, draw)
     prior: Prior | None
     by_default: bool  # whether it is drawn without being named
+    unit: str = ""
 
     @property
     def support(self) -> tuple[float, float]:
@@ -52,10 +54,13 @@ def entries_of(fit: Fitted) -> dict[str, Entry]:
     groups = {group.name for group in structure.groups(record)}
     with numerics():
         parameters = named_draws(record)
+    units = parameter_units(record)
     entries = {}
     for name, named in parameters.items():
         for place, label in enumerate(entry_names(name, named)):
             entry = Entry(name, named.draws[..., place], named.priors[place], by_default=name not in groups)
+            if name in units:
+                entry = entry._replace(unit=units[name][place])
             if entry.prior or np.ptp(entry.draws) > 0:
                 entries[label] = entry
     return entries
@@ -133,6 +138,7 @@ def posterior(fits: Fits, ax: Target = None, *, names: Names | None = None, prio
     for label, panel in zip(labels, axes, strict=True):
         lines |= _draw_densities(panel, overlays[label], prior)
         canvas.title(panel, label)
+        panel.set_xlabel(canvas.plain(overlays[label][0].entry.unit, width=32))
     canvas.legend(axes[0], lines)
     return canvas.returned(axes)
 

@@ -13,16 +13,20 @@ import numpy as np
 from gpost.covariance.resources import numerics
 from gpost.errors import GpostError
 from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT, khat_limit
-from gpost.plots import calibration, elbo, plot, posterior, predictive, rank
+from gpost.plots import calibration, elbo, plot, posterior, predictive, rank, residuals
 from gpost.plots.canvas import Drawn, Size, Target, panels
 from gpost.plots.fitted import Fitted
+from gpost.plots.misfit import patterns_of
 from gpost.posterior.atomic import replacing
 from gpost.posterior.named import named_draws
+from gpost.posterior.patterns import FEWEST_ROWS
 from gpost.posterior.record import Info
 from gpost.posterior.summary import NOTHING_SAMPLED, summary_cells
+from gpost.posterior.units import parameter_units
 
 CSS_PIXELS_PER_INCH = 96
 DPI = 130  # above that, to stay sharp on a dense screen without making the page large
+MOST_LISTED_LEVELS = 200  # of a group, in a table that scrolls
 CHECK_PANEL = Size(4.8, 3.8)
 
 STYLE = """
@@ -92,7 +96,7 @@ def write_report(fit: Fitted, path: str | os.PathLike[str]) -> None:
 
 
 def _body(fit: Fitted) -> str:
-    parts = [_verdicts(fit)]
+    parts = [_verdicts(fit), _paragraphs(_on_the_residuals(fit))]
     parts += ["<h2>Model</h2>", _model(fit)]
     parts += ["<h2>Parameters</h2>", _parameters(fit)]
     for section in _sections(fit.info):
@@ -105,9 +109,26 @@ def _verdicts(fit: Fitted) -> str:
     is_exact = all(form.is_exact for form in fit.posterior.forms.values())
     verdicts = [_convergence(info), _basis(info, is_exact)]
     verdicts += [Verdict("note", "Warning.", text) for text in info.warnings]
+    return _paragraphs(verdicts)
+
+
+def _paragraphs(verdicts: list[Verdict]) -> str:
     return "\n".join(
-        f'<p class="verdict {each.tone}"><b>{each.headline}</b> {escape(each.detail)}</p>' for each in verdicts
+        f'<p class="verdict {each.tone}"><b>{escape(each.headline)}</b> {escape(each.detail)}</p>' for each in verdicts
     )
+
+
+def _on_the_residuals(fit: Fitted) -> list[Verdict]:
+    if fit.info.rows < FEWEST_ROWS:
+        return []
+    try:
+        with numerics():
+            findings = patterns_of(fit).findings
+    except GpostError:  # their section gives the reason
+        return []
+    if not findings:
+        return [Verdict("good", "The residuals show no structure.", "They look like chance, by the checks below.")]
+    return [Verdict("note", finding.headline, finding.advice) for finding in findings]
 
 
 def _convergence(info: Info) -> Verdict:
@@ -150,10 +171,10 @@ def _model(fit: Fitted) -> str:
 
 def _parameters(fit: Fitted) -> str:
     with numerics():
-        named = named_draws(fit.posterior)
+        named = named_draws(fit.posterior.of_parameters, MOST_LISTED_LEVELS)
         if not named:
             return f"<p>{NOTHING_SAMPLED}</p>"
-        header, *rows = summary_cells(named)
+        header, *rows = summary_cells(named, parameter_units(fit.posterior))
     head = "".join(f'<th scope="col">{name}</th>' for name in header)
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{_table_rows(rows)}</tbody></table>"
     return f'<div class="scroll">{table}</div>'
@@ -173,6 +194,12 @@ def _sections(info: Info) -> list[Section]:
         ),
         Section(
             "Checks", _checks, "These use the rows that were fitted, which flatter a model. Held-out rows are stricter."
+        ),
+        Section(
+            "Residuals",
+            residuals,
+            "Each row against its prediction from the others, on a standard normal scale. Under a right model the dots "
+            "show no pattern, their blue averages stay near 0, and most points keep within the grey bands of chance.",
         ),
         last,
     ]

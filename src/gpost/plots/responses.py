@@ -1,10 +1,13 @@
 """Every question that pictures ask about the likelihood. No other module here looks at it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpost.data.dataset import known_arguments
 from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows
+from gpost.posterior.original import transform_of
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 from gpost.spec.terms import Term
@@ -51,8 +54,10 @@ def has_band_of_new_observation(posterior: Posterior) -> bool:
     return likelihood.additive and not likelihood.known
 
 
-def observed(posterior: Posterior, rows: Rows, quantity: str) -> Array | None:
+def observed(posterior: Posterior, rows: Rows, quantity: str, original: bool = False) -> Array | None:
     """The responses on the scale of a predicted quantity, or None if they are not comparable with it."""
+    if original:
+        rows = replace(rows, y=transform_of(posterior).undo(rows.y))
     if quantity == "response":
         return rows.y
     if quantity == "noise":
@@ -63,9 +68,9 @@ def observed(posterior: Posterior, rows: Rows, quantity: str) -> Array | None:
     return rows.y / np.where(units > 0, units, np.nan)
 
 
-def quantity_label(posterior: Posterior, quantity: str) -> str:
+def quantity_label(posterior: Posterior, quantity: str, original: bool = False) -> str:
     """What an axis of a predicted quantity is called."""
-    response = plain_name(posterior.encoding.response)
+    response = transform_of(posterior).source if original else plain_name(posterior.encoding.response)
     if quantity == "noise":
         return f"noise sd of {response}"
     if quantity == "latent":

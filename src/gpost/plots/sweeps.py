@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
+CENTRING_DRAWS = 64  # they give the band's width to about 1 / √(2 · 64), or 9%
 MOST_CURVES = 10  # as many as there are colours
 POINTS_PER_LENGTHSCALE = 6  # at which straight pieces look smooth
 MOST_RUG_MARKS = 500  # more merge into a bar
@@ -56,6 +57,12 @@ class Band(NamedTuple):
 def normal_reach(level: float) -> float:
     """How many sds a normal's central interval reaches to each side."""
     return ndtri((1 + level) / 2)
+
+
+def centre(draws: Array, pieces: int) -> Array:
+    """(draw, row, ...), less each draw's average over each of `pieces` equal runs of rows."""
+    runs = np.split(draws, pieces, axis=1)
+    return np.concatenate([run - run.mean(axis=1, keepdims=True) for run in runs], axis=1)
 
 
 @dataclass(frozen=True)
@@ -127,6 +134,12 @@ class Sweep:
 
     def band(self, quantity: str, level: float) -> Band:
         return Band.of(self.inputs.fit.predict(self.frame, quantity, level, terms=self.terms))
+
+    def band_of_shape(self, frame: Frame, mean: Array, term: str, level: float, pieces: int) -> Band:
+        """A normal band about a term's mean, from joint draws that have each lost their own average."""
+        draws = self.inputs.fit.sample(frame, CENTRING_DRAWS, "latent", terms=term, seed=SEED)
+        reach = normal_reach(level) * np.sqrt(np.mean(centre(draws - mean, pieces) ** 2, axis=0))
+        return Band(mean, mean - reach, mean + reach)
 
     def band_of_new_observation(self, level: float) -> Band:
         """The observation comes from a new level of each pooled group, whose effect adds as a normal."""

@@ -1,15 +1,12 @@
-"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017), and comparison by it."""
+"""Leave-one-out cross-validation by Pareto-smoothed importance sampling (Vehtari et al. 2017)."""
 
-import hashlib
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
 
 from gpost.data.rows import spans
-from gpost.errors import GpostError
 from gpost.inference.diagnostics import KHAT_CEILING, khat_limit, smooth_weights
 from gpost.inference.observations import Observations
 from gpost.inference.tilting import match_rows
@@ -20,9 +17,6 @@ from gpost.posterior.record import Posterior
 from gpost.posterior.subsets import representative
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.gaussian import normal_log_density
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # Reweighting draws of f is kept for a row whose weights have a variance, and whose own f it barely moves.
 FINITE_VARIANCE_KHAT = 0.5
@@ -82,8 +76,6 @@ class Loo:
     pointwise: Array = field(repr=False)
     khat: Array = field(repr=False)
     khat_limit: Array = field(repr=False)
-    fingerprint: str = field(repr=False)  # of the rows and responses
-    frequencies: Array | float = field(repr=False, default=1.0)  # how many times each row counts
 
     @property
     def reliable(self) -> Array:
@@ -210,7 +202,7 @@ def _estimate(posterior: Posterior) -> Estimates:
     return estimates
 
 
-def _standard_error(terms: Array, frequencies: Array | float) -> float:
+def standard_error(terms: Array, frequencies: Array | float) -> float:
     """Of their sum. Each is the total of so many equal parts."""
     counts = np.broadcast_to(frequencies, terms.shape)
     return float(np.sqrt(counts @ np.square(terms / counts - terms.sum() / counts.sum())))
@@ -223,42 +215,11 @@ def loo(posterior: Posterior) -> Loo:
     likelihood = posterior.model.likelihood
     frequencies = likelihood.frequencies(rows.known)
     pointwise = frequencies * estimates.log_density
-    # Rows have probabilities, and not densities, where they are censored or at a mass on zero.
-    is_mass = (rows.y == 0) & likelihood.support.has_zero
-    responses = np.array(np.broadcast_arrays(rows.y, frequencies, likelihood.censoring(rows.known) + 0.0, is_mass))
-    kind = repr((posterior.encoding.labels, posterior.model.likelihood.discrete)).encode()
     return Loo(
         elpd=float(pointwise.sum()),
-        se=_standard_error(pointwise, frequencies),
+        se=standard_error(pointwise, frequencies),
         p_loo=float(np.sum(frequencies * estimates.parameters)),
         pointwise=pointwise,
-        frequencies=frequencies,
         khat=estimates.khat,
         khat_limit=estimates.khat_limit,
-        fingerprint=hashlib.sha256(responses.tobytes() + posterior.data.left_out.tobytes() + kind).hexdigest(),
     )
-
-
-def rank(results: Mapping[str, Loo]) -> "pd.DataFrame":
-    """A row for each result, best first, with its paired difference from the best."""
-    import pandas as pd
-
-    ordered = sorted(results.items(), key=lambda item: -item[1].elpd)
-    best_name, best = ordered[0]
-    table = {}
-    for name, each in ordered:
-        if each.fingerprint != best.fingerprint:
-            raise GpostError(
-                f"{best_name!r} and {name!r} were not fitted to the same rows and responses, or one has a density "
-                "where the other has probabilities. Fit both to the same complete rows, with one transform of y."
-            )
-        gaps = each.pointwise - best.pointwise
-        table[name] = {
-            "elpd": each.elpd,
-            "se": each.se,
-            "difference": gaps.sum(),
-            "difference_se": _standard_error(gaps, each.frequencies),
-            "p_loo": each.p_loo,
-            "unreliable": (~each.reliable).sum(),
-        }
-    return pd.DataFrame.from_dict(table, orient="index")

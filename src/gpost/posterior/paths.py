@@ -10,7 +10,9 @@ from gpost.covariance.blocks import Block
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.query import Query
 from gpost.covariance.resources import require_memory
+from gpost.data.transforms import Transform
 from gpost.posterior.draws import whole_weights
+from gpost.posterior.original import expected
 from gpost.posterior.predictive import noise_of, place_of_noise
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
@@ -42,9 +44,15 @@ def latent_paths(posterior: Posterior, query: Query, index: Array, rng: Generato
     return result
 
 
-def as_kind(posterior: Posterior, query: Query, kind: str, f: Array, values: Array, rng: Generator) -> Array:
-    """Draws of f (draw, function, row) as (draw, row), or (draw, row, class). Labels come back as they were given."""
+def as_numbers(
+    posterior: Posterior, query: Query, kind: str, f: Array, values: Array, rng: Generator, undone: Transform | None
+) -> Array:
+    """Draws of f (draw, function, row) as (draw, row), or (draw, row, class). Labels come as their codes."""
     observations = posterior.assembly.observations(query.rows)
+    if undone and kind == "mean":
+        return expected(undone, observations, f, values)
+    if undone:
+        return undone.undo(as_numbers(posterior, query, kind, f, values, rng, None))
     if kind == "latent":
         main = posterior.assembly.main
         return main.for_user(main.scores(f[:, : main.copies]))
@@ -56,19 +64,40 @@ def as_kind(posterior: Posterior, query: Query, kind: str, f: Array, values: Arr
         if place is None:
             return np.broadcast_to(noise_of(observations, values), f[:, 0].shape).copy()
         return observations.latents[place].link.apply(f[:, place])
-    y = observations.likelihood.sample(rng, observations.own(f), **observations.arguments(values))
+    return observations.likelihood.sample(rng, observations.own(f), **observations.arguments(values))
+
+
+def as_kind(
+    posterior: Posterior,
+    query: Query,
+    kind: str,
+    f: Array,
+    values: Array,
+    rng: Generator,
+    undone: Transform | None = None,
+) -> Array:
+    """The same with labels as they were given."""
+    y = as_numbers(posterior, query, kind, f, values, rng, undone)
     labels = posterior.encoding.labels
-    if not labels:
+    if not labels or kind != "response":
         return y
     is_one_type = len({type(label) for label in labels}) == 1
     return np.array(labels, dtype=None if is_one_type else object)[y]
 
 
-def sample(posterior: Posterior, query: Query, complete: Array, kind: str, size: int, rng: Generator) -> Array:
+def sample(
+    posterior: Posterior,
+    query: Query,
+    complete: Array,
+    kind: str,
+    size: int,
+    rng: Generator,
+    undone: Transform | None = None,
+) -> Array:
     """`size` joint draws at all the user's rows, with NaN or None at those that are not `complete`."""
     index = np.resize(rng.permutation(len(posterior.values)), size)
     f = latent_paths(posterior, query, index, rng)
-    draws = as_kind(posterior, query, kind, f, posterior.values[index], rng)
+    draws = as_kind(posterior, query, kind, f, posterior.values[index], rng, undone)
     if complete.all():
         return draws
     numeric = draws.dtype.kind in "iuf"

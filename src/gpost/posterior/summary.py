@@ -1,11 +1,13 @@
 """The table of posterior summaries."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpost.inference.diagnostics import diagnose
 from gpost.posterior.named import Named
+from gpost.posterior.units import with_reading
 from gpost.spec.base import Array
 
 if TYPE_CHECKING:
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 NOTHING_SAMPLED = "No parameter is sampled."
 PRINTED_LEVEL = 0.9
 FEWEST_DIGITS = 3
+LONGEST_WHOLE = 1e7
 MOST_DIGITS = 12  # beyond which the draws are rounding error
 
 
@@ -63,31 +66,42 @@ def summary_frame(named: dict[str, Named], level: float, interval: str) -> "pd.D
     return pd.DataFrame(columns, index=names)
 
 
-def _significant_digits(mean: Array, sd: Array) -> Array:
-    """Enough for a mean to show the first two digits of its sd."""
-    above_sd = np.nan_to_num(np.ceil(np.log10(np.abs(mean) / sd)))
-    return np.clip(above_sd + 2, FEWEST_DIGITS, MOST_DIGITS).astype(int)
+def _significant_digits(columns: dict[str, Array]) -> Array:
+    """Enough to show the first two digits of the sd, or of the interval's width where far draws make the sd larger."""
+    width = columns["upper"] - columns["lower"]
+    spread = np.where(width > 0, np.minimum(columns["sd"], width), columns["sd"])
+    above_spread = np.nan_to_num(np.ceil(np.log10(np.abs(columns["median"]) / spread)))
+    return np.clip(above_spread + 2, FEWEST_DIGITS, MOST_DIGITS).astype(int)
 
 
-def summary_cells(named: dict[str, Named]) -> list[list[str]]:
-    """The header and the rows of the print-out's table."""
+def _number(value: float, digits: int) -> str:
+    """With its trailing zeros, and as 1530 in place of 1.53e+03."""
+    text = f"{value:#.{digits}g}"
+    return f"{value:.0f}" if "e+" in text and abs(value) < LONGEST_WHOLE else text.removesuffix(".")
+
+
+def summary_cells(named: dict[str, Named], units: Mapping[str, tuple[str, ...]]) -> list[list[str]]:
+    """The header and the rows of the print-out's table. The last cell is a unit, or empty."""
     names, columns = summary_columns(named, PRINTED_LEVEL, "central")
-    digits = _significant_digits(columns["mean"], columns["sd"])
-    table = [["", "mean", "sd", "5%", "95%", "ESS", "R-hat"]]
+    digits = _significant_digits(columns)
+    each_unit = [unit for name, each in named.items() for unit in units.get(name, [""] * each.draws.shape[2])]
+    table = [["", "mean", "sd", "5%", "95%", "ESS", "R-hat", ""]]
     for row, name in enumerate(names):
-        own = f".{digits[row]}g"
-        formats = {"mean": own, "sd": ".3g", "lower": own, "upper": own, "ess_bulk": ".0f", "r_hat": ".3f"}
-        table.append([name, *(format(columns[key][row], style) for key, style in formats.items())])
+        own = {key: column[row] for key, column in columns.items()}
+        mean, lower, upper = (_number(own[key], digits[row]) for key in ("mean", "lower", "upper"))
+        checks = f"{own['ess_bulk']:.0f}", f"{own['r_hat']:.3f}"
+        unit = with_reading(each_unit[row], own["mean"])
+        table.append([name, mean, _number(own["sd"], FEWEST_DIGITS), lower, upper, *checks, unit])
     return table
 
 
-def summary_text(named: dict[str, Named]) -> str:
+def summary_text(named: dict[str, Named], units: Mapping[str, tuple[str, ...]]) -> str:
     if not named:
         return NOTHING_SAMPLED
-    table = summary_cells(named)
-    name_width, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    table = summary_cells(named, units)
+    name_width, *widths, _ = (max(map(len, column)) for column in zip(*table, strict=True))
     lines = []
-    for name, *cells in table:
+    for name, *cells, unit in table:
         numbers = (cell.rjust(width + 2) for cell, width in zip(cells, widths, strict=True))
-        lines.append(name.ljust(name_width) + "".join(numbers))
+        lines.append(f"{name.ljust(name_width)}{''.join(numbers)}  {unit}".rstrip())
     return "\n".join(lines)

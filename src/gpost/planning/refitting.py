@@ -1,0 +1,108 @@
+"""A fit again, to some of its rows. It starts from the fit, and is as long as a score needs."""
+
+from dataclasses import fields, replace
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gpost.covariance.layout import Layout
+from gpost.data.dataset import SAMPLE_ROWS, Dataset
+from gpost.inference.search import find_modes
+from gpost.inference.strategies import follows_gradients
+from gpost.inference.workers import Workers
+from gpost.planning.defaults import fill_in
+from gpost.planning.fitting import record_of, sample_until_the_forms_hold
+from gpost.planning.planner import Planner, Trial
+from gpost.posterior.record import Posterior
+from gpost.posterior.subsets import representative
+from gpost.spec.base import Array, Spec
+from gpost.spec.model import ModelSpec
+from gpost.spec.options import Options, as_method
+from gpost.spec.priors import Prior
+
+# A score averages over rows as well as draws, and needs no quantile of θ. So a short run serves.
+SHORT_RUN = Options(chains=4, draws=60)
+LEAST_ESS = 60  # or else the run is done again, until it passes all the checks of a fit
+STARTS_PER_MODE = 4
+FROM_THE_INPUTS = ("lengthscale", "period")  # their default priors owe nothing to the response
+
+T = TypeVar("T")
+
+
+class Refitted(NamedTuple):
+    posterior: Posterior
+    converged: bool
+
+
+def _is_prior(value: object) -> bool:
+    return isinstance(value, Prior) or (isinstance(value, tuple) and all(map(_is_prior, value)) and bool(value))
+
+
+def _without_priors(value: T) -> T:
+    """A description with every prior left out that a default could have supplied."""
+    if isinstance(value, tuple):
+        return tuple(map(_without_priors, value))  # type: ignore[return-value]
+    if not isinstance(value, Spec) or isinstance(value, Prior):
+        return value
+    changes = {}
+    for field in fields(value):
+        own = getattr(value, field.name)
+        is_optional = field.default is None or field.name == "intercept"
+        if field.name not in FROM_THE_INPUTS:
+            changes[field.name] = None if is_optional and _is_prior(own) else _without_priors(own)
+    return value.replace(**changes)
+
+
+def _swapped(value: T, old: T, new: T) -> T:
+    """`value` with the prior of `new` wherever it has that of `old`."""
+    if _is_prior(value):
+        return new if value == old else value
+    if isinstance(value, tuple) and isinstance(old, tuple) and isinstance(new, tuple):
+        return tuple(map(_swapped, value, old, new)) if len(value) == len(old) == len(new) else value  # type: ignore
+    if not isinstance(value, Spec) or type(value) is not type(old):
+        return value
+    names = [field.name for field in fields(value)]
+    return value.replace(**{name: _swapped(*(getattr(each, name) for each in (value, old, new))) for name in names})
+
+
+def rescaled(model: ModelSpec, data: Dataset, fewer: Dataset) -> ModelSpec:
+    """The model with the default priors of `fewer` rows. Those of all the `data` have seen the held-out responses."""
+    blank = _without_priors(model)
+    return _swapped(model, fill_in(blank, data), fill_in(blank, fewer))
+
+
+def _subset(data: Dataset, kept: Array) -> Dataset:
+    """The encoding stays, and so a level that no row has any longer gets its effect from the population."""
+    rows = data.require_rows("Holding rows out")[kept]
+    some = np.sort(np.random.default_rng(0).permutation(len(rows))[:SAMPLE_ROWS])
+    return replace(data, size=len(rows), rows=rows, sample=rows[some] if len(rows) > SAMPLE_ROWS else rows)
+
+
+def _starts(posterior: Posterior, modes: int) -> Array:
+    """Parameter values from which to climb."""
+    if modes > 1:
+        return posterior.values[representative(posterior, 2 * STARTS_PER_MODE * modes)]
+    return np.median(posterior.values, axis=0, keepdims=True)
+
+
+def refit(posterior: Posterior, modes: int, kept: Array, seed: int) -> Refitted:
+    """The posterior given the rows at `kept`. `modes` is how many the fit found."""
+    data = _subset(posterior.data, kept)
+    model = rescaled(posterior.model, posterior.data, data)
+    layout = Layout(model, data.encoding)
+    planner = Planner(
+        layout,
+        data,
+        np.random.default_rng(seed),
+        Workers(),
+        follows_gradients(as_method("auto"), layout.parameters.size),
+    )
+    trial = Trial.with_forms(layout, posterior.forms, data, [])
+    starts = layout.parameters.unconstrain(_starts(posterior, modes))
+    trial.modes = find_modes(trial.evidence, list(starts), [], planner.tick)
+    sampled = sample_until_the_forms_hold(planner, trial, SHORT_RUN)
+    converged = sampled.run.diagnostics.ess_bulk.min(initial=np.inf) >= LEAST_ESS
+    if not converged:
+        sampled = sample_until_the_forms_hold(planner, sampled.trial, Options())
+        converged = sampled.run.ess >= LEAST_ESS
+    return Refitted(record_of(sampled.trial, sampled.run, seed), bool(converged))
