@@ -68,6 +68,22 @@ CASES = {
     "basis": (Model(curve(approx=BASIS), intercept=0), "y", "auto"),
     "open": (Model(curve(approx=HSGP(), amplitude=1), likelihood=g.Gaussian(NOISE)), "y", "auto"),
     "anchors": (Model(GP(g.Matern32(isotropic=True), on=["x", ODD], approx=g.Inducing(9))), "y", "auto"),
+    "neighbours": (
+        Model(GP(g.Matern(nu=0.8, lengthscale=2, rotated=True), on=["x", ODD], approx=g.Vecchia(6))),
+        "y",
+        "auto",
+    ),
+    "field": (
+        Model(
+            GP(
+                g.Matern12(on=["x", ODD], sphere=True, lengthscale=200) * g.Matern32(on="n", lengthscale=9),
+                approx="vecchia",
+            ),
+            likelihood=g.Poisson(),
+        ),
+        "count",
+        "auto",
+    ),
     "additive": (
         Model(
             GP(SEASON, on="date", approx=DATES),

@@ -13,6 +13,7 @@ from gpost.data.dataset import prepare
 from gpost.forms.base import MARGIN
 from gpost.forms.registry import FORMS
 from gpost.forms.setting import Need
+from gpost.forms.vecchia import Neighbours
 from gpost.planning.choosing import Chooser
 from gpost.planning.defaults import fill_in
 from gpost.posterior.assembly import Assembly
@@ -32,6 +33,8 @@ CASES = {
     ),
     "States": (gpost.Matern12(), "statespace", 300, lambda gap: np.exp(-np.abs(gap) / LENGTH)),
     "BlockDiagonal": (gpost.SquaredExponential(), "auto", 300, lambda gap: np.exp(-((gap / LENGTH) ** 2) / 2)),
+    "NoisyNeighbours": (gpost.Matern12(), "vecchia", 300, lambda gap: np.exp(-np.abs(gap) / LENGTH)),
+    "FieldNeighbours": (gpost.Matern12(), "vecchia", 300, lambda gap: np.exp(-np.abs(gap) / LENGTH)),
 }
 CURVES = {"BlockDiagonal": 40}
 
@@ -51,11 +54,14 @@ class Case:
         self.layout = Layout(fill_in(model, self.data), self.data.encoding)
         self.values = self.layout.parameters.values(np.log([AMPLITUDE, LENGTH]))
         (self.summands,) = Chooser(self.layout, self.data).functions
+        if name == "FieldNeighbours":  # it is offered under a Gaussian likelihood only where the noise is large
+            self.summands.settings[0] = replace(self.summands.settings[0], is_conjugate=False)
         self.need = Need(self.summands.settings[0], self.values[None], rows / NOISE**2)
         self.offer = self.offered(self.need, MARGIN)
 
     def offered(self, need, margin):
         claims = list(self.kind.claims(self.summands, {"g": need}, margin))
+        claims += self.kind.dear_claims(self.summands, {"g": need}, margin, np.inf)
         return claims[0].form if claims else self.kind.sized(need, margin, np.inf)
 
     def assembly(self, form):
@@ -107,7 +113,8 @@ def test_it_knows_what_it_leaves_out_at_a_shorter_lengthscale(case):
     nothing = solver.absorb(np.zeros(len(case.y)), np.full(len(case.y), 1e-12))
     root = solver.condition(values, nothing, prune=False).push(np.eye(solver.z_size))[1]
     left_out = 1 - np.square(root).sum(0).mean() / AMPLITUDE**2
-    assert (case.offer.shortfall(need, 1) > 1) != case.offer.holds_everywhere
+    if not isinstance(case.offer, Neighbours):  # which leave no variance out, and do better at a shorter lengthscale
+        assert (case.offer.shortfall(need, 1) > 1) != case.offer.holds_everywhere
     # Fixed interpolation may overshoot, so that it errs by more than the variance that it lacks.
     reported = case.offer.variance_left_out(need)
     assert reported == pytest.approx(left_out, abs=0.02) or (case.offer.uses_jitter and left_out < reported < 0.5)

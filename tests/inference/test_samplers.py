@@ -17,6 +17,7 @@ from gpost.inference import sampling, strategies
 from gpost.inference.adaptation import DualAveraging, estimate_scales
 from gpost.inference.hamiltonian import FixedStep, NoUTurn
 from gpost.inference.independence import JointIndependence, MarginalIndependence
+from gpost.inference.interpolated import InterpolatedIndependence
 from gpost.inference.problem import Problem
 from gpost.inference.sampler import Round, Sampler, State
 from gpost.inference.strategies import Strategy
@@ -41,6 +42,7 @@ PRIOR_SD = 0.5
 
 SAMPLERS = {
     "independence": (MarginalIndependence(), "gaussian"),
+    "interpolated independence": (InterpolatedIndependence(), "gaussian"),
     "independence of θ and f": (JointIndependence(), "many counts"),
     "transport": (Transport(), "few counts"),
     "frozen transport": (FrozenTransport(), "many counts"),
@@ -85,6 +87,13 @@ def exact_moments(name):
 def _as_in_a_fit():
     with numerics():
         yield
+
+
+@pytest.fixture(autouse=True)
+def _as_if_costly_and_approximate(request, monkeypatch):
+    if "interpolated" in request.node.name:
+        monkeypatch.setattr("gpost.inference.interpolated.WORTH_INTERPOLATING", 0)
+        monkeypatch.setattr("gpost.solvers.base.Solver.is_approximate", True)
 
 
 def tuned_values(state):

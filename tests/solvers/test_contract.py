@@ -22,9 +22,11 @@ from gpost.forms.dense import Dense
 from gpost.forms.hilbert import Hilbert
 from gpost.forms.inducing import InducingPoints
 from gpost.forms.statespace import States
+from gpost.forms.vecchia import FieldNeighbours, NoisyNeighbours
 from gpost.planning.defaults import fill_in
 from gpost.posterior.assembly import Assembly
 from gpost.solvers.base import Chosen, Drawn, Sites
+from gpost.solvers.nearby import ROUGHNESS
 
 RNG = np.random.default_rng(0)
 ROWS, NEW = 14, 8
@@ -136,6 +138,19 @@ CASES = {
         all_of(BlockDiagonal(), "g", "site", "nugget"),
         [1.3, 0.9, 0.4, 0.5],
         lambda a, ell, sd, own: smooth(a, ell) * same("plot") + sd**2 * same("site") + own**2 * np.eye(len(X)),
+    ),
+    # With so few rows every earlier one is a neighbour, and so these are exact.
+    "neighbours of the response": Case(
+        [gp(gpost.Matern32), gp(gpost.Matern12, "h"), gpost.Group("site")],
+        lambda points, values: dict.fromkeys("gh", NoisyNeighbours(("g", "h"), 24, 100, values)),
+        [1.3, 0.45, 0.4, 3, 0.4],
+        lambda a, ell, b, long, sd: matern(3, a, ell) + matern(1, b, long) + sd**2 * same("site"),
+    ),
+    "neighbours of f and a nugget": Case(
+        [gp(gpost.Matern12, by="day"), gpost.Nugget()],
+        lambda points, values: dict.fromkeys(["g", "nugget"], FieldNeighbours(("g",), 16, 40, values)),
+        [1.3, 1.5, 0.5],
+        lambda a, ell, sd: (matern(1, a, ell) + ROUGHNESS * a**2 * (GAPS == 0)) * same("day") + sd**2 * np.eye(len(X)),
     ),
     "a nugget alone": Case(
         [gpost.Nugget()], all_of(BlockDiagonal(), "nugget"), [0.5], lambda sd: sd**2 * np.eye(len(X))

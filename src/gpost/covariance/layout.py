@@ -147,24 +147,37 @@ class Layout:
         centre = tuple((column.low + column.high) / 2 for column in columns)
         clocks = tuple(Clock(axis, centre[axis], each.zone) for axis, each in enumerate(columns) if each.zone != UTC)
         factors = tuple(
-            self._factor(kernel, term.on, f"{prefix}{{}}{position + 1 if position else ''}", clocks)
+            self._factor(kernel, term.on, centre, f"{prefix}{{}}{position + 1 if position else ''}", clocks)
             for position, kernel in enumerate(term.kernel.parts)
         )
         return Process(str(term.name), amplitude, term.on, centre, factors, self._multiplier(term.by))
 
-    def _factor(self, kernel: Stationary, inputs: tuple[str, ...], pattern: str, clocks: tuple[Clock, ...]) -> Factor:
+    def _factor(
+        self,
+        kernel: Stationary,
+        columns: tuple[str, ...],
+        centre: tuple[float, ...],
+        pattern: str,
+        clocks: tuple[Clock, ...],
+    ) -> Factor:
         """`pattern` is the name of each of its parameters, with {} for the parameter's own."""
 
         def named(parameter: str) -> str:
             return parameter.join(pattern.rsplit("{}", 1))
 
+        inputs = kernel.inputs_among(columns)
+        axes = tuple(columns.index(name) for name in inputs)
         entries = kernel.lengthscale
         if not isinstance(entries, tuple):
-            entries = (entries,) * (1 if kernel.isotropic else len(inputs))
+            entries = (entries,) * (1 if kernel.has_one_lengthscale else len(inputs))
         labels = [plain_name(name) for name in inputs] if len(entries) > 1 else []
-        lengths = self.parameters.add(named("lengthscale"), entries, labels)
+        lengths = self.parameters.add(named("lengthscale"), entries, ["along", "across"] if kernel.rotated else labels)
         shape = tuple(self.parameters.add_one(named(name), getattr(kernel, name)) for name in kernel.shape_names)
-        factor = Factor(kernel, lengths, shape)
+        factor = Factor(kernel, lengths, shape, axes=None if inputs == columns else axes)
+        if kernel.sphere:
+            return replace(factor, origin=tuple(centre[axis] for axis in axes))
+        if kernel.rotated:
+            return replace(factor, angle=self.parameters.add_one(named("angle"), kernel.angle))
         if not isinstance(kernel, Periodic):
             return factor
         period = self.parameters.add_one(named("period"), kernel.period)

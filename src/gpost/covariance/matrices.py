@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpost.covariance import linalg
+from gpost.covariance.geometry import turned
 from gpost.covariance.processes import JITTER, Process
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
@@ -55,7 +56,7 @@ class Pairs:
         self._local_gaps = {
             index: _gaps(factor.local(x), first, second)
             for index, factor in enumerate(process.factors)
-            if factor.clocks
+            if factor.clocks or not factor.is_plain
         }
         self._fixed_squares: dict[int, Array] = {}
         self._unit = None if process.factors else self._at_unit_amplitude(first, second)
@@ -70,12 +71,14 @@ class Pairs:
 
     def _squares(self, index: int, values: Array) -> Array:
         factor = self.process.factors[index]
-        gaps = self.gaps  # read first, as another thread may free it once it has all the squares
+        gaps = self._local_gaps.get(
+            index, self.gaps
+        )  # read first, as another thread may free it once it has all the squares
         if index in self._fixed_squares:
             return self._fixed_squares[index]
-        if factor.period_is_free:
+        if not factor.has_fixed_squares:
             return factor.squares(values, gaps)
-        self._fixed_squares[index] = factor.squares(np.atleast_2d(values)[0], self._local_gaps.get(index, gaps))
+        self._fixed_squares[index] = factor.squares(np.atleast_2d(values)[0], gaps)
         if len(self._fixed_squares) == len(self.process.factors):
             self.gaps = np.empty(0)
         return self._fixed_squares[index]
@@ -108,7 +111,7 @@ class Pairs:
         gradient[self.process.amplitude] += 2 * (sensitivity @ evaluated.packed) / amplitude
         if self.multiplier is not None:
             sensitivity = sensitivity * self.multiplier
-        for factor, own in zip(self.process.factors, evaluated.factors, strict=True):
+        for position, (factor, own) in enumerate(zip(self.process.factors, evaluated.factors, strict=True)):
             weight = sensitivity  # the sensitivity to this factor's correlation, over amplitude²
             for other in evaluated.factors:
                 if other is not own:
@@ -120,9 +123,14 @@ class Pairs:
             for index, slot in enumerate(factor.shape):
                 slope = factor.kernel.shape_slope(index, own.r2, own.correlation, *shape)
                 gradient[slot] += amplitude**2 * (weight @ slope)
+            gaps = self._local_gaps.get(position, self.gaps)
+            if factor.angle is not None:  # per radian, the gaps u along and v across it change by v and −u
+                products = turned(gaps, values[factor.angle]).prod(0)
+                in_radians = 2 * amplitude**2 * (products @ in_r2) * (lengths[0] ** -2 - lengths[1] ** -2)
+                gradient[factor.angle] += np.radians(in_radians)
             if factor.period_is_free:
                 period = values[factor.period]
-                angle = self.gaps * (2 * np.pi / period)  # the chord's square is 2 − 2 cos(angle)
+                angle = gaps * (2 * np.pi / period)  # the chord's square is 2 − 2 cos(angle)
                 change = ((angle * np.sin(angle)) @ in_r2 / lengths**2).sum()
                 gradient[factor.period] -= 2 * amplitude**2 * change / period
 

@@ -6,11 +6,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from gpost.covariance.geometry import KM_PER_DEGREE, on_sphere, turned
 from gpost.covariance.multipliers import Multiplier
 from gpost.data.clock import offsets
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
 from gpost.spec.kernels import Periodic, Spectral, SquaredExponential, Stationary
+from gpost.spec.parameters import pick
 
 JITTER = 1e-10  # times amplitude², on the diagonal of every kernel matrix that is factorised
 WANDER_STRETCHES = 50  # Brownian motion has no lengthscale, so pictures take this share of its span for one
@@ -35,6 +37,21 @@ class Factor:
     period: int | None = None
     period_is_free: bool = False
     clocks: tuple[Clock, ...] = ()  # for a cycle that keeps local time
+    axes: tuple[int, ...] | None = None  # the process's inputs that it sees, unless it sees them all in their order
+    angle: int | None = None
+    origin: tuple[float, ...] = ()  # on the sphere: the longitude and latitude about which the inputs are given
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether its axes are just the process's inputs."""
+        return self.axes is None and not (self.kernel.sphere or self.kernel.rotated)
+
+    @property
+    def has_fixed_squares(self) -> bool:
+        return not self.period_is_free and self.angle is None
+
+    def inputs_among(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        return columns if self.axes is None else tuple(columns[axis] for axis in self.axes)
 
     @property
     def spectral(self) -> Spectral:
@@ -45,15 +62,18 @@ class Factor:
     @property
     def is_separable(self) -> bool:
         """Whether the correlation is a product over the inputs."""
-        return isinstance(self.kernel, SquaredExponential | Periodic) and self.kernel.has_spectrum
+        is_product = isinstance(self.kernel, SquaredExponential | Periodic) and self.kernel.has_spectrum
+        return is_product and not (self.kernel.sphere or self.kernel.rotated)
 
     def local(self, x: Array) -> Array:
-        """The inputs (input, row) as this factor sees them: in local time along each axis that has a clock."""
+        """The inputs (input, row) as this factor sees them: only its own, in local time, or as points in space."""
         if self.clocks:
             x = x.copy()
         for clock in self.clocks:
             x[clock.axis] += offsets(x[clock.axis] + clock.centre, clock.zone)
-        return x
+        if self.axes is not None:
+            x = x[list(self.axes)]
+        return on_sphere(x + np.array(self.origin)[:, None]) if self.kernel.sphere else x
 
     def shape_values(self, values: Array) -> list[float]:
         return [values[slot] for slot in self.shape]
@@ -66,15 +86,18 @@ class Factor:
     def embed(self, values: Array, x: Array) -> Array:
         """Coordinates (axis, row) in which the kernel's r is the Euclidean distance."""
         lengths = values[self.lengths][:, None]
+        x = self.local(x)
         if self.period is None:
-            return x / lengths
-        angle = self.local(x) * (2 * np.pi / values[self.period])
+            return (x if self.angle is None else turned(x, values[self.angle])) / lengths
+        angle = x * (2 * np.pi / values[self.period])
         return np.concatenate([np.cos(angle) / lengths, np.sin(angle) / lengths])
 
     def squares(self, values: Array, gaps: Array) -> Array:
         """(lengthscale, pair): r² is their sum, each over its lengthscale squared."""
         if self.period is not None:
             gaps = 2 * np.sin(gaps * (np.pi / values[..., self.period, None, None]))  # the chord
+        if self.angle is not None:
+            gaps = turned(gaps, pick(values, self.angle))
         squares = np.square(gaps)
         return squares if len(self.lengths) == gaps.shape[-2] else squares.sum(-2, keepdims=True)
 
@@ -131,7 +154,11 @@ class Process:
         """The places of all its parameters."""
         shapes = [slot for factor in self.factors for slot in factor.shape]
         periods = [factor.period for factor in self.factors if factor.period is not None]
-        return np.array([self.amplitude, *self.lengthscale_slots, *shapes, *periods])
+        return np.array([self.amplitude, *self.lengthscale_slots, *shapes, *periods, *self.angle_slots])
+
+    @property
+    def angle_slots(self) -> list[int]:
+        return [factor.angle for factor in self.factors if factor.angle is not None]
 
     @property
     def unit_variance(self) -> float:
@@ -163,7 +190,13 @@ class Process:
         if column not in self.columns:
             return Scales(shortest, longest_period)
         for factor in self.factors:
-            length = values[np.resize(factor.lengths, len(self.columns))[self.columns.index(column)]]
+            own = factor.inputs_among(self.columns)
+            if column not in own:
+                continue
+            lengths = values[np.resize(factor.lengths, len(own))]
+            length = lengths.min() if factor.kernel.rotated else lengths[own.index(column)]
+            if factor.kernel.sphere:
+                length = length / KM_PER_DEGREE
             if factor.period is not None:
                 length = min(length, 1) * values[factor.period] / 6  # a radian is about a sixth of the period
                 longest_period = max(longest_period, values[factor.period])

@@ -38,6 +38,7 @@ class Claim(NamedTuple):
     terms: list[str]
     operations: Callable[[float], float]  # of one factor, beside blocks of so many weights; 2e10 take a second
     requests: int = 0  # how many of the terms have an `approx` that asks for this form
+    shortfall: float = 0.0  # above 1 if it is only the best that is affordable
 
 
 class Form(Spec, ABC):
@@ -87,6 +88,13 @@ class Form(Spec, ABC):
     @classmethod
     def claims(cls, summands: Summands, needs: Mapping[str, Need], margin: float) -> Iterable[Claim]:
         """How a structured form offers, in place of `first` and `sized`. For the first search, `needs` is empty."""
+        return ()
+
+    @classmethod
+    def dear_claims(
+        cls, summands: Summands, needs: Mapping[str, Need], margin: float, to_beat: float
+    ) -> Iterable[Claim]:
+        """Claims that take work to size. They are asked for last, with the operations of the best so far."""
         return ()
 
     @classmethod

@@ -8,7 +8,7 @@ from gpost.forms.exact import MOST_DENSE_ROWS, ExactStructure
 from gpost.forms.setting import PILOT_ROWS, Need, Setting
 from gpost.solvers.base import Solver
 from gpost.solvers.dense import DenseSolver
-from gpost.spec.approximations import Exact, Inducing
+from gpost.spec.approximations import Exact, Inducing, Vecchia
 
 PLAIN_ROWS = 150  # up to here nothing beats it
 COST_PER_ROW = 1.1  # in sines, which need no kernel matrix and are pruned
@@ -21,7 +21,7 @@ class Dense(ExactStructure):
 
     @classmethod
     def applies(cls, setting: Setting) -> bool:
-        return not (setting.states_size or isinstance(setting.term.approx, Inducing))
+        return not (setting.states_size or isinstance(setting.term.approx, Inducing | Vecchia))
 
     @classmethod
     def first(cls, setting: Setting) -> Self | None:

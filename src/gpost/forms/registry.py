@@ -8,6 +8,7 @@ from gpost.forms.hilbert import Hilbert
 from gpost.forms.inducing import InducingPoints
 from gpost.forms.lowrank import LowRank
 from gpost.forms.statespace import States
+from gpost.forms.vecchia import FieldNeighbours, NoisyNeighbours
 from gpost.spec.registry import Entry, Registry
 
 FORMS = Registry[Form](
@@ -19,6 +20,8 @@ FORMS = Registry[Form](
     Entry("InducingPoints", InducingPoints, public=False),
     Entry("States", States, public=False),
     Entry("BlockDiagonal", BlockDiagonal, public=False),
+    Entry("NoisyNeighbours", NoisyNeighbours, public=False),
+    Entry("FieldNeighbours", FieldNeighbours, public=False),
 )
 
 PLAIN: Form = Dense()

@@ -41,6 +41,7 @@ class Setting:
     rows: int
     is_conjugate: bool
     neighbours: list[Process]  # every process of the same latent function, this one and any nugget among them
+    held: Rows  # all the rows if they are in memory, and otherwise the sample
 
     @property
     def name(self) -> str:
@@ -81,6 +82,7 @@ class Summands:
     nuggets: list[str]
     fixed: dict[str, int]  # the weights of each group and each set of coefficients, as blocks
     data: Dataset
+    typical: Array  # the parameters' prior medians
     _memory: dict[Hashable, object] = field(default_factory=dict)
 
     @property
@@ -106,6 +108,13 @@ class Need:
     setting: Setting
     values: Array  # (draw, parameter)
     information: float  # W: the sum of the precisions of the rows that one curve of the term sees
+    _memory: dict[Hashable, object] = field(default_factory=dict, init=False)
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For a form's work at these draws, as it is asked about them several times."""
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return cast(T, self._memory[key])
 
     @property
     def process(self) -> Process:

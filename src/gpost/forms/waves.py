@@ -29,14 +29,17 @@ EFFORTS = Effort(1, 0.97), Effort(2, 0.85)  # the second, where the first is not
 def wants_waves(setting: Setting) -> bool:
     """Whether the term has a basis of waves, and the user asks for it or leaves the choice. Raises if it has none."""
     process = setting.process
-    with_spectrum = [each for each in (process.smooth_factor, process.season) if each and each.kernel.has_spectrum]
+    with_spectrum = [
+        each for each in (process.smooth_factor, process.season) if each and each.kernel.has_spectrum and each.is_plain
+    ]
     has_basis = 0 < len(with_spectrum) == len(process.factors) and not process.has_free_period
     if not isinstance(setting.term.approx, HSGP):
         return setting.is_automatic and has_basis and setting.axes <= (1 if process.season else MOST_AXES)
     if not has_basis:
         raise GpostError(
             f"{setting.name} has no Hilbert-space basis: that needs a squared-exponential or Matérn kernel, a "
-            "Periodic with a fixed period, or one of each, and none with a correlation of your own. "
+            "Periodic with a fixed period, or one of each, on the same plain inputs, and with no correlation "
+            "of your own. "
             "Use Exact() or Inducing(), or leave `approx` out."
         )
     return True

@@ -1,18 +1,27 @@
 """The posterior of the hyperparameters θ with f integrated out: exact for a Gaussian likelihood."""
 
 from abc import ABC, abstractmethod
-from math import inf, log
+from collections.abc import Callable
+from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from gpost.covariance.linalg import Singular
+from gpost.inference.sketches import Tilted
 from gpost.inference.trace import Trace
+from gpost.inference.workers import Workers
 from gpost.solvers.base import Conditional, Scale, Sites, Transport
 from gpost.solvers.joint import JointSolver
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters, pick
+
+GRADIENT_COST = 4.0  # in conditionings, roughly
+
+Differentiable = Callable[[Array], tuple[float, Array]]
+"""Gives a log density of θ, and its gradient."""
 
 
 class LogDensity(ABC):
@@ -50,9 +59,13 @@ class Evidence(LogDensity):
     def precisions(self, values: Array) -> Array:
         """The sum of the sites' precisions, for each latent function."""
 
-    def near(self, theta: Array) -> LogDensity:
+    def near(self, theta: Array, workers: Workers) -> Differentiable:
         """A stand-in with the same value and gradient at θ, where one is much cheaper."""
         return self
+
+    def gradient_operations(self, theta: Array) -> float:
+        """The rough cost of one call of the stand-in."""
+        return GRADIENT_COST * self.condition(self.parameters.values(theta)).operations
 
 
 class Counts(NamedTuple):
@@ -87,14 +100,41 @@ class GaussianEvidence(Evidence):
     def precisions(self, values: Array) -> Array:
         return np.array([self.rows * self.sites.precision.mean() * self.scale(values)])
 
+    def log_likelihood(self, conditional: Conditional, values: Array) -> Array:
+        """log p(y | θ). A site lacks the normal's factor of √w, which is added here."""
+        return conditional.log_evidence + self.observations / 2 * np.log(self.scale(values)).squeeze()
+
+    def height(self, theta: Array) -> float:
+        """The log density alone."""
+        (values,), (log_prior,) = self.parameters.evaluate(theta[None])
+        try:
+            return float(np.fmax(log_prior + self.log_likelihood(self.condition(values), values), -inf))
+        except Singular:
+            return -inf
+
+    @cached_property
+    def _sketch(self) -> "GaussianEvidence | None":
+        solver = self.solver.members[0].sketch()
+        if solver is None:
+            return None
+        counts = Counts(self.rows, self.observations)
+        return GaussianEvidence(self.parameters, JointSolver([solver]), self.sites, counts, self.noise, self.floor)
+
+    def near(self, theta: Array, workers: Workers) -> Differentiable:
+        if self._sketch is None:
+            return self
+        return Tilted(self.height, self._sketch.height, theta, self.solver.members[0].operations, workers)
+
+    def gradient_operations(self, theta: Array) -> float:
+        return self._sketch.gradient_operations(theta) if self._sketch else super().gradient_operations(theta)
+
     def _log_evidence(self, values: Array) -> tuple[float, Array]:
-        """A site lacks the normal's factor of √w, which is added here."""
         conditional = self.condition(values)
         scale = self.scale(values)
         gradient = conditional.evidence_gradient()
         if self.noise is not None:
             gradient.values[self.noise] -= 2 * values[self.noise] * scale * (gradient.log_scale + self.observations / 2)
-        return float(conditional.log_evidence) + self.observations / 2 * log(scale), gradient.values
+        return float(self.log_likelihood(conditional, values)), gradient.values
 
     def weigh(self, thetas: Array, rng: Generator) -> tuple[Array, Trace]:
         """The log density of each θ, and a draw of the blocks' weights given it."""
@@ -106,8 +146,7 @@ class GaussianEvidence(Evidence):
             try:
                 if conditional is None or not is_one_theta:
                     conditional = self.condition(values[at])
-                log_scale = np.log(self.scale(values[at])).squeeze()
-                density[at] += conditional.log_evidence + self.observations / 2 * log_scale
+                density[at] += self.log_likelihood(conditional, values[at])
                 weights[at] = conditional.block_weights(weights[at])
             except Singular:
                 density[at] = -inf

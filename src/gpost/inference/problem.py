@@ -29,6 +29,8 @@ CHAINS = 4  # the fewest on which R-hat is reliable (Vehtari et al. 2021)
 
 # Costs are counted in operations, some 2e10 to the second, since choices made by a clock would not repeat.
 BATCH_OPERATIONS = 2e9  # the least that is worth a job of its own
+LONG_BATCH = 2e10  # one that repays sending any model, so that long work has jobs enough for a cluster
+MOST_BATCHES = 64
 LEARNING_OPERATIONS = 1e9  # for one round of fitting the proposal, where θ are cheap
 ROUND_OPERATIONS = 2e10  # a first round may cost this much, even if fewer draws would pass the checks
 LARGEST_FIRST_ROUND = 4000  # draws, over all the chains
@@ -92,7 +94,7 @@ class Problem:
         """`work` on batches of θ whose sizes and seeds depend on the problem alone. `cost` is that of one θ."""
         operations = len(thetas) * cost
         most = 8 if len(thetas) > 400 else 4  # each batch is sent the whole model, which a few θ do not repay
-        batches = int(np.clip(operations / BATCH_OPERATIONS, 1, most))
+        batches = int(np.clip(operations / BATCH_OPERATIONS, 1, np.clip(operations / LONG_BATCH, most, MOST_BATCHES)))
         parts = list(spans(len(thetas), ceil(len(thetas) / batches)))
         jobs = [partial(work, thetas[part], rng) for part, rng in zip(parts, self.rng.spawn(len(parts)), strict=True)]
         return self.workers.map(jobs, operations, label)
@@ -166,7 +168,7 @@ class Problem:
     def _adopt_missed_modes(self, trace: Trace) -> bool:
         """A chain may have stuck in a mode that the search missed, and that later runs would leave out."""
         starts = [longest_stay(chain) for chain in trace.theta]
-        modes = find_modes(self.evidence, starts, [], lambda: None, self.modes)
+        modes = find_modes(self.evidence, starts, [], self.workers, self.modes)
         if all(any(mode is known for known in self.modes) for mode in modes):
             return False
         self._start_from(modes)

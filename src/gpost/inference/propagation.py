@@ -8,6 +8,7 @@ from gpost.covariance.linalg import Singular
 from gpost.inference.evidence import Evidence, LogDensity
 from gpost.inference.observations import Observations
 from gpost.inference.tilting import CONCAVE_FLOOR, OTHER_FLOOR, Moments, Tilted, tilt, updated
+from gpost.inference.workers import Workers
 from gpost.solvers.base import Sites, Transport
 from gpost.solvers.joint import JointSolver
 from gpost.spec.base import Array
@@ -124,7 +125,7 @@ class Propagation(Evidence):
         self._last = _Converged(values, tolerance, now)
         return now
 
-    def near(self, theta: Array) -> LogDensity:
+    def near(self, theta: Array, workers: Workers) -> LogDensity:
         if len(self.observations.rows) < HELD_FROM_ROWS:
             return self
         try:

@@ -1,13 +1,18 @@
 """The search for every mode of θ that matters. R-hat cannot see a mode that no chain is proposed to."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from copy import copy
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gpost.errors import GpostError
-from gpost.inference.evidence import Evidence, LogDensity
+from gpost.inference.evidence import Differentiable, Evidence
+from gpost.inference.workers import Workers
 from gpost.spec.base import Array
+
+T = TypeVar("T")
 
 NEGLIGIBLE_NATS = 10.0  # a mode this much lighter than the heaviest is dropped
 LONGEST_STEP = 1.5  # in any coordinate of θ, most of which are logs
@@ -43,7 +48,7 @@ class Ladder(NamedTuple):
     within: float = np.inf  # nats below the best mode, beyond which a rung is not climbed from
 
 
-def climb(evidence: LogDensity, theta: Array, inverse: Array, calls: int, least_gain: float) -> Mode:
+def climb(evidence: Differentiable, theta: Array, inverse: Array, calls: int, least_gain: float) -> Mode:
     """BFGS with a bounded step, from the inverse Hessian `inverse`. Coordinates with a zero row in it stay.
 
     Unlike SciPy's it starts from a given curvature, and copes with the noise of EP's evidence.
@@ -77,10 +82,12 @@ def climb(evidence: LogDensity, theta: Array, inverse: Array, calls: int, least_
     return Mode(theta, value, inverse)
 
 
-def ascend(evidence: Evidence, theta: Array, inverse: Array, calls: int) -> tuple[LogDensity, Mode]:
+def ascend(
+    evidence: Evidence, theta: Array, inverse: Array, calls: int, workers: Workers
+) -> tuple[Differentiable, Mode]:
     """Climb on stand-ins for the evidence until they agree on the peak. Also returns the last one."""
     for _ in range(6):
-        local = evidence.near(theta)
+        local = evidence.near(theta, workers)
         if local is evidence:
             break
         height = local(theta)[0]
@@ -91,13 +98,26 @@ def ascend(evidence: Evidence, theta: Array, inverse: Array, calls: int) -> tupl
     return evidence, climb(evidence, theta, inverse, calls, AT_A_PEAK)
 
 
-def curvature(evidence: LogDensity, peak: Mode, widest: Array) -> Mode:
+def _apart(work: Callable[[Differentiable, Array], T], evidence: Differentiable, theta: Array) -> T:
+    """On a copy, as EP starts from its last sites: so no job depends on which others ran in the same process."""
+    return work(copy(evidence), theta)
+
+
+def _evaluate(evidence: Differentiable, theta: Array) -> tuple[float, Array]:
+    return evidence(theta)
+
+
+def curvature(evidence: Differentiable, peak: Mode, widest: Array, workers: Workers, cost: float) -> Mode:
     """The peak with a covariance from differences of the gradient, no wider than the sds `widest` in any direction."""
     steps = np.minimum(np.sqrt(peak.covariance.diagonal()), 0.3)
     columns = []
+    jobs = [
+        partial(_apart, _evaluate, evidence, peak.theta + sign * shift) for shift in np.diag(steps) for sign in (1, -1)
+    ]
+    sides = iter(workers.map(jobs, len(jobs) * cost, "searching"))
     for step, shift in zip(steps, np.diag(steps), strict=True):
-        height_above, slope_above = evidence(peak.theta + shift)
-        height_below, slope_below = evidence(peak.theta - shift)
+        height_above, slope_above = next(sides)
+        height_below, slope_below = next(sides)
         is_finite = min(height_above, height_below) > -np.inf
         columns.append((slope_below - slope_above) / (2 * step) if is_finite else shift / step**3)
     hessian = np.reshape(columns, (len(steps), len(steps)))
@@ -120,10 +140,11 @@ def curvature(evidence: LogDensity, peak: Mode, widest: Array) -> Mode:
 class Search:
     """The modes found so far, and the two ways to find more."""
 
-    def __init__(self, evidence: Evidence, known: Sequence[Mode], tick: Callable[[], None]) -> None:
+    def __init__(self, evidence: Evidence, known: Sequence[Mode], workers: Workers) -> None:
         self.evidence = evidence
         self.modes = list(known)
-        self.tick = tick
+        self.workers = workers
+        self._stand_ins: dict[bytes, Differentiable] = {}
         parameters = evidence.parameters
         self.widest = parameters.centre_and_spread()[1]
         guesses = [evidence.precise.get(slot, USUAL_VARIANCE) for slot in parameters.free]
@@ -131,23 +152,25 @@ class Search:
         self.calls = 40 + 5 * parameters.size
 
     def climb_from(self, theta: Array, variances: Array) -> None:
-        self.tick()
+        self.workers.show("searching")
         if not self._is_new(theta):
             return
-        local, peak = ascend(self.evidence, theta, np.diag(variances), self.calls)
+        local, peak = ascend(self.evidence, theta, np.diag(variances), self.calls, self.workers)
         highest = max((mode.value for mode in self.modes), default=-np.inf)
         if not (peak.value > highest - 3 * NEGLIGIBLE_NATS and self._is_new(peak.theta)):
             return
-        mode = curvature(local, peak, self.widest)
+        cost = self.evidence.gradient_operations(peak.theta)
+        mode = curvature(local, peak, self.widest, self.workers, cost)
         polished = climb(local, mode.theta, mode.covariance, self.calls, WHEN_POLISHING)
         if polished.value > mode.value + ON_A_RUNG:
-            mode = curvature(local, polished, self.widest)
+            mode = curvature(local, polished, self.widest, self.workers, cost)
         if self._is_new(mode.theta):
             self.modes.append(mode)
 
     def follow(self, ladder: Ladder, origin: Array) -> None:
         """Climb from each peak of the profile along the ladder."""
-        profile = self._profile(ladder, origin)
+        local = self._near(self.best.theta if self.modes else origin)
+        profile = self._profile(local, ladder, origin)
         heights = np.array([each.value for each in profile])
         if ladder.connected:
             padded = np.r_[-np.inf, heights, -np.inf]
@@ -161,15 +184,22 @@ class Search:
             variances = self.variances.copy()
             if ladder.variances is not None:
                 variances[ladder.coordinates] = np.minimum(variances[ladder.coordinates], ladder.variances[rung])
-            self.climb_from(profile[rung].theta, variances)
+            theta = profile[rung].theta
+            if local is not self.evidence:  # most climbs lead back to a known mode, which the stand-in shows cheaply
+                theta = climb(local, theta, np.diag(variances), self.calls, AT_A_PEAK).theta
+            self.climb_from(theta, variances)
 
-    def _profile(self, ladder: Ladder, origin: Array) -> list[Mode]:
+    def _near(self, theta: Array) -> Differentiable:
+        if theta.tobytes() not in self._stand_ins:
+            self._stand_ins = {theta.tobytes(): self.evidence.near(theta, self.workers)}
+        return self._stand_ins[theta.tobytes()]
+
+    def _profile(self, local: Differentiable, ladder: Ladder, origin: Array) -> list[Mode]:
         inverse = np.diag(self.variances)
         inverse[ladder.coordinates] = 0
-        local = self.evidence.near(self.best.theta if self.modes else origin)
         profile: list[Mode] = []
         for rung in ladder.rungs:
-            self.tick()
+            self.workers.show("searching")
             theta = (profile[-1].theta if profile and ladder.connected else origin).copy()
             theta[ladder.coordinates] = rung
             calls = (3 if profile else 6) + len(theta) // 3
@@ -189,11 +219,11 @@ def find_modes(
     evidence: Evidence,
     starts: Sequence[Array],
     ladders: Sequence[Ladder],
-    tick: Callable[[], None],
+    workers: Workers,
     known: Sequence[Mode] = (),
 ) -> list[Mode]:
     """Climb from each start, and from each peak of the profile along each ladder. The heaviest mode comes first."""
-    search = Search(evidence, known, tick)
+    search = Search(evidence, known, workers)
     for start in starts:
         search.climb_from(start, search.variances)
     for ladder in ladders:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpost.inference.hamiltonian import FixedStep, NoUTurn
 from gpost.inference.independence import JointIndependence, MarginalIndependence
+from gpost.inference.interpolated import InterpolatedIndependence
 from gpost.inference.problem import Problem
 from gpost.inference.sampler import Sampler
 from gpost.inference.transport import FrozenTransport, LocalTransport, Transport
@@ -54,6 +55,7 @@ def _lacks_pullback(problem: Problem) -> bool:
 
 
 AUTOMATIC = (
+    Strategy("interpolated independence", InterpolatedIndependence(), _first_try, POOR),
     Strategy("independence", MarginalIndependence(), _first_try, POOR),
     Strategy("independence, mended", MarginalIndependence(), _another_try, TOO_SLOW),
     Strategy("independence, mended twice", MarginalIndependence(), _another_try, TOO_SLOW),

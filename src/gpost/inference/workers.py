@@ -1,4 +1,4 @@
-"""Independent jobs, run here or in other processes, with one progress bar. Results never depend on where."""
+"""Independent jobs, with one progress bar. They run here, in other processes or on a cluster, with the same results."""
 
 import os
 import sys
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from gpost.covariance.resources import numerics
+from gpost.inference.cluster import current_client, on_cluster
 
 T = TypeVar("T")
 WORTH_PROCESSES = 4e10  # operations, about two seconds: starting processes costs about one
@@ -36,7 +37,10 @@ def _run(job: Callable[[], T]) -> T:
 
 class Workers:
     def __init__(self, cores: int | None = 1, progress: bool | None = False) -> None:
-        """With `progress=None`, the bar shows on a terminal or in a notebook. It always waits for long work."""
+        """With `cores=None`, long work goes to the current Dask client, or else to this machine's cores.
+
+        With `progress=None`, the bar shows on a terminal or in a notebook. It always waits for long work.
+        """
         self.cores = cores
         self.started = time.monotonic()
         self.in_processes = False
@@ -56,6 +60,9 @@ class Workers:
     def _results(self, jobs: Sequence[Callable[[], T]], operations: float) -> Iterable[T]:
         worthwhile = operations > (WORTH_RUNNING_PROCESSES if self.in_processes else WORTH_PROCESSES)
         if worthwhile and self.cores != 1 and len(jobs) > 1:
+            if self.cores is None and (client := current_client()):
+                self.in_processes = True
+                return on_cluster(client, jobs)
             import joblib
 
             cores = self.cores or min(joblib.cpu_count(only_physical_cores=True), MOST_DEFAULT_CORES)

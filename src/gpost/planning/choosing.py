@@ -38,10 +38,12 @@ class Arrangement(NamedTuple):
     requests: int  # of the user's, that its claim honours
     operations: float
     kinds: list[type[Form]]  # from which a term with no form may take a fallback
+    is_short: bool = False  # whether its claim is only the best that is affordable
 
     @property
-    def rank(self) -> tuple[int, int, float]:
-        return -self.requests, list(self.forms.values()).count(None), self.operations
+    def rank(self) -> tuple[int, float, float]:
+        """A claim that falls short is still nearer than a fallback."""
+        return -self.requests, list(self.forms.values()).count(None) + self.is_short / 2, self.operations
 
 
 class Chooser:
@@ -60,18 +62,20 @@ class Chooser:
         layout, data = self.layout, self.data
         pieces = {piece.name: piece for term in layout.model.all_terms for piece in term.pieces}
         processes = [layout.processes[name] for name in function.terms if name in layout.processes]
+        held = data.sample if data.rows is None else data.rows
         settings = []
         for process in processes:
             if isinstance(term := pieces[process.term], GP | Walk):
                 columns = [data.encoding.columns[column] for column in process.columns]
                 is_conjugate = layout.model.conjugate
-                settings.append(Setting(term, process, columns, data.sample, data.size, is_conjugate, processes))
+                settings.append(Setting(term, process, columns, data.sample, data.size, is_conjugate, processes, held))
         return Summands(
             settings,
             groups=[layout.effects[name] for name in function.terms if name in layout.effects],
             nuggets=[process.term for process in processes if process.is_nugget],
             fixed={name: layout.blocks[name].size for name in function.terms if name in layout.blocks},
             data=data,
+            typical=layout.parameters.values(layout.parameters.centre_and_spread()[0]),
         )
 
     def first_forms(self) -> dict[str, Form] | None:
@@ -102,6 +106,7 @@ class Chooser:
             to_beat = _weights_that_cost(claimed)
             own = {setting.name: offer(setting.name, KINDS, to_beat) for setting in summands.settings}
             arrangements = [*claimed, self._plain(summands, self._with_shared(summands, own, needs))]
+            arrangements += self._dearly_claimed(summands, needs, margin, offer, arrangements)
             completed = (self._completed(each, needs) for each in sorted(arrangements, key=lambda each: each.rank))
             best = next((each for each in completed if each is not None), None)
             if best is None:
@@ -142,6 +147,18 @@ class Chooser:
             rest = [setting.name for setting in summands.settings if setting.name not in claim.terms]
             yield self._arranged(summands, claim, {name: offer(name, BLOCK_KINDS, to_beat) for name in rest})
 
+    def _dearly_claimed(
+        self, summands: Summands, needs: Mapping[str, Need], margin: float, offer: Offer, others: list[Arrangement]
+    ) -> list[Arrangement]:
+        found: list[Arrangement] = []
+        for kind in KINDS:
+            accurate = [each.operations for each in [*others, *found] if not each.rank[1]]
+            to_beat = min(accurate, default=np.inf) / (1 if self.layout.model.conjugate else MAP_COST)
+            for claim in kind.dear_claims(summands, needs, margin, to_beat):
+                rest = [setting.name for setting in summands.settings if setting.name not in claim.terms]
+                found.append(self._arranged(summands, claim, {name: offer(name, BLOCK_KINDS, np.inf) for name in rest}))
+        return found
+
     def _arranged(self, summands: Summands, claim: Claim, rest: dict[str, Form | None]) -> Arrangement:
         weights = self._weights(summands, rest, claim.terms)
         operations = claim.operations(weights)
@@ -150,7 +167,9 @@ class Chooser:
             lacks_pullback = self.needs_pullback and not claim.form.solver.has_pullback
             operations *= MAP_COST * (DIFFERENCES_COST if lacks_pullback else 1)
         forms = dict.fromkeys([*claim.terms, *summands.nuggets], claim.form) | rest
-        return Arrangement(forms, claim.requests, operations + self._block_operations(weights), BLOCK_KINDS)
+        return Arrangement(
+            forms, claim.requests, operations + self._block_operations(weights), BLOCK_KINDS, claim.shortfall > 1
+        )
 
     def _cost(self, name: str, form: Form | None) -> float:
         return form.cost(self.settings[name].process) if form else UNRESOLVED_WEIGHTS

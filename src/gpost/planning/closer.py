@@ -121,7 +121,7 @@ class SecondLook:
 
     def _with_modes(self, trial: Trial, ladders: list[Ladder]) -> Trial:
         """The trial with any new modes along these ladders."""
-        return replace(trial, modes=find_modes(trial.evidence, [], ladders, self.planner.tick, trial.modes))
+        return replace(trial, modes=find_modes(trial.evidence, [], ladders, self.planner.workers, trial.modes))
 
     def _restarted(self, trial: Trial, name: str) -> Array:
         """The best θ, with the term's amplitude back at its prior's median, as it may have shrunk to nothing."""
@@ -160,7 +160,7 @@ class SecondLook:
             finer = Trial.with_forms(self.layout, forms, self.planner.data, trial.modes)
         else:
             return trial
-        modes = find_modes(finer.evidence, [], [ladder._replace(origin=origin)], self.planner.tick, trial.modes)
+        modes = find_modes(finer.evidence, [], [ladder._replace(origin=origin)], self.planner.workers, trial.modes)
         if all(any(mode is known for known in trial.modes) for mode in modes):
             return trial
         found = replace(finer, modes=modes)

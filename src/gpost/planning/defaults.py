@@ -2,6 +2,7 @@
 
 from math import hypot, log, sqrt
 
+from gpost.covariance.geometry import on_sphere
 from gpost.covariance.layout import linear_covariates, slope_covariates
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import Encoding
@@ -9,8 +10,9 @@ from gpost.data.spacing import Spacing
 from gpost.errors import GpostError
 from gpost.planning.names import term_name
 from gpost.planning.periods import check_durations, default_period
+from gpost.planning.spatial import check_geometry, default_angle
 from gpost.posterior.assembly import latent_scales
-from gpost.spec.kernels import Kernel, Periodic, Product, amplitude_of
+from gpost.spec.kernels import Kernel, Periodic, Product, Stationary, amplitude_of
 from gpost.spec.likelihoods.records import Latent, Scale
 from gpost.spec.model import ModelSpec
 from gpost.spec.priors import LKJ, LogNormal, Normal, Prior
@@ -45,6 +47,8 @@ def _shape_names(model: ModelSpec) -> set[str]:
     """Those of kernels' own parameters that are keys of the draws as they stand, as for a lone GP term."""
     gps = [term for term in model.terms if isinstance(term, GP)]
     names = set(gps[0].kernel.parts[0].shape_names) if len(gps) == 1 else set()
+    if len(gps) == 1 and gps[0].kernel.parts[0].rotated:
+        names.add("angle")
     if shared := names.intersection(model.likelihood.arguments):
         raise GpostError(f"The kernel and the likelihood both have a parameter {min(shared)!r}. Rename one of them.")
     return names
@@ -77,33 +81,41 @@ def _fill_function(model: ModelSpec, data: Dataset, latent: Latent, scale: Scale
 
 
 def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
-    columns = [data.encoding.columns[name] for name in term.on]
-    spacings = [Spacing.of(data.sample.numbers[name]) for name in term.on]
-    sds = [
-        (spacing.sd if spacing.has_far_values else column.sd) or 1.0
-        for spacing, column in zip(spacings, columns, strict=True)
-    ]
-    parts = list(term.kernel.parts)
-    drifts = any(isinstance(part, Periodic) for part in parts)
-    for position, part in enumerate(parts):
-        if isinstance(part.lengthscale, tuple) and len(part.lengthscale) != len(columns):
-            raise GpostError(
-                f"{term.name} has {len(columns)} input(s) but {len(part.lengthscale)} lengthscales. "
-                "Give one for each input, or one for all."
-            )
-        check_durations(term, part, data)
-        if isinstance(part, Periodic):
-            part = part.replace(period=part.period or default_period(data.sample.numbers[term.on[0]], max(sds)))
-            defaults = [PERIODIC_LENGTHSCALE] * len(columns)
-        else:
-            stretch = DRIFT_STRETCH if drifts else 1
-            defaults = _default_lengthscales([stretch * sd for sd in sds], spacings, part.isotropic)
-        stated = part.lengthscale if isinstance(part.lengthscale, tuple) else [part.lengthscale] * len(defaults)
-        lengths = [default if own is None else own for own, default in zip(stated, defaults, strict=True)]
-        parts[position] = part.replace(lengthscale=lengths[0] if len(set(lengths)) == 1 else lengths)
+    parts = [_fill_part(term, part, data) for part in term.kernel.parts]
     if amplitude_of(term.kernel) is None:
         parts[0] = parts[0].replace(amplitude=amplitude)
     return parts[0] if len(parts) == 1 else Product(tuple(parts))
+
+
+def _fill_part(term: GP, part: Stationary, data: Dataset) -> Stationary:
+    names = part.inputs_among(term.on)
+    check_geometry(str(term.name), part, names, data)
+    if isinstance(part.lengthscale, tuple) and len(part.lengthscale) != len(names):
+        raise GpostError(
+            f"{term.name} has {len(names)} input(s) but {len(part.lengthscale)} lengthscales. "
+            "Give one for each input, or one for all."
+        )
+    check_durations(term, part, data)
+    x = on_sphere(data.sample.matrix(names)) if part.sphere else data.sample.matrix(names)
+    spacings = [Spacing.of(each) for each in x]
+    whole_sds = x.std(1) if part.sphere else [data.encoding.columns[name].sd for name in names]
+    sds = [(each.sd if each.has_far_values else sd) or 1.0 for each, sd in zip(spacings, whole_sds, strict=True)]
+    if isinstance(part, Periodic):
+        part = part.replace(period=part.period or default_period(x[0], max(sds)))
+        defaults = [PERIODIC_LENGTHSCALE] * len(names)
+    else:
+        seasons = [each for each in term.kernel.parts if each.is_periodic]
+        drifts = any(set(each.inputs_among(term.on)) & set(names) for each in seasons)
+        stretch = DRIFT_STRETCH if drifts else 1
+        defaults = _default_lengthscales(
+            [stretch * sd for sd in sds], spacings, part.has_one_lengthscale or part.rotated
+        )
+    if isinstance(part.lengthscale, tuple) and part.rotated:
+        defaults *= 2
+    stated = part.lengthscale if isinstance(part.lengthscale, tuple) else [part.lengthscale] * len(defaults)
+    lengths = [default if own is None else own for own, default in zip(stated, defaults, strict=True)]
+    filled = part.replace(lengthscale=lengths[0] if len(set(lengths)) == 1 else lengths)
+    return filled.replace(angle=default_angle(filled, names, data)) if part.rotated and part.angle is None else filled
 
 
 def _default_lengthscales(sds: list[float], spacings: list[Spacing], isotropic: bool) -> list[LogNormal]:

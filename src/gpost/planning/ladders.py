@@ -20,6 +20,7 @@ FINEST_RUNG = 0.7  # times the distance between neighbours; below it, the proces
 COARSEST_START = 0.3  # of the extent: the ladder reaches at least this far down
 CELL_SHARES = np.array([0.25, 0.6])  # a clue's rungs run from this share of a small cell to that of a typical one
 LONG_Z = 1.5  # an input that does not matter has a lengthscale about this many sds up its prior
+END_Z = 1.3  # a tenth of the way in from an end of an angle's range
 MOST_AXES_ALONE = 3  # up to here each input gets a ladder of its own,
 MOST_ROWS_ALONE = 150  # on rows too few for their residuals to show the way
 MOST_AXES_DROPPED = 12
@@ -72,11 +73,17 @@ def clue_ladder(assembly: Assembly, values: Array, clue: Clue) -> Ladder:
 def _distance_ladders(assembly: Assembly, process: Process, factor: Factor) -> Iterator[Ladder]:
     """All the lengthscales together. Then, as modes may differ in which inputs matter, each alone and each left out."""
     parameters = assembly.parameters
-    x = assembly.data.sample.matrix(process.columns)
+    x = factor.local(process.inputs(assembly.data.sample))
     rungs = _lengthscale_rungs(assembly, process, x, list(range(len(x))))
     origin = parameters.centre_and_spread()[0] if len(assembly.layout.processes) == 1 else None
     together = _lengthscale_ladder(assembly, factor, rungs if len(factor.lengths) > 1 else rungs.mean(1, keepdims=True))
     yield together._replace(origin=origin)
+
+    if factor.angle is not None:  # its range's two ends are one direction, and each may hold a mode
+        ends = np.array([[_prior_values(parameters, z)[factor.angle]] for z in (-END_Z, END_Z)])
+        yield Ladder(
+            *_as_coordinates(parameters, np.array([factor.angle]), ends), connected=False, within=NEGLIGIBLE_NATS
+        )
 
     axes = range(len(factor.lengths))
     long = _prior_values(parameters, LONG_Z)[factor.lengths]
@@ -110,7 +117,7 @@ def period_ladders(assembly: Assembly, process: Process, factor: Factor, y: Arra
     curves = [each.by.of(rows) if each.by else np.ones(len(rows)) for each in process.each_curve()]
     multiplier = max(curves, key=np.count_nonzero)
     seen = multiplier != 0
-    for x in rows.matrix(process.columns)[:, seen]:
+    for x in rows.matrix(factor.inputs_among(process.columns))[:, seen]:
         if len(x) >= FEWEST_PERIODIC_ROWS and np.ptp(x) > 0:
             own = y[seen] / multiplier[seen]
             peaks = likely_periods(x, own, (weights * multiplier**2)[seen], _period_prior(assembly, factor))
@@ -179,7 +186,8 @@ def _lengthscale_rungs(assembly: Assembly, process: Process, x: Array, axes: lis
     finest = FINEST_RUNG * between
     shortest = assembly.forms[process.term].shortest_lengthscales(process)
     assert shortest is not None
-    finest = max(finest, (shortest[axes] / extents).min())
+    if shortest.any():  # only a basis has such a limit, and its axes are the inputs
+        finest = max(finest, (shortest[axes] / extents).min())
     return _geometric(min(finest, COARSEST_START) * extents, extents)
 
 

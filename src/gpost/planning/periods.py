@@ -46,10 +46,11 @@ def _is_grid(steps: Array, jitter: float) -> bool:
 
 def check_durations(term: GP, part: Stationary, data: Dataset) -> None:
     """Refuse a stated lengthscale or period that cannot mean what it seems to on these inputs."""
-    columns = [data.encoding.columns[name] for name in term.on]
+    names = part.inputs_among(term.on)
+    columns = [data.encoding.columns[name] for name in names]
     for option, value in part.stated_lengths.items():
         values = value if isinstance(value, tuple) else [value] * len(columns)
-        for name, column, own in zip(term.on, columns, values, strict=True):
+        for name, column, own in zip(names, columns, values, strict=True):
             if isinstance(own, Days) and column.kind not in TIME_KINDS:
                 raise GpostError(
                     f"The {option} of {term.name} is a duration, but {name!r} holds plain numbers, whose unit is "
@@ -59,7 +60,7 @@ def check_durations(term: GP, part: Stationary, data: Dataset) -> None:
     if not isinstance(period, float | Prior):
         return
     subject = f"The period of {term.name}"
-    for name, column in zip(term.on, columns, strict=True):
+    for name, column in zip(names, columns, strict=True):
         step = _grid_step(column, data.sample.numbers[name])
         if column.kind in TIME_KINDS and not isinstance(period, Prior | Days):
             _refuse_count_of_rows(subject, period, name, data.sample.numbers[name], step)

@@ -63,9 +63,6 @@ class Planner:
         self.workers = workers
         self.chooser = Chooser(layout, data, needs_pullback)
 
-    def tick(self) -> None:
-        self.workers.show("searching")
-
     def on_fewer_rows(self, size: int, layout: Layout | None = None) -> "Planner":
         rows = self.data.sample[np.sort(self.rng.permutation(len(self.data.sample))[:size])]
         layout = layout or self.layout
@@ -84,7 +81,7 @@ class Planner:
 
     def _explore(self, forms: dict[str, Form], starts: Sequence[Array], thorough: bool) -> Trial:
         trial = Trial.with_forms(self.layout, forms, self.data, [])
-        trial.modes = find_modes(trial.evidence, starts, ladders(trial.assembly) if thorough else [], self.tick)
+        trial.modes = find_modes(trial.evidence, starts, ladders(trial.assembly) if thorough else [], self.workers)
         return trial
 
     def needs(self, trial: Trial, thetas: Array | None = None) -> dict[str, Need]:

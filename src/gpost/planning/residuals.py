@@ -162,7 +162,7 @@ def _coordinates(process: Process, factor: Factor, values: Array, rows: Rows) ->
     """(axis, row), in the units of the factor's lengthscale: the inputs, or a season's phase in radians."""
     x = process.inputs(rows)
     if factor.period is None:
-        return x
+        return factor.local(x)
     cosines, sines = np.split(factor.embed(values, x), 2)
     return np.arctan2(sines, cosines)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.sums import runs
-from gpost.solvers.base import Drawn, Solver
+from gpost.solvers.base import Drawn, Normal, Solver
 from gpost.spec.base import Array
 
 
@@ -32,9 +32,20 @@ class DrawnFunctions:
 
     def fill_means(self, new: NewRows, means: Array) -> None:
         """Write each draw's means to `means` (draw, function, row)."""
-        values = np.repeat(self.values, means.shape[1], axis=0)
-        drawn = Drawn(values, self.weights.reshape(len(values), self.weights.shape[2]), _end_to_end(self.representers))
-        self.solver.fill_means(new, drawn, _end_to_end(means))
+        self.solver.fill_means(new, self._drawn, _end_to_end(means))
+
+    def fill_normals(self, new: NewRows, means: Array, variances: Array) -> bool:
+        """And the `variances` (draw, row) too, if the solver has a quick way to both."""
+        of_each = np.empty(means.shape)
+        is_done = self.solver.fill_normals(new, self._drawn, Normal(_end_to_end(means), _end_to_end(of_each)))
+        if is_done:
+            variances[:] = of_each[:, 0]
+        return is_done
+
+    @property
+    def _drawn(self) -> Drawn:
+        values = np.repeat(self.values, self.weights.shape[1], axis=0)
+        return Drawn(values, self.weights.reshape(len(values), self.weights.shape[2]), _end_to_end(self.representers))
 
     def variances(self, new: NewRows) -> Array:
         """(draw, row), for a solver that `has_fixed_features`."""

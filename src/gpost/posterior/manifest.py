@@ -151,7 +151,10 @@ class Unpacker:
                 f"Define or import the class, and pass it: gpost.load(path, custom=[{name}])."
             )
         own = [each.name for each in dataclasses.fields(self.custom[name])]
-        if set(own) != set(fields):
+        # Those that it inherits from one of ours may have been added since, with a default that changes nothing.
+        ours = next((each for each in self.custom[name].__mro__ if each.__module__.startswith("gpost.")), None)
+        inherited = set(getattr(ours, "__dataclass_fields__", ()))
+        if not set(own) - inherited <= set(fields) <= set(own):
             raise CustomClassError(
                 f"This fit's {name} has the fields {list(fields)}, but the class you passed has {own}. "
                 "Pass the class as it was when the fit was saved."

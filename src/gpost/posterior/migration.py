@@ -35,7 +35,16 @@ SAMPLER_COLUMNS = {
     "tree_depth": int,
     "n_steps": int,
 }
-NOT_SHAPES = ("amplitude", "lengthscale", "isotropic", "period")  # among a kernel's fields
+NOT_SHAPES = (
+    "amplitude",
+    "lengthscale",
+    "isotropic",
+    "on",
+    "sphere",
+    "rotated",
+    "angle",
+    "period",
+)  # of a kernel
 ARGUMENTS = {
     "Gaussian": ("noise",),
     "StudentTNoise": ("noise", "df"),

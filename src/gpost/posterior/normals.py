@@ -243,16 +243,22 @@ class SampledMixture(Mixture):
         variance = np.empty((len(self.values), len(self._places), len(positions)), order="F")  # and this row by row
         for prior, (solver, places) in enumerate(self._places.items()):
             new = NewRows(solver.function, query)
-            self._functions[solver].fill_means(new, mean[:, places])
-            if not solver.function.left_over:
-                variance[:, prior] = 0
-            elif solver.has_fixed_features:
-                for span in spans(len(new), MOST_PIECE_ROWS):
-                    variance[:, prior, span] = self._functions[solver].variances(new[span])
-            else:
-                self._fill_variances(solver, new, mean[:, places], variance[:, prior])
+            if not (
+                self.interpolates and self._functions[solver].fill_normals(new, mean[:, places], variance[:, prior])
+            ):
+                self._fill_in_turn(solver, new, mean[:, places], variance[:, prior])
             new.add_variances_of_new_levels(self.values, variance[:, prior])
         return Normals(positions, self.values, mean, np.broadcast_to(variance, mean.shape))
+
+    def _fill_in_turn(self, solver: Solver, new: NewRows, mean: Array, variance: Array) -> None:
+        self._functions[solver].fill_means(new, mean)
+        if not solver.function.left_over:
+            variance[:] = 0
+        elif solver.has_fixed_features:
+            for span in spans(len(new), MOST_PIECE_ROWS):
+                variance[:, span] = self._functions[solver].variances(new[span])
+        else:
+            self._fill_variances(solver, new, mean, variance)
 
     def _fill_variances(self, solver: Solver, new: NewRows, mean: Array, out: Array) -> None:
         """Write the variances (draw, row) to `out`, given the means (draw, function, row) that go with them."""

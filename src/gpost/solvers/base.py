@@ -251,6 +251,7 @@ class Solver(ABC):
     needs_rows: ClassVar[bool] = True  # or else sums over parts of the rows will do, and data may stream
     can_stack: ClassVar[bool] = False  # whether it conditions on a stack of θ at once
     has_pullback: ClassVar[bool] = True  # or else gradients in θ at a fixed z are found by differences
+    is_approximate: ClassVar[bool] = False  # whether its evidence is so far from exact that interpolation adds nothing
     map_cost: ClassVar[float] = 1.0  # of a conditional's `push`, over that of its evidence
 
     size: int  # of u, which starts with the blocks' weights
@@ -302,6 +303,19 @@ class Solver(ABC):
     def fill_means(self, new: NewRows, drawn: Drawn, means: Array) -> None:
         """Write to `means` (draw, row) the mean of f given each draw's weights."""
         new.fill_means(drawn.values, drawn.representers, means)
+
+    def fill_normals(self, new: NewRows, drawn: Drawn, out: Normal) -> bool:
+        """Write each draw's means and the variances left, as (draw, row), if it has a quick way to both at once."""
+        return False
+
+    def sketch(self) -> "Solver | None":
+        """One that takes the same sites, and estimates the evidence at a small share of the cost."""
+        return None
+
+    @property
+    def operations(self) -> float:
+        """The rough cost of one evidence, for a solver that has a `sketch`."""
+        return 0.0
 
     def own_weights(self, term: str) -> slice | None:
         """Where a structured term's weights lie in u, if it shares them with no other."""

@@ -6,6 +6,8 @@ from typing import Any
 from gpost.errors import GpostError
 from gpost.spec.base import Spec, count, is_sequence
 
+MOST_NEIGHBOURS = 500
+
 
 class Approximation(Spec, ABC):
     """A request for how a GP term is computed. The planner turns it into a form, and chooses what it leaves open.
@@ -113,6 +115,37 @@ def _checked_bounds(bounds: Any) -> tuple[object, ...]:
     if not all(is_sequence(pair) and len(pair) == 2 for pair in pairs):
         raise GpostError(f"bounds must be (low, high), or one such pair per input, not {bounds!r}.")
     return tuple(map(tuple, pairs)) if per_input else tuple(bounds)
+
+
+class Vecchia(Approximation):
+    """The approximation of Vecchia (1988): each place is conditioned on its nearest earlier places, and not on all.
+
+    Its cost is about linear in the rows. It suits rough functions, with any kernel and any number of inputs. The terms
+    that ask for it are computed as one sum.
+
+    Parameters
+    ----------
+    m : int, optional
+        The number of neighbours, which a few close places share. Left out, it is chosen from the data.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.GP(gpost.Matern12(), on=["x", "y"], approx=gpost.Vecchia(30))
+    GP(kernel=Matern12(), on=['x', 'y'], approx=Vecchia(m=30))
+    """
+
+    m: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.m is not None:
+            self._set("m", count(self.m, "m"))
+        if self.m is not None and self.m > MOST_NEIGHBOURS:
+            raise GpostError(f"Vecchia takes at most {MOST_NEIGHBOURS} neighbours. Use fewer, or Exact().")
+
+    @property
+    def is_sized(self) -> bool:
+        return True
 
 
 class Inducing(Approximation):

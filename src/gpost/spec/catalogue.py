@@ -7,6 +7,7 @@ one. The approximations are listed in `terms`, because `GP` reads their spelling
 from gpost.spec.base import refuse_class
 from gpost.spec.kernels import (
     Kernel,
+    Matern,
     Matern12,
     Matern32,
     Matern52,
@@ -61,9 +62,10 @@ PRIORS = Registry[Prior](
 KERNELS = Registry[Kernel](
     "kernel",
     Entry("SquaredExponential", SquaredExponential, ("squared_exponential", "se", "rbf")),
-    Entry("Matern12", Matern12, ("matern12",)),
+    Entry("Matern12", Matern12, ("matern12", "exponential")),
     Entry("Matern32", Matern32, ("matern32",)),
     Entry("Matern52", Matern52, ("matern52",)),
+    Entry("Matern", Matern, ("matern",)),
     Entry("RationalQuadratic", RationalQuadratic, ("rational_quadratic",)),
     Entry("Periodic", Periodic, ("periodic",)),
     Entry("Product", Product, public=False),  # written as a * b

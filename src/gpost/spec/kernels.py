@@ -1,6 +1,7 @@
 """Kernels: k = amplitude² · correlation, with the correlation a function of scaled distance."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from math import gamma, inf, log, pi, sqrt
 from typing import Any, ClassVar
@@ -10,12 +11,15 @@ from scipy.special import ive
 
 from gpost.errors import GpostError
 from gpost.spec.base import Array, Spec, drop_stale_overrides, flag
+from gpost.spec.bessel import MOST_NU, matern_correlation, matern_slope
+from gpost.spec.keys import checked_columns
 from gpost.spec.lengths import length
-from gpost.spec.priors import Gamma, Parameter, parameter
+from gpost.spec.priors import Gamma, LogNormal, Parameter, Prior, parameter
 
 STEP = 1e-6  # relative step of the finite differences that stand in for derivatives not written out
 TINY_STEP = 1e-300  # stands in for a step of 0 in a divisor
-COMMON_FIELDS = ("amplitude", "lengthscale", "isotropic", "period")  # any other field of a kernel is a shape parameter
+# Any other field of a kernel is a shape parameter.
+COMMON_FIELDS = ("amplitude", "lengthscale", "isotropic", "on", "sphere", "rotated", "angle", "period")
 LARGEST_EXPONENT = 60.0  # exp(−60) is as good as 0, and keeps subnormal numbers, a hundred times slower, out of LAPACK
 TINY = 1e-200  # stands in for 0 under a root or a log
 SHARPEST_SEASON = 1e8  # the largest 1/ℓ² of a periodic kernel; SciPy's scaled Bessel function fails not far above it
@@ -64,6 +68,16 @@ class Stationary(Kernel):
         In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
     isotropic : bool, default False
         Whether the inputs share one lengthscale.
+    on : str, int or sequence of them, optional
+        The columns that this factor of a product sees, as in ``Matern32(on=["x", "y"]) * Matern12(on="t")``.
+        By default, all of its term's.
+    sphere : bool, default False
+        Whether the two inputs are longitude and latitude, in that order and in degrees. Distance is then the chord
+        through the Earth, and there is one lengthscale, in km.
+    rotated : bool, default False
+        Whether the two lengthscales lie along a learnt direction and across it. The inputs must share a unit.
+    angle : prior or float, optional
+        That direction, in degrees from the first input's axis towards the second's. By default all are equally likely.
 
     Examples
     --------
@@ -81,6 +95,10 @@ class Stationary(Kernel):
     amplitude: Parameter = None
     lengthscale: Any = None
     isotropic: bool = False
+    on: Any = None
+    sphere: bool = False
+    rotated: bool = False
+    angle: Parameter = None
 
     smoothness: ClassVar[float] = inf  # Matérn's ν: the process has a slope where it is above 1
     has_spectrum: ClassVar[bool] = False  # whether `log_spectrum`, or a periodic `series`, is that of the correlation
@@ -100,8 +118,24 @@ class Stationary(Kernel):
         self._set("isotropic", flag(self.isotropic, "isotropic"))
         if self.isotropic and isinstance(self.lengthscale, tuple):
             raise GpostError("An isotropic kernel has one lengthscale. Give one, or leave `isotropic` out.")
+        self._set("on", checked_columns(self.on))
+        self._check_geometry()
         for name in self.shape_names:
             self._set(name, self._check_shape(name, getattr(self, name)))
+
+    def _check_geometry(self) -> None:
+        self._set("sphere", flag(self.sphere, "sphere"))
+        self._set("rotated", flag(self.rotated, "rotated"))
+        self._set("angle", parameter(self.angle, "angle", positive=False))
+        if self.angle is not None and not self.rotated:
+            raise GpostError("`angle` is the direction of a rotated kernel. Add rotated=True.")
+        if self.rotated and (self.isotropic or self.sphere):
+            other = "sphere" if self.sphere else "isotropic"
+            raise GpostError(f"With {other}=True all directions are alike, so none can be rotated. Leave out one.")
+        if self.sphere and isinstance(self.lengthscale, tuple):
+            raise GpostError("On the sphere there is one lengthscale, in km. Give one, or leave `sphere` out.")
+        if self.is_periodic and (self.sphere or self.rotated):
+            raise GpostError("Periodic takes neither `sphere` nor `rotated`. Multiply it by a kernel that does.")
 
     def _check_shape(self, name: str, value: object) -> Parameter:
         if value is None:
@@ -115,6 +149,25 @@ class Stationary(Kernel):
     @property
     def is_periodic(self) -> bool:
         return False
+
+    @property
+    def has_one_lengthscale(self) -> bool:
+        """Whether all of its inputs share it."""
+        return self.isotropic or self.sphere
+
+    def inputs_among(self, columns: tuple[str, ...]) -> tuple[str, ...]:
+        """The columns that it sees.
+
+        Parameters
+        ----------
+        columns : tuple of str
+            Those of its term.
+
+        Returns
+        -------
+        tuple of str
+        """
+        return self.on or columns
 
     @property
     def shape_names(self) -> tuple[str, ...]:
@@ -257,6 +310,8 @@ class SquaredExponential(Spectral):
         In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
     isotropic : bool, default False
         Whether the inputs share one lengthscale.
+    on, sphere, rotated, angle : optional
+        Its columns, and how distance is measured among them. See `Stationary`.
 
     Examples
     --------
@@ -285,7 +340,7 @@ def gaussian_decay(r2: Array) -> Array:
     return np.exp(exponent, out=exponent)
 
 
-class Matern(Spectral):
+class MaternFamily(Spectral):
     """The Matérn family, in t = √(2ν) r: Rasmussen and Williams (2006), equations 4.14 to 4.17."""
 
     def _decay(self, r2: Array) -> tuple[Array, Array]:
@@ -303,7 +358,7 @@ class Matern(Spectral):
         return -(self.smoothness + dimensions / 2) / (2 * self.smoothness + q)
 
 
-class Matern12(Matern):
+class Matern12(MaternFamily):
     """The correlation exp(−r), at r lengthscales: continuous functions with no slope.
 
     Parameters
@@ -314,6 +369,8 @@ class Matern12(Matern):
         In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
     isotropic : bool, default False
         Whether the inputs share one lengthscale.
+    on, sphere, rotated, angle : optional
+        Its columns, and how distance is measured among them. See `Stationary`.
 
     Examples
     --------
@@ -331,7 +388,7 @@ class Matern12(Matern):
         return value / (-2 * np.sqrt(np.maximum(r2, TINY)))
 
 
-class Matern32(Matern):
+class Matern32(MaternFamily):
     """The correlation (1 + t) exp(−t), with t = √3 r at r lengthscales: functions with one derivative.
 
     Parameters
@@ -342,6 +399,8 @@ class Matern32(Matern):
         In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
     isotropic : bool, default False
         Whether the inputs share one lengthscale.
+    on, sphere, rotated, angle : optional
+        Its columns, and how distance is measured among them. See `Stationary`.
 
     Examples
     --------
@@ -360,7 +419,7 @@ class Matern32(Matern):
         return -1.5 * value / (1 + np.sqrt(3 * r2))
 
 
-class Matern52(Matern):
+class Matern52(MaternFamily):
     """The correlation (1 + t + t²/3) exp(−t), with t = √5 r at r lengthscales: functions with two derivatives.
 
     Parameters
@@ -371,6 +430,8 @@ class Matern52(Matern):
         In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
     isotropic : bool, default False
         Whether the inputs share one lengthscale.
+    on, sphere, rotated, angle : optional
+        Its columns, and how distance is measured among them. See `Stationary`.
 
     Examples
     --------
@@ -390,6 +451,56 @@ class Matern52(Matern):
         return -5 / 6 * value * (1 + t) / (1 + t * (1 + t / 3))
 
 
+class Matern(MaternFamily):
+    """The correlation 2 (t/2)^ν K_ν(t) / Γ(ν), with t = √(2ν) r at r lengthscales: functions of any smoothness ν.
+
+    `Matern12`, `Matern32` and `Matern52` are its cases ν = 1/2, 3/2 and 5/2, and are quicker.
+
+    Parameters
+    ----------
+    nu : prior or float, default LogNormal(0, 0.7)
+        The smoothness, up to 50. The function has a slope where it is above 1.
+    amplitude : prior or float, optional
+        The function's standard deviation. A number fixes it. By default, a prior scaled to the data.
+    lengthscale : prior, float, duration or sequence of them, optional
+        In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
+    isotropic : bool, default False
+        Whether the inputs share one lengthscale.
+    on, sphere, rotated, angle : optional
+        Its columns, and how distance is measured among them. See `Stationary`.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Matern(nu=1, sphere=True)
+    Matern(sphere=True, nu=1)
+    """
+
+    nu: Parameter = LogNormal(0, 0.7)  # 95% between 1/4 and 4
+
+    def _check_shape(self, name: str, value: object) -> Parameter:
+        stated = parameter(value, name) or Matern.nu
+        if isinstance(stated, float) and stated > MOST_NU:
+            raise GpostError(f"nu may be at most {MOST_NU}. Use SquaredExponential(), which is the limit of large nu.")
+        return stated
+
+    @property
+    def smoothness(self) -> float:  # type: ignore[override]
+        """ν, or the lower tail of its prior: what can be counted on."""
+        return float(self.nu.quantile(np.array(0.01)) if isinstance(self.nu, Prior) else self.nu or 0)
+
+    @property
+    def has_spectrum(self) -> bool:  # type: ignore[override]
+        """Only for a fixed ν, as a basis takes no shape parameter."""
+        return not isinstance(self.nu, Prior)
+
+    def of_squared(self, r2: Array, *shape: Array | float) -> Array:
+        return matern_correlation(r2, float(shape[0]))
+
+    def slope(self, r2: Array, value: Array, *shape: Array | float) -> Array:
+        return matern_slope(r2, float(shape[0]))
+
+
 class RationalQuadratic(Stationary):
     """The correlation (1 + r²/2α)^−α, at r lengthscales: a mixture of squared exponentials over lengthscales.
 
@@ -401,6 +512,8 @@ class RationalQuadratic(Stationary):
         In the inputs' units, or such as "30D" for dates. One applies to each input; a list gives one each.
     isotropic : bool, default False
         Whether the inputs share one lengthscale.
+    on, sphere, rotated, angle : optional
+        Its columns, and how distance is measured among them. See `Stationary`.
     alpha : prior or float, default Gamma(2, 0.5)
         The smaller, the wider the mixture.
 
@@ -446,6 +559,8 @@ class Periodic(Stationary):
         ℓ, which has no unit. The smaller, the more detail within a cycle.
     isotropic : bool, default False
         Whether the inputs share one lengthscale.
+    on, sphere, rotated, angle : optional
+        Its columns, and how distance is measured among them. See `Stationary`.
 
     Examples
     --------
@@ -506,7 +621,7 @@ class Periodic(Stationary):
 
 
 class Product(Kernel):
-    """`a * b`: the product of correlations on the same inputs, with one amplitude."""
+    """`a * b`: the product of correlations, each on its own columns or on all, with one amplitude."""
 
     factors: tuple[Stationary, ...]
 
@@ -529,3 +644,31 @@ class Product(Kernel):
 def amplitude_of(kernel: Kernel) -> Parameter:
     """The stated amplitude, on whichever part holds it."""
     return next((part.amplitude for part in kernel.parts if part.amplitude is not None), None)
+
+
+def columns_of(kernel: Kernel) -> tuple[str, ...]:
+    """Those that its parts name with `on`, in order."""
+    return tuple(dict.fromkeys(key for part in kernel.parts for key in part.on or ()))
+
+
+def with_columns(kernel: Kernel, resolve: Callable[[str], str]) -> Kernel:
+    """A copy whose parts spell out their columns as names."""
+    if not columns_of(kernel):
+        return kernel
+    parts = [part.replace(on=[resolve(key) for key in part.on]) if part.on else part for part in kernel.parts]
+    return parts[0] if len(parts) == 1 else Product(tuple(parts))
+
+
+def term_columns(kernel: Kernel, on: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    """The inputs of a GP term, from its own `on` and those of its kernel's parts."""
+    named = columns_of(kernel)
+    is_complete = all(part.on for part in kernel.parts)
+    if on is None and named and not is_complete:
+        raise GpostError("Some factors of the kernel name their columns and some do not. Give each one its `on`.")
+    if on is None:
+        return named or None
+    if stray := [key for key in named if key not in on]:
+        raise GpostError(f"The kernel is on {stray[0]!r}, which is not among the term's inputs {list(on)}. Add it.")
+    if is_complete and (unused := [key for key in on if key not in named]):
+        raise GpostError(f"No factor of the kernel is on the input {unused[0]!r}. Give it one, or leave it out.")
+    return on

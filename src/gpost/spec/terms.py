@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from enum import Enum, auto
-from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 from gpost.errors import GpostError, unknown
-from gpost.spec.approximations import HSGP, Approximation, Automatic, Exact, Inducing, StateSpace
+from gpost.spec.approximations import HSGP, Approximation, Automatic, Exact, Inducing, StateSpace, Vecchia
 from gpost.spec.base import Spec, flag, is_sequence, refuse_class
-from gpost.spec.kernels import Kernel, SquaredExponential, amplitude_of
+from gpost.spec.kernels import Kernel, SquaredExponential, amplitude_of, term_columns, with_columns
+from gpost.spec.keys import check_column, checked_columns
 from gpost.spec.priors import Parameter, Prior, parameter
 from gpost.spec.registry import Entry, Registry
 
@@ -22,6 +22,7 @@ APPROXIMATIONS = Registry[Approximation](
     Entry("HSGP", HSGP, ("hsgp",)),
     Entry("Inducing", Inducing, ("inducing",)),
     Entry("StateSpace", StateSpace, ("statespace",)),
+    Entry("Vecchia", Vecchia, ("vecchia",)),
 )
 
 
@@ -144,22 +145,6 @@ class Term(Spec, ABC):
         """
 
 
-def check_column(value: object, option: str) -> None:
-    if isinstance(value, bool) or not isinstance(value, str | Integral):
-        raise GpostError(f"`{option}` takes a column's name or position, not {value!r}.")
-
-
-def _checked_columns(value: Any, option: str = "on") -> tuple[str | int, ...] | None:
-    if value is None:
-        return None
-    keys = tuple(value) if is_sequence(value) else (value,)
-    for key in keys:
-        check_column(key, option)
-    if not keys or len(set(keys)) < len(keys):
-        raise GpostError(f"`{option}` must name at least one column, and each only once, not {value!r}.")
-    return keys
-
-
 def _one_or_each(value: Any, option: str, positive: bool) -> Parameter | tuple[Parameter, ...]:
     if is_sequence(value):
         return tuple(parameter(each, option, positive=positive) for each in value)
@@ -198,7 +183,7 @@ class GP(Term):
     by : str or int, optional
         A text column, for a curve per level, or a numeric one that multiplies the curve. Whole numbers that
         repeat could be either, so say which: ``by="factor(id)"`` or ``by="numeric(dose)"``.
-    approx : {"auto", "exact", "hsgp", "inducing", "statespace"} or one of their classes, default "auto"
+    approx : {"auto", "exact", "hsgp", "inducing", "statespace", "vecchia"} or one of their classes, default "auto"
         How it is computed. "auto" chooses from the data.
     name : str, optional
         What results call it. By default, one such as "gp(x1, x2)".
@@ -223,7 +208,7 @@ class GP(Term):
             raise GpostError(
                 f"GP takes a kernel first, such as Matern52(), not {self.kernel!r}. Name its columns with `on=`."
             )
-        self._set("on", _checked_columns(self.on))
+        self._set("on", term_columns(self.kernel, checked_columns(self.on)))
         if self.by is not None:
             check_column(self.by, "by")
         self._set("approx", _checked_approximation(self.approx))
@@ -240,6 +225,12 @@ class GP(Term):
     @property
     def amplitude(self) -> Parameter:
         return amplitude_of(self.kernel)
+
+    def with_columns(self, resolve: Callable[[str], str], others: Sequence[str]) -> Self:
+        named = self.replace(
+            kernel=with_columns(self.kernel, resolve), on=self.on and [resolve(key) for key in self.on]
+        )
+        return super(GP, named).with_columns(resolve, others)
 
     @property
     def approximation(self) -> Approximation:
@@ -289,7 +280,7 @@ class Linear(Term):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("on", _checked_columns(self.on))
+        self._set("on", checked_columns(self.on))
         if self.centred is not None:
             self._set("centred", flag(self.centred, "centred"))
         self._set("coefficients", _one_or_each(self.coefficients, "coefficients", positive=False))
@@ -355,7 +346,7 @@ class Group(Term):
         if self.by is not None:
             check_column(self.by, "by")
         self._set("amplitude", parameter(self.amplitude, "amplitude"))
-        self._set("slopes", _checked_columns(self.slopes, "slopes"))
+        self._set("slopes", checked_columns(self.slopes, "slopes"))
         self._set("slope_amplitude", _one_or_each(self.slope_amplitude, "slope_amplitude", positive=True))
         self._set("correlation", _checked_correlation(self.correlation))
         if self.centred is not None:

@@ -1,0 +1,64 @@
+"""Many small symmetric matrices, as (matrix, entry) in LAPACK's rectangular full packed format.
+
+It holds one triangle, so a kernel is evaluated half as often, and it factorises as fast as a whole matrix.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+
+from gpost.covariance.linalg import Singular
+from gpost.spec.base import Array
+
+
+class Packing(NamedTuple):
+    """Where each packed entry lies in the whole matrix."""
+
+    flat: Array  # row · width + column
+    row: Array
+    column: Array
+    diagonal: Array  # the packed place of each entry of the diagonal, in order
+
+
+@lru_cache(maxsize=32)
+def packing(width: int) -> Packing:
+    whole = np.arange(width * width, dtype=float).reshape(width, width)
+    flat = lapack.dtrttf(whole, "N", "L")[0].astype(np.intp)
+    row, column = np.divmod(flat, width)
+    on_diagonal = np.flatnonzero(row == column)
+    return Packing(flat, row, column, on_diagonal[np.argsort(row[on_diagonal])])
+
+
+def factorise(matrices: Array, width: int) -> Array:
+    """The lower Cholesky factor of each. Overwrites `matrices`, which must be contiguous."""
+    for each in matrices:
+        if lapack.dpftrf(width, each, "N", "L", 1)[1]:
+            raise Singular
+    return matrices
+
+
+def solve(factors: Array, vectors: Array, transpose: bool = False) -> Array:
+    """L⁻¹ v or L⁻ᵀ v, for `vectors` of shape (matrix, vector, width). It may overwrite them."""
+    vectors = np.ascontiguousarray(vectors)
+    operation = "T" if transpose else "N"
+    if vectors.size:
+        for factor, own in zip(factors, vectors.mT, strict=True):
+            lapack.dtfsm(1.0, factor, own, "N", "L", "L", operation, "N", 1)
+    return vectors
+
+
+def last_rows_of_inverse(factors: Array, width: int, count: int) -> Array:
+    """(matrix, count, width): the last rows of each L⁻¹."""
+    units = np.zeros((len(factors), count, width))
+    units[:, :, width - count :] = np.eye(count)
+    return solve(factors, units, transpose=True)
+
+
+def unpack(matrices: Array, width: int) -> Array:
+    """(matrix, width, width), with both triangles."""
+    places = packing(width)
+    whole = np.empty((len(matrices), width, width))
+    whole[:, places.row, places.column] = whole[:, places.column, places.row] = matrices
+    return whole

@@ -1,0 +1,101 @@
+"""A costly evidence between the θ at which it was computed, by GP regression, with the error to expect at each."""
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from gpost.covariance import linalg
+from gpost.covariance.linalg import Singular
+from gpost.inference.proposal import Moments
+from gpost.spec.base import Array
+from gpost.spec.parameters import Parameters
+
+QUADRATIC_VARIANCE = 100.0  # of each coefficient in whitened θ, where they are about 1/2: as good as flat
+# The rest of the kernel is chosen from these by its own evidence. Lengths are in sds, times the root of the axes.
+LENGTHS = (1.0, 2.0, 4.0)
+VARIANCES = 10.0 ** np.arange(-4, 6)
+AXIS_SHARES = (0.03, 3.0)
+AXIS_LENGTH = 2.5
+NOISE_SD = 2e-3  # nats, at the peak
+# A θ that lies this many nats below the peak, and one more for each axis, counts as having an error of a tenth of a
+# nat. Further down that grows quickly, so that such θ mark where the mass ends and do not bend the fit where it lies.
+FAR_NATS = 8
+FARTHEST = 6  # times that drop, beyond which a θ is left out
+
+
+class Kernel(NamedTuple):
+    """A quadratic, plus a smooth function of all the axes, plus one of each axis alone for the plateaus."""
+
+    length: float
+    variance: float
+    axis_share: float
+
+    def of(self, pairs: "Pairs") -> Array:
+        smooth = np.exp(-np.minimum(pairs.squares / (2 * self.length**2), 60))
+        return pairs.quadratic + self.variance * (smooth + self.axis_share * pairs.along_axes)
+
+
+class Pairs(NamedTuple):
+    """What every candidate kernel needs of two sets of θ."""
+
+    quadratic: Array
+    squares: Array  # the mean over the axes
+    along_axes: Array
+
+
+class Estimate(NamedTuple):
+    log_density: Array
+    sd: Array
+    summaries: Array  # (θ, entry)
+
+
+class Emulator:
+    """Of the log density of θ, and of any other smooth `summaries` (θ, entry). `moments` whiten θ, roughly."""
+
+    def __init__(
+        self, parameters: Parameters, moments: Moments, thetas: Array, densities: Array, summaries: Array
+    ) -> None:
+        self.parameters = parameters
+        self.centre = moments.centre
+        self.whitening = np.linalg.inv(moments.root).T
+        self.sds = np.linalg.norm(moments.root, axis=1)
+        drops = (densities.max() - densities) / (FAR_NATS + parameters.size)
+        kept = drops < FARTHEST
+        self.thetas = thetas[kept]
+        noise = NOISE_SD**2 + 0.01 * drops[kept] ** 8
+        targets = np.c_[densities[kept] - parameters.evaluate(self.thetas)[1], summaries[kept]]
+        self.levels = np.median(targets, axis=0)
+        pairs = self._pairs(self.thetas)
+        best = -np.inf
+        for kernel in map(Kernel._make, product(LENGTHS, VARIANCES, AXIS_SHARES)):
+            try:
+                factor = linalg.cholesky(linalg.add_to_diagonal(kernel.of(pairs).T, noise))
+            except Singular:
+                continue
+            whitened = linalg.solve(factor, targets[:, 0] - self.levels[0])
+            if (evidence := -whitened @ whitened / 2 - linalg.log_determinant(factor)) > best:
+                best = evidence
+                self.kernel = kernel
+                self.factor = factor
+        if best == -np.inf:
+            raise Singular
+        self.whitened = linalg.solve(self.factor, targets - self.levels)
+
+    def _pairs(self, thetas: Array) -> Pairs:
+        """With the known θ."""
+        a, b = ((each - self.centre) @ self.whitening for each in (thetas, self.thetas))
+        inner = a @ b.T
+        squares = (np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * inner) / len(self.centre)
+        along_axes = np.zeros(inner.shape)
+        for left, right in zip((thetas / self.sds).T, (self.thetas / self.sds).T, strict=True):
+            along_axes += np.exp(-np.minimum(np.subtract.outer(left, right) ** 2 / (2 * AXIS_LENGTH**2), 60))
+        return Pairs(QUADRATIC_VARIANCE * (1 + inner) ** 2, squares, along_axes / len(self.centre))
+
+    def __call__(self, thetas: Array) -> Estimate:
+        cross = linalg.solve(self.factor, self.kernel.of(self._pairs(thetas)).T)
+        z = (thetas - self.centre) @ self.whitening
+        own = Pairs(QUADRATIC_VARIANCE * (1 + np.vecdot(z, z)) ** 2, np.zeros(len(z)), np.ones(len(z)))
+        sd = np.sqrt(np.maximum(self.kernel.of(own) - linalg.squared_norms(cross), 0))
+        means = cross.T @ self.whitened + self.levels
+        return Estimate(means[:, 0] + self.parameters.evaluate(thetas)[1], sd, means[:, 1:])

@@ -1,0 +1,159 @@
+"""Independence Metropolis on an approximate form's evidence, which is interpolated wherever that is known to be safe.
+
+The density of a few hyperparameters is smooth, so a hundred or so values fix it to a few hundredths of a nat. An error
+whose sd over the posterior is ε moves no posterior mean by more than ε sds. That is measured on draws which the
+interpolation has not seen, and must be below the Monte Carlo error. Any θ at which it is unsure is computed in full.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from math import comb, inf, log
+
+import numpy as np
+from numpy.random import Generator
+from scipy.special import softmax
+
+from gpost.covariance.linalg import Singular
+from gpost.inference.emulator import Emulator, Estimate
+from gpost.inference.evidence import GaussianEvidence
+from gpost.inference.independence import WARMUP, MarginalIndependence, Position, Tuning
+from gpost.inference.learning import LOG_ZERO, adapt
+from gpost.inference.problem import Problem
+from gpost.inference.proposal import Mixture
+from gpost.inference.sampler import State
+from gpost.inference.trace import Trace
+from gpost.spec.base import Array
+
+WORTH_INTERPOLATING = 4e7  # operations for one θ, some two milliseconds
+MOST_WEIGHTS = 60  # of the blocks, whose mean and root are interpolated too
+MOST_ERROR = 0.04  # nats, in the root mean square. The Monte Carlo error of 400 effective draws is 0.05 sd.
+MOST_WEIGHT_ERROR = 0.02  # of a weight's mean and sd, over its sd
+UNSURE_SD = 0.1  # nats
+HOPELESS_NATS = 6  # a θ whose weight is surely this far below the usual is too seldom accepted for its error to matter
+SURELY = 3  # sds
+TESTED = 16  # draws in each round
+CANDIDATES = 1600  # in each round, and about the draws of a run
+MOST_COMPUTED = 700  # θ, by when plain sampling would be half done
+
+
+def _computed(evidence: GaussianEvidence, thetas: Array, rng: Generator | None = None) -> Array:
+    """For each θ: its log density, and then the mean and the root of the blocks' weights."""
+    values, log_priors = evidence.parameters.evaluate(thetas)
+    size = evidence.solver.members[0].function.block_size
+    result = np.zeros((len(thetas), 1 + size + size * size))
+    for line, own, log_prior in zip(result, values, log_priors, strict=True):
+        try:
+            conditional = evidence.condition(own)
+            weights = conditional.block_weights(np.eye(size + 1, size, -1))
+            weights[1:] -= weights[0]
+            line[:] = np.r_[log_prior + evidence.log_likelihood(conditional, own), weights.ravel()]
+        except Singular:
+            line[0] = -inf
+    result[~np.isfinite(result).all(1), 0] = -inf
+    return result
+
+
+@dataclass(frozen=True)
+class Interpolation:
+    """One fixed function of θ, so that the chains have one target."""
+
+    evidence: GaussianEvidence
+    emulator: Emulator
+    proposal: Mixture
+    usual_weight: float  # the log of a typical draw's density over the proposal's
+
+    def is_unsure(self, thetas: Array, estimate: Estimate) -> Array:
+        highest_weight = estimate.log_density + SURELY * estimate.sd - self.proposal.log_density(thetas)
+        return (estimate.sd > UNSURE_SD) & (highest_weight > self.usual_weight - HOPELESS_NATS)
+
+    def weigh(self, thetas: Array, rng: Generator) -> tuple[Array, Trace]:
+        estimate = self.emulator(thetas)
+        lines = np.c_[estimate.log_density, estimate.summaries]
+        unsure = self.is_unsure(thetas, estimate)
+        lines[unsure] = _computed(self.evidence, thetas[unsure])
+        size = self.evidence.solver.members[0].function.block_size
+        maps = lines[:, 1:].reshape(len(thetas), size + 1, size)
+        weights = maps[:, 0] + np.vecmat(rng.standard_normal((len(thetas), size)), maps[:, 1:])
+        return np.fmax(lines[:, 0], -inf), Trace(thetas, weights, np.empty((len(thetas), 0)))
+
+
+class InterpolatedIndependence(MarginalIndependence):
+    name = "independence sampler, with f integrated out and the evidence interpolated"
+
+    def applies(self, problem: Problem) -> bool:
+        solver = problem.solver.members[0]
+        is_simple = problem.parameters.size > 0 and solver.function.block_size <= MOST_WEIGHTS
+        is_costly = solver.is_approximate and problem.cost > WORTH_INTERPOLATING
+        return super().applies(problem) and is_simple and is_costly
+
+    def warm_up(self, problem: Problem) -> State[Tuning, Position] | None:  # type: ignore[override]
+        try:
+            learnt = _learn(problem)
+        except Singular:
+            return None
+        if learnt is None:
+            return None
+        interpolation, unsure_share = learnt
+        warmup = max(problem.warmup(WARMUP), 1)
+        tuning = Tuning(interpolation.weigh, problem.cost * unsure_share, interpolation.proposal)
+        first_round = problem.first_round(tuning.cost, CANDIDATES)
+        return self.draw(
+            problem, State(tuning, Position(np.full(problem.chains, -inf)), warmup, first_round), warmup
+        ).state
+
+
+def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
+    """Compute θ in rounds, until few are unsure and the rest pass the test. Also gives the share that are unsure."""
+    evidence = problem.evidence
+    assert isinstance(evidence, GaussianEvidence)
+    parameters = problem.parameters
+    rng = problem.rng
+
+    def compute(thetas: Array) -> Array:
+        return np.concatenate(
+            problem.in_batches(partial(_computed, evidence), thetas, problem.cost, "fitting the proposal")
+        )
+
+    batch = comb(parameters.size + 2, 2) + 8  # a few more than a quadratic has coefficients
+    mixture = Mixture.around(problem.modes)
+    thetas = mixture.defended(parameters).draw(rng, batch + TESTED)
+    known = compute(thetas)
+    has_passed = False
+    while len(thetas) < MOST_COMPUTED:
+        emulator = Emulator(parameters, mixture.moments(), thetas, known[:, 0], known[:, 1:])
+        cautious = partial(_lower_bound, emulator, known[:, 0].max())
+        mixture = adapt(cautious, mixture, parameters, rng, 150 + 100 * parameters.size)[0]
+        proposal = mixture.defended(parameters)
+        candidates = proposal.draw(rng, CANDIDATES)
+        log_weights = cautious(candidates) - proposal.log_density(candidates)
+        usual_weight = float(np.logaddexp.reduce(log_weights) - log(CANDIDATES))
+        interpolation = Interpolation(evidence, emulator, proposal, usual_weight)
+        is_unsure = interpolation.is_unsure(candidates, emulator(candidates))
+        # Once it has passed, a round is worth its cost only if it spares more θ than it computes.
+        if has_passed and is_unsure.sum() < 3 * batch:
+            return interpolation, float(max(is_unsure.mean(), 1 / CANDIDATES))
+        chances = softmax(np.where(is_unsure, LOG_ZERO, log_weights))
+        tested = candidates[rng.choice(CANDIDATES, TESTED, p=chances)]
+        added = np.r_[tested, candidates[is_unsure][:batch]]
+        results = compute(added)
+        has_passed = _passes(emulator(tested), results[:TESTED])
+        thetas = np.r_[thetas, added]
+        known = np.r_[known, results]
+    return None
+
+
+def _lower_bound(emulator: Emulator, highest: float, thetas: Array) -> Array:
+    """So that the proposal is not drawn to where the emulator is only guessing."""
+    estimate = emulator(thetas)
+    return np.fmax(
+        np.minimum(estimate.log_density, highest + HOPELESS_NATS) - np.maximum(2 * estimate.sd - 1, 0), LOG_ZERO
+    )
+
+
+def _passes(estimate: Estimate, computed: Array) -> bool:
+    size = int(np.sqrt(estimate.summaries.shape[1]))
+    guessed, true = (each.reshape(len(computed), size + 1, size) for each in (estimate.summaries, computed[:, 1:]))
+    sds = np.linalg.norm(true[:, 1:], axis=1)
+    errors = np.r_[guessed[:, 0] - true[:, 0], np.linalg.norm(guessed[:, 1:], axis=1) - sds] / np.r_[sds, sds]
+    is_close = np.sqrt(np.mean(np.square(estimate.log_density - computed[:, 0]))) < MOST_ERROR
+    return bool(is_close and np.sqrt(np.square(errors).mean(0)).max(initial=0) < MOST_WEIGHT_ERROR)

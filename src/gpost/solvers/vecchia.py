@@ -1,0 +1,91 @@
+"""The solvers of the two Vecchia structures."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import ClassVar
+
+import numpy as np
+
+from gpost.covariance.latent import LatentFunction
+from gpost.covariance.neighbours import compact_groups
+from gpost.covariance.newrows import NewRows
+from gpost.covariance.processes import Process
+from gpost.covariance.resources import require_memory
+from gpost.covariance.sums import runs
+from gpost.data.rows import Rows
+from gpost.solvers.base import Drawn, Normal
+from gpost.solvers.field import FieldVecchia
+from gpost.solvers.nearby import NearbyStructure, Neighbourhoods, Sizes
+from gpost.solvers.noisy import NoisyVecchia
+from gpost.solvers.structured import StructuredSolver
+from gpost.spec.base import Array
+
+FLOATS_PER_ROW = 300  # at the peak, which is when U is held whole
+# Draws whose kernels have nearly one shape share its kriging weights. What that leaves out is the spread of the
+# prediction within a group, which is about 1/50 of its spread over θ with two lengthscales, itself a small part.
+SHAPES = 32
+
+
+class VecchiaSolver(StructuredSolver):
+    is_approximate: ClassVar[bool] = True
+    kind: ClassVar[type[NearbyStructure]]
+    structure: NearbyStructure
+
+    def __init__(self, function: LatentFunction, rows: Rows, sizes: Sizes, reference: Array) -> None:
+        self.sizes = sizes
+        self.reference = reference
+        super().__init__(function, rows)
+
+    def build(self) -> NearbyStructure:
+        processes = [each for each in self.function.structured if not each.is_nugget]
+        return self.kind(Neighbourhoods(processes, self.rows, self.reference), self.sizes)
+
+    @property
+    def operations(self) -> float:
+        return self.structure.operations(self.function.block_size)
+
+    @classmethod
+    def check_size(cls, block_weights: float, structured: Sequence[Process], rows: int) -> None:
+        request = f"Vecchia's approximation on {rows:,} rows, beside {int(block_weights):,} other weights,"
+        require_memory(rows * (FLOATS_PER_ROW + 4.0 * block_weights), request, "Use fewer rows or fewer levels.")
+
+
+class NoisySolver(VecchiaSolver):
+    kind: ClassVar[type[NearbyStructure]] = NoisyVecchia
+    structure: NoisyVecchia
+
+    def sketch(self) -> "NoisySolver | None":
+        structure = self.structure.sketch()
+        if structure is None:
+            return None
+        solver = copy(self)
+        solver.structure = structure
+        return solver
+
+
+class FieldSolver(VecchiaSolver):
+    kind: ClassVar[type[NearbyStructure]] = FieldVecchia
+
+    def fill_normals(self, new: NewRows, drawn: Drawn, out: Normal) -> bool:
+        """Kriging weights depend only on the kernel's shape, and the variance left grows with its size."""
+        new.fill_means(drawn.values, drawn.representers, out.mean)
+        nuggets = [each for each in new.structured if each.is_nugget]
+        for values, run in runs(drawn.values):
+            out.variance[run] = sum(
+                (new.query.variance(each, values) for each in nuggets), new.block_loading(self.prior(values)).rest
+            )
+        amplitudes = self.structure.amplitudes
+        variances = np.square(drawn.values[:, amplitudes]).sum(1)
+        shapes = drawn.values.copy()
+        shapes[:, amplitudes] /= np.sqrt(variances)[:, None]
+        placement = self.structure.place(new.query)
+        for group in self._alike(shapes):
+            kriged = placement.given_weights(shapes[group].mean(0))
+            out.mean[group] += kriged.means(drawn.weights[group, self.parts[1]])
+            out.variance[group] += np.outer(variances[group], kriged.variance)
+        return True
+
+    def _alike(self, shapes: Array) -> list[Array]:
+        relative = shapes[:, self.structure.slots] / self.structure.reaches(np.median(shapes, axis=0))
+        logs = np.arcsinh(10 * relative)  # which unlike a log serves either sign
+        return compact_groups(logs, np.arange(len(shapes)), -(-len(shapes) // SHAPES))
