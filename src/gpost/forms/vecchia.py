@@ -236,7 +236,8 @@ class FieldNeighbours(Neighbours):
         """A Gaussian likelihood has it as a second way, where the noise is large."""
         if not any(each.is_conjugate for each in summands.settings):
             return True
-        return probe is not None and len(summands.rows) <= MOST_GAUSSIAN_ROWS and probe().is_noisy
+        is_open = len(summands.rows) <= MOST_GAUSSIAN_ROWS and not any(each.states_size for each in summands.settings)
+        return is_open and probe is not None and probe().is_noisy
 
     def operations(self, places: int, processes: Sequence[Process], weights: float) -> float:
         return field_operations(places, processes, self.sizes, weights)

@@ -99,7 +99,7 @@ def refit(posterior: Posterior, modes: int, kept: Array, seed: int) -> Refitted:
     )
     trial = Trial.with_forms(layout, posterior.forms, data, [])
     starts = layout.parameters.unconstrain(_starts(posterior, modes))
-    trial.modes = find_modes(trial.evidence, list(starts), [], planner.tick)
+    trial.modes = find_modes(trial.evidence, list(starts), [], planner.workers)
     sampled = sample_until_the_forms_hold(planner, trial, SHORT_RUN)
     converged = sampled.run.diagnostics.ess_bulk.min(initial=np.inf) >= LEAST_ESS
     if not converged:
