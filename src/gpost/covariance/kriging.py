@@ -49,15 +49,15 @@ class Kriging:
             first, *others = (weight * self.kernel.across(cell.neighbours, new, rows) for new, weight in self.stencil)
             yield rows, sum(others, first)
 
-    def mean(self, seen: Array) -> Array:
-        """For one column, which needs no solve for each row."""
-        mean = np.zeros(len(self.query.rows))
+    def means(self, seen: Array) -> Array:
+        """(column, row), from `seen` (column, place). It solves for each column, where `solved` does for each row."""
+        means = np.zeros((len(seen), len(self.query.rows)))
         for cell in self.cells:
             factor = self._factor(cell)
-            alpha = packed.solve(factor, packed.solve(factor, seen[None, None, cell.neighbours]), transpose=True)[0, 0]
+            alpha = packed.solve(factor, packed.solve(factor, seen[None, :, cell.neighbours]), transpose=True)[0]
             for rows, cross in self._crosses(cell):
-                mean[rows] = cross @ alpha
-        return mean
+                means[:, rows] = alpha @ cross.T
+        return means
 
     def solved(self) -> Kriged:
         counts = np.zeros(len(self.query.rows), np.intp)

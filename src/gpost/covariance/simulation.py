@@ -46,13 +46,13 @@ class Field:
         x = np.tile(Metric(processes, reference, rows)(rows), (len(processes), 1))
         self.levels = conditioning_sets(x, coarse_to_fine(x), NEIGHBOURS * len(processes), BLOCK * len(processes))
 
-    def draw(self, values: Array, rng: Generator, known: Array | None = None) -> Array:
-        """(process, row). `known` (weight, process × row) are loadings on standard normal weights, to be left out."""
+    def draw(self, values: Array, rng: Generator, draws: int, known: Array | None = None) -> Array:
+        """(draw, process, row). `known` (weight, process × row) are loadings on standard normals, to be left out."""
         shape = len(self.processes), self.count
         if known is not None:
             known = known.T.take((len(self.of_row) * np.arange(shape[0])[:, None] + self.first).ravel(), axis=0)
-        normals = rng.standard_normal((1, shape[0] * shape[1]))
-        return Whitening(self._factorised(values, known)).colour(normals).reshape(shape)[:, self.of_row]
+        normals = rng.standard_normal((draws, shape[0] * shape[1]))
+        return Whitening(self._factorised(values, known)).colour(normals).reshape(draws, *shape)[..., self.of_row]
 
     def _factorised(self, values: Array, known: Array | None) -> Iterator[Factorised]:
         kernels = [LocalKernel([each], self.points, values) for each in self.processes]

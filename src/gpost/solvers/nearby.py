@@ -124,8 +124,8 @@ class NearbyStructure(Structure[Digest, "NearbyPlacement"], Generic[Digest]):
         return NearbyPlacement(self, query)
 
     def evidence_in(self, values: Array, weights: Array) -> tuple[Array, Array]:
-        """What one draw's weights say of g at each place, and with what variance."""
-        return weights[: self.places.size], self.near.roughness(values)
+        """What the weights (draw, weight) of one θ say of g at each place, and the variance with which they do."""
+        return weights[:, : self.places.size], self.near.roughness(values)
 
     def standardised(self, values: Array, weights: Array, term: str) -> Array:
         """The terms share their weights."""
@@ -175,13 +175,14 @@ class NearbyPlacement(Placement):
 
     def draw(self, values: Array, weights: Array, rng: Generator) -> Array:
         """Matheron's rule: a draw from the prior, plus the prediction of how far it is from what was seen."""
-        path = np.zeros(len(self.query.rows))
-        if not self.cells:
-            return path
-        seen, noise = self.structure.evidence_in(values, weights)
-        gap = seen - np.sqrt(noise) * rng.standard_normal(len(seen))
-        for process, field in zip(self.near.processes, self._fields, strict=True):
-            at_places, at_rows = np.split(field.draw(values, rng)[0], [len(self._used)])
-            gap[self._used] -= at_places
-            path += at_rows * (process.term in self.query.terms)
-        return path + self.kriging(values, noise).mean(gap)
+        lines = np.atleast_2d(weights)
+        paths = np.zeros((len(lines), len(self.query.rows)))
+        if self.cells:
+            seen, noise = self.structure.evidence_in(values, lines)
+            gaps = seen - np.sqrt(noise) * rng.standard_normal(seen.shape)
+            for process, field in zip(self.near.processes, self._fields, strict=True):
+                at_places, at_rows = np.split(field.draw(values, rng, len(lines))[:, 0], [len(self._used)], axis=1)
+                gaps[:, self._used] -= at_places
+                paths += at_rows * (process.term in self.query.terms)
+            paths += self.kriging(values, noise).means(gaps)
+        return paths.reshape(*weights.shape[:-1], len(self.query.rows))

@@ -57,8 +57,8 @@ class NoisyVecchia(NearbyStructure[Merged]):
         return NoisyFactor(self, values, digest, scale)
 
     def evidence_in(self, values: Array, weights: Array) -> tuple[Array, Array]:
-        _, targets, noise = np.split(weights, 3)
-        return targets, np.maximum(noise, self.near.roughness(values))
+        _, targets, noise = np.split(weights, 3, axis=1)
+        return targets, np.maximum(noise[0], self.near.roughness(values))
 
     def operations(self, features: int) -> float:
         places = sum(level.members.size for level in self.levels)
