@@ -286,7 +286,7 @@ def test_joint_draws(made):
         return features * PRECISION @ features.T
 
     weights = made.conditional.weights(rng.standard_normal((600, made.solver.z_size)))
-    gaps = np.array([made.conditional.sample(made.new, u, information, rng) for u in weights])[None] - made.mean[ROWS:]
+    gaps = made.conditional.sample(made.new, weights, information, rng)[None] - made.mean[ROWS:]
     # Whitened, so that the small differences between close rows count as much as the large ones.
     whitened = gaps @ np.linalg.inv(np.linalg.cholesky(made.covariance[ROWS:, ROWS:] + 1e-3 * np.eye(NEW))).T
     whitened += (

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpost.api.averaging import Averaging
 from gpost.api.checking import Checking
 from gpost.api.distributed import is_dask, predict_lazily
 from gpost.api.forecasting import Forecasting
@@ -42,7 +43,7 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(count(seed, "seed", 0))
 
 
-class Fit(Forecasting, Validating, Checking):
+class Fit(Averaging, Forecasting, Validating, Checking):
     """The posterior of a model, as `gpost.fit`, `Model.fit` and `gpost.load` return it.
 
     Print it for the priors, the sampler, the verdict on convergence and a summary. Its methods and shapes are the

@@ -6,6 +6,7 @@ Priors, kernels, terms, approximations, likelihoods and methods come from their 
 from typing import TYPE_CHECKING
 
 from gpost.api.comparing import compare
+from gpost.api.estimate import Estimate
 from gpost.api.files import read
 from gpost.api.fit import Fit
 from gpost.api.model import Model, fit, load
@@ -30,6 +31,7 @@ from gpost.spec.priors import Parameter
 _OTHERS = (
     ApproximationWarning,
     ConvergenceWarning,
+    Estimate,
     Fit,
     GpostError,
     GpostWarning,

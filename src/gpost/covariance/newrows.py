@@ -132,18 +132,19 @@ class NewRows:
             if len(rows) and population.term in self.query.terms:
                 variances[:, rows] += population.variances(self.query[rows], values)
 
-    def path_of_new_levels(self, values: Array, rng: Generator) -> Array:
-        path = np.zeros(len(self))
+    def path_of_new_levels(self, values: Array, rng: Generator, draws: tuple[int, ...] = ()) -> Array:
+        path = np.zeros((*draws, len(self)))
         for population in self.function.populations:
             if len(rows := population.new_rows(self.query)):
-                path[rows] += population.draw(self.query[rows], values, rng) * (population.term in self.query.terms)
+                own = population.draw(self.query[rows], values, rng, draws)
+                path[..., rows] += own * (population.term in self.query.terms)
         return path
 
     def block_paths(self, prior: BlockPrior, u: Array, information: Information, rng: Generator) -> Array:
         """A joint draw of the level and the chosen blocks. All are drawn, so that for one seed the terms add up."""
-        total = np.full(len(self), self.function.level_in(self.query))
+        total = np.full((*u.shape[:-1], len(self)), self.function.level_in(self.query))
         for (block, part), root in zip(self.function.placed, prior.roots, strict=True):
-            path = self._block_path(block, root, prior.values, u[part], information, rng)
+            path = self._block_path(block, root, prior.values, u[..., part], information, rng)
             if block.term in self.query.terms:
                 total += path
                 if prior.mean is not None and block.has_mean:
@@ -155,11 +156,11 @@ class NewRows:
     ) -> Array:
         """The block's own part, and a draw of what it leaves out where that is not negligible."""
         loading_at = partial(block.loading, values, root)
-        path = np.empty(len(self))
+        path = np.empty((*u.shape[:-1], len(self)))
         explained = np.empty(len(self))
         for span in spans(len(self), PATH_ROWS):
             loading = self.query[span].of(loading_at)
-            path[span] = u @ loading
+            path[..., span] = u @ loading
             explained[span] = linalg.squared_norms(loading)
         if block.process is None or not len(self):
             return path
@@ -170,7 +171,7 @@ class NewRows:
         require_joint(len(self))
         loading = block.drawn_loading(self.query.of(loading_at), root, information)
         rest = self.query.covariance(block.process, values) - loading.T @ loading
-        return u @ loading + draw_normal(rest, tolerance * DRAWN_TOLERANCE, rng)
+        return u @ loading + draw_normal(rest, tolerance * DRAWN_TOLERANCE, rng, u.shape[:-1])
 
 
 def _features(block: Block, rows: Rows) -> Array:

@@ -18,9 +18,9 @@ def require_joint(rows: int) -> None:
     require_memory(6.0 * rows**2, f"Joint draws at {rows:,} rows", remedy)
 
 
-def draw_normal(covariance: Array, tolerance: float, rng: Generator) -> Array:
+def draw_normal(covariance: Array, tolerance: float, rng: Generator, draws: tuple[int, ...] = ()) -> Array:
     root = linalg.semidefinite_root(covariance, tolerance)
-    return root @ rng.standard_normal(root.shape[1])
+    return rng.standard_normal((*draws, root.shape[1])) @ root.T
 
 
 def undrawn_variance(query: Query, prior_covariance: Array) -> float:
@@ -28,9 +28,16 @@ def undrawn_variance(query: Query, prior_covariance: Array) -> float:
     return share * float(prior_covariance.diagonal().max(initial=0))
 
 
-def draw_prior(query: Query, process: Process, values: Array, rng: Generator, known: Array | None = None) -> Array:
+def draw_prior(
+    query: Query,
+    process: Process,
+    values: Array,
+    rng: Generator,
+    known: Array | None = None,
+    draws: tuple[int, ...] = (),
+) -> Array:
     """A draw of the process, less its loadings `known` (weight, row) on some standard normal weights."""
     require_joint(len(query.rows))
     covariance = np.array(query.covariance(process, values))
     tolerance = undrawn_variance(query, covariance)
-    return draw_normal(covariance if known is None else covariance - known.T @ known, tolerance, rng)
+    return draw_normal(covariance if known is None else covariance - known.T @ known, tolerance, rng, draws)

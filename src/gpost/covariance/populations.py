@@ -34,8 +34,8 @@ class Population(ABC):
         """Of one copy in the prior, as (θ, row)."""
 
     @abstractmethod
-    def draw(self, query: Query, values: Array, rng: Generator) -> Array:
-        """At rows whose levels are all new."""
+    def draw(self, query: Query, values: Array, rng: Generator, draws: tuple[int, ...] = ()) -> Array:
+        """(*draws, row), at rows whose levels are all new."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,10 +48,10 @@ class Curves(Population):
             variances[run] = query.variance(self.process, own)
         return variances
 
-    def draw(self, query: Query, values: Array, rng: Generator) -> Array:
-        path = np.empty(len(query.rows))
+    def draw(self, query: Query, values: Array, rng: Generator, draws: tuple[int, ...] = ()) -> Array:
+        path = np.empty((*draws, len(query.rows)))
         for rows in positions_by_code(query.rows.codes[self.column]):
-            path[rows] = draw_prior(query[rows], self.process, values, rng)
+            path[..., rows] = draw_prior(query[rows], self.process, values, rng, draws=draws)
         return path
 
 
@@ -64,7 +64,7 @@ class Coefficients(Population):
         products = (covariates[:, None] * covariates).reshape(-1, len(query.rows))
         return self.effects.covariance(values).reshape(len(values), -1) @ products
 
-    def draw(self, query: Query, values: Array, rng: Generator) -> Array:
+    def draw(self, query: Query, values: Array, rng: Generator, draws: tuple[int, ...] = ()) -> Array:
         levels, level_of_row = np.unique(query.rows.codes[self.column], return_inverse=True)
-        drawn = self.effects.root(values) @ rng.standard_normal((len(self.effects.sds), len(levels)))
-        return (drawn[:, level_of_row] * query.of(self.effects.features.covariates)).sum(0)
+        drawn = self.effects.root(values) @ rng.standard_normal((*draws, len(self.effects.sds), len(levels)))
+        return (drawn[..., level_of_row] * query.of(self.effects.features.covariates)).sum(-2)

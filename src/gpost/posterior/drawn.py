@@ -1,5 +1,7 @@
 """The latent functions that share a prior, with the weights that the sampler drew, ready to predict from."""
 
+from copy import copy
+
 import numpy as np
 
 from gpost.covariance.newrows import NewRows
@@ -29,6 +31,14 @@ class DrawnFunctions:
                 self.representers = np.empty((*weights.shape[:2], representers.shape[1]))
             self.representers[run] = representers.reshape(self.representers[run].shape)
             self.weight_variances[run] = prior.scales**2
+
+    def select(self, draws: Array) -> "DrawnFunctions":
+        chosen = copy(self)
+        chosen.values = self.values[draws]
+        chosen.weights = self.weights[draws]
+        chosen.representers = self.representers[draws]
+        chosen.weight_variances = self.weight_variances[draws]
+        return chosen
 
     def fill_means(self, new: NewRows, means: Array) -> None:
         """Write each draw's means to `means` (draw, function, row)."""

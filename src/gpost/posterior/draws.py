@@ -108,14 +108,14 @@ def _structured_latent(posterior: Posterior, positions: Array, index: Array) -> 
     return result
 
 
-def _coefficients(posterior: Posterior) -> list[Array]:
+def coefficients(posterior: Posterior) -> list[Array]:
     """For a fit on blocks alone: (draw, feature) for each latent function."""
 
     def of(function: LatentFunction, u: Array) -> Array:
-        coefficients = np.empty(u.shape)
+        result = np.empty(u.shape)
         for values, span in _stretches(posterior, function.block_size ** (2 if function.has_triangles else 1)):
-            coefficients[span] = BlockPrior(function, values).coefficients(u[span])
-        return coefficients
+            result[span] = BlockPrior(function, values).coefficients(u[span])
+        return result
 
     pairs = zip(posterior.assembly.functions, posterior.assembly.solver.parts, strict=True)
     return posterior.remembered("coefficients", lambda: [of(each, posterior.flat.weights[:, at]) for each, at in pairs])
@@ -131,9 +131,9 @@ def latent(posterior: Posterior, positions: Array, index: Array | slice = slice(
         return _structured_latent(posterior, positions, np.arange(len(posterior.values))[index])
     result = np.empty((draws, len(functions), len(positions)))
     rows = posterior.data.require_rows("f at the training rows")[positions]
-    for place, (function, coefficients) in enumerate(zip(functions, _coefficients(posterior), strict=True)):
+    for place, (function, own) in enumerate(zip(functions, coefficients(posterior), strict=True)):
         for span, matrix in Basis(function.features, rows, reused=False).matrices():
-            result[:, place, span] = coefficients[index] @ matrix + function.level
+            result[:, place, span] = own[index] @ matrix + function.level
     return result
 
 

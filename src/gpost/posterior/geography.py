@@ -7,16 +7,17 @@ from itertools import permutations
 
 import numpy as np
 
+from gpost.covariance.geometry import on_sphere
 from gpost.data.columns import TIME_KINDS
 from gpost.data.expressions import plain_name
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
+from gpost.spec.kernels import Stationary
 
 # The word in a name that marks a coordinate, for east and for north. The rest of the two names must agree.
 DEGREES = "longitude|long|lon|lng", "latitude|lat"
 PLANAR = ("easting|east", "northing|north"), ("x", "y")
 TIMES = re.compile(r"t|time|date|year|month|week|day|doy|hour", re.IGNORECASE)
-EARTH_RADIUS = 6371.0  # km
 LONGEST = 25  # times its width. Beyond that, x and y are more likely to have different units.
 
 
@@ -35,10 +36,8 @@ class Coordinates:
 
     def on_the_ground(self, east: Array, north: Array) -> Array:
         """(place, axis), in which distances are straight lines."""
-        if not self.in_degrees:
-            return np.stack([east, north], axis=-1)
-        east, north = np.radians(east), np.radians(north)
-        return EARTH_RADIUS * np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], -1)
+        places = np.array([east, north])
+        return (on_sphere(places) if self.in_degrees else places).T
 
 
 def _spell(names: Sequence[str], words: tuple[str, str]) -> bool:
@@ -46,11 +45,11 @@ def _spell(names: Sequence[str], words: tuple[str, str]) -> bool:
     return rests[0] == rests[1] and rests[0][1] == 1
 
 
-def _has_one_metric(posterior: Posterior, names: Sequence[str]) -> bool:
-    """Whether a kernel was stated to measure both inputs alike."""
+def _kernels_of(posterior: Posterior, names: Sequence[str]) -> list[Stationary]:
+    """Those of just these inputs, in this order."""
     processes = posterior.assembly.layout.processes.values()
-    own = [process for process in processes if set(process.columns) == set(names)]
-    return any(factor.kernel.isotropic for process in own for factor in process.factors)
+    factors = [(factor, process) for process in processes for factor in process.factors]
+    return [factor.kernel for factor, process in factors if list(factor.inputs_among(process.columns)) == list(names)]
 
 
 def as_coordinates(posterior: Posterior, names: Sequence[str]) -> Coordinates | None:
@@ -60,7 +59,8 @@ def as_coordinates(posterior: Posterior, names: Sequence[str]) -> Coordinates | 
         return None
     for east, north in permutations(names):
         latitudes = columns[north].low, columns[north].high
-        if _spell((east, north), DEGREES) and max(np.abs(latitudes)) <= 90:
+        is_on_sphere = any(kernel.sphere for kernel in _kernels_of(posterior, (east, north)))
+        if (is_on_sphere or _spell((east, north), DEGREES)) and max(np.abs(latitudes)) <= 90:
             return Coordinates((east, north), 1 / np.cos(np.radians(np.mean(latitudes))), in_degrees=True)
     extents = [columns[name].high - columns[name].low for name in names]
     if max(extents) > LONGEST * min(extents):
@@ -68,7 +68,8 @@ def as_coordinates(posterior: Posterior, names: Sequence[str]) -> Coordinates | 
     for east, north in permutations(names):
         if any(_spell((east, north), words) for words in (DEGREES, *PLANAR)):
             return Coordinates((east, north))
-    return Coordinates((names[0], names[1])) if _has_one_metric(posterior, names) else None
+    has_one_metric = any(kernel.isotropic or kernel.rotated for kernel in _kernels_of(posterior, names))
+    return Coordinates((names[0], names[1])) if has_one_metric else None
 
 
 def _pairs(posterior: Posterior) -> Iterator[tuple[str, ...]]:

@@ -204,7 +204,7 @@ class SampledMixture(Mixture):
         return dict(zip(counts, consecutive(list(counts.values())), strict=True))
 
     @cached_property
-    def _functions(self) -> dict[Solver, DrawnFunctions]:
+    def functions(self) -> dict[Solver, DrawnFunctions]:
         weights = self.posterior.flat.weights[slice(None) if self.interpolates else self.index]
         parts = self.posterior.assembly.solver.parts
         functions = {}
@@ -244,19 +244,19 @@ class SampledMixture(Mixture):
         for prior, (solver, places) in enumerate(self._places.items()):
             new = NewRows(solver.function, query)
             if not (
-                self.interpolates and self._functions[solver].fill_normals(new, mean[:, places], variance[:, prior])
+                self.interpolates and self.functions[solver].fill_normals(new, mean[:, places], variance[:, prior])
             ):
                 self._fill_in_turn(solver, new, mean[:, places], variance[:, prior])
             new.add_variances_of_new_levels(self.values, variance[:, prior])
         return Normals(positions, self.values, mean, np.broadcast_to(variance, mean.shape))
 
     def _fill_in_turn(self, solver: Solver, new: NewRows, mean: Array, variance: Array) -> None:
-        self._functions[solver].fill_means(new, mean)
+        self.functions[solver].fill_means(new, mean)
         if not solver.function.left_over:
             variance[:] = 0
         elif solver.has_fixed_features:
             for span in spans(len(new), MOST_PIECE_ROWS):
-                variance[:, span] = self._functions[solver].variances(new[span])
+                variance[:, span] = self.functions[solver].variances(new[span])
         else:
             self._fill_variances(solver, new, mean, variance)
 
@@ -307,6 +307,11 @@ class SampledMixture(Mixture):
             if len(chosen := np.flatnonzero(extreme[run].any(0))):
                 prior = solver.condition(solver.prior(values), None)
                 variance[run, chosen] = prior.variance_given_weights(new[chosen])
+
+
+def drawn_functions(posterior: Posterior) -> dict[Solver, DrawnFunctions]:
+    """Those of every draw, which `normals_at` shares, under a likelihood that is not Gaussian."""
+    return posterior.remembered(("mixture", None), lambda: SampledMixture(posterior, None)).functions
 
 
 def normals_at(posterior: Posterior, query: Query, draws: int | None = None) -> Iterator[Normals]:

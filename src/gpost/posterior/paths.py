@@ -18,7 +18,7 @@ from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 
 
-def _information(posterior: Posterior, function: int, block: Block) -> Array:
+def information_of(posterior: Posterior, function: int, block: Block) -> Array:
     """About ΦᵀWΦ, from the sample of rows and the total of their precisions."""
     rows = posterior.sample
     ones = np.ones(len(rows))
@@ -38,7 +38,7 @@ def latent_paths(posterior: Posterior, query: Query, index: Array, rng: Generato
     for paths, draw in zip(result, index, strict=True):
         weights = whole_weights(posterior, draw, rng)
         for function, prior in enumerate(solver.condition_each(posterior.values[draw], None)):
-            information = partial(_information, posterior, function)
+            information = partial(information_of, posterior, function)
             paths[function] = prior.sample(new[function], weights[solver.parts[function]], information, rng)
             paths[function] += new[function].path_of_new_levels(posterior.values[draw], rng)
     return result

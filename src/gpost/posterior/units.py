@@ -19,11 +19,17 @@ def unit_of(column: Column, name: str) -> str:
 
 def _by_slot(posterior: Posterior) -> Iterator[tuple[int, str]]:
     for process in posterior.assembly.layout.processes.values():
-        units = [unit_of(posterior.encoding.columns[name], name) for name in process.columns]
-        shared = units[0] if len(set(units)) == 1 else f"units of {' and '.join(map(plain_name, process.columns))}"
         for factor in process.factors:
+            names = factor.inputs_among(process.columns)
+            units = [unit_of(posterior.encoding.columns[name], name) for name in names]
+            shared = units[0] if len(set(units)) == 1 else f"units of {' and '.join(map(plain_name, names))}"
             if factor.period is not None:  # and its lengthscale has no unit
                 yield factor.period, shared
+            elif factor.kernel.sphere:
+                yield factor.lengths[0], "km"
+            elif factor.angle is not None:
+                yield factor.angle, "degrees"
+                yield from ((slot, shared) for slot in factor.lengths)
             else:
                 yield from zip(factor.lengths, units if len(factor.lengths) == len(units) else [shared], strict=False)
 

@@ -203,7 +203,7 @@ class Conditional(Transport):
 
     @abstractmethod
     def sample(self, new: NewRows, u: Array, information: Information, rng: Generator) -> Array:
-        """A joint draw at new rows, given u. For one seed, the draws of the terms add up to that of the whole."""
+        """A joint draw at new rows for each line of u (..., weight). For one seed, the terms' add up to the whole's."""
 
     def log_prior(self, z: Array, u: Array) -> Array:
         assert self.sites is not None

@@ -196,11 +196,12 @@ class Crossed(Placement):
 
     def draw(self, values: Array, weights: Array, rng: Generator) -> Array:
         whitening = self.tiles.whitening(self.tiles.roots(values))
-        eta = whitening @ weights
-        path = np.zeros(len(self.query.rows))
+        eta = (whitening @ weights.T).T
+        draws = weights.shape[:-1]
+        path = np.zeros((*draws, len(self.query.rows)))
         for member, part in self.tiles.placed:
             loading = whitening[part, part] @ member.cross(values, self.query)
-            own = eta[part] @ loading + member.draw_rest(values, self.query, loading, rng)
+            own = eta[..., part] @ loading + member.draw_rest(values, self.query, loading, rng, draws)
             path += own * (member.term in self.query.terms)
         return path
 

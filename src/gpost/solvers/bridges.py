@@ -116,20 +116,23 @@ class Bridges(Placement):
 
     def draw(self, values: Array, weights: Array, rng: Generator) -> Array:
         """Matheron's rule: a free walk from zero through each interval, and the bridge that makes its end agree."""
+        draws = weights.shape[:-1]
         if not len(self.keys):
-            return np.empty(0)
+            return np.empty((*draws, 0))
         walk = self._walk
+        before, after = self._sides(np.atleast_2d(weights))
         matrix, noise = self._over(values, walk.steps)
-        shape = self.markov.states, len(self.keys)
-        steps = apply(noise_roots(noise), rng.standard_normal(shape))
-        free = Linear(np.roll(matrix * ~walk.is_first, -1, axis=2)).forward(steps.T.copy()[None])[0].T
+        steps = apply_to_each(noise_roots(noise), rng.standard_normal(before.shape))
+        free = Linear(np.roll(matrix * ~walk.is_first, -1, axis=2)).forward(steps)
         matrix, noise = self._over(values, walk.last_step)
-        end = apply(matrix, free[:, walk.last]) + apply(noise_roots(noise), rng.standard_normal(shape)[:, walk.last])
+        last_normals = rng.standard_normal(before.shape)[:, walk.last]
+        end = apply_to_each(matrix, free[:, walk.last]) + apply_to_each(noise_roots(noise), last_normals)
 
-        before, after = self._sides(weights[None])
-        path = dot(self._loading(values), free[:, walk.rank]) + self._means(values, before, after - end.T)[0]
+        path = gather(self._loading(values), free[:, walk.rank]) + self._means(values, before, after - end)
+        path = path.reshape(*draws, -1)
         for process, rows in self.unreached:
-            path[rows] += draw_prior(self.query[rows], process, values, rng) * (process.term in self.query.terms)
+            own = draw_prior(self.query[rows], process, values, rng, draws=draws)
+            path[..., rows] += own * (process.term in self.query.terms)
         return path
 
 

@@ -230,9 +230,10 @@ class DenseConditional(Whitened):
         if len(self.solver.rows):
             whitened = linalg.solve(self.prior.root, np.hstack(self._cross(new, processes)))
             covariance -= whitened.T @ whitened
-            mean = u[self.blocks :] @ whitened
-        paths = (mean + draw_normal(covariance, tolerance, rng)).reshape(len(processes), len(new))
-        return total + paths[[process in new.structured for process in processes]].sum(0)
+            mean = u[..., self.blocks :] @ whitened
+        draws = u.shape[:-1]
+        paths = (mean + draw_normal(covariance, tolerance, rng, draws)).reshape(*draws, len(processes), len(new))
+        return total + paths[..., [process in new.structured for process in processes], :].sum(-2)
 
     # The map from z.
 

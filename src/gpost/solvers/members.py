@@ -54,7 +54,9 @@ class Member(ABC):
     def variance(self, values: Array, query: Query) -> Array:
         """In the prior."""
 
-    def draw_rest(self, values: Array, query: Query, loading: "csr_array", rng: Generator) -> Array:
+    def draw_rest(
+        self, values: Array, query: Query, loading: "csr_array", rng: Generator, draws: tuple[int, ...]
+    ) -> Array:
         """A draw of what the weights leave. `loading` is on their standard normals."""
         return np.zeros(len(query.rows))
 
@@ -133,13 +135,16 @@ class CurvesMember(Member):
     def variance(self, values: Array, query: Query) -> Array:
         return query.variance(self.process, values)
 
-    def draw_rest(self, values: Array, query: Query, loading: "csr_array", rng: Generator) -> Array:
-        path = np.zeros(len(query.rows))
+    def draw_rest(
+        self, values: Array, query: Query, loading: "csr_array", rng: Generator, draws: tuple[int, ...]
+    ) -> Array:
+        path = np.zeros((*draws, len(query.rows)))
         codes = query.rows.codes[self.column]
         for rows in positions_by_code(codes):
             start, stop = self.level_of_weight.searchsorted([codes[rows[0]], codes[rows[0]] + 1])
             if stop > start:
-                path[rows] = draw_prior(query[rows], self.process, values, rng, as_dense(loading[start:stop][:, rows]))
+                known = as_dense(loading[start:stop][:, rows])
+                path[..., rows] = draw_prior(query[rows], self.process, values, rng, known, draws)
         return path
 
 

@@ -28,7 +28,7 @@ class Placement(ABC):
 
     @abstractmethod
     def draw(self, values: Array, weights: Array, rng: Generator) -> Array:
-        """A joint draw, given one draw's weights. For one seed, those of the terms add up to that of the whole."""
+        """A joint draw for each line of `weights` (..., weight). For one seed, the terms' add up to the whole's."""
 
 
 Placed = TypeVar("Placed", bound=Placement)
