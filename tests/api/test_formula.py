@@ -164,7 +164,7 @@ def test_the_head_of_a_stream_does_not_settle_two_labels(later, expected):
         ("y ~ gp(x", "brackets do not match"),
         ("y ~ body mass", "back-quote"),
         ("y ~ x + (1 | site)", "group(site)"),
-        ("y ~ x * z", "interaction"),
+        ("y ~ gp(x * z)", "A surface is gp(x, z)"),
         ("y ~ x - z", "subtracts only the intercept"),
         ("y ~ gp(y)", "both the response and an input"),
         ("gp(x)", "one ~"),

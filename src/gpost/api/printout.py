@@ -4,6 +4,7 @@ from gpost.data.encoding import Encoding
 from gpost.data.expressions import plain_name
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import show
+from gpost.spec.interactions import Interaction
 from gpost.spec.terms import GP, Linear, Term
 
 LEAST_SHOWN_SHARE = 1e-6  # of the variance that an approximation leaves out
@@ -50,5 +51,9 @@ def _verdict(info: Info) -> str:
 
 def _baselines(term: Linear, encoding: Encoding) -> list[str]:
     """The level that has no coefficient, for each column of labels."""
+    if isinstance(term, Interaction):
+        from_mean = [name for name in term.relative if name in encoding.columns]
+        columns = [(plain_name(name), encoding.columns[name]) for name in from_mean]
+        return [f"{name} counts from its mean, {column.show(column.mean)}" for name, column in columns]
     labelled = [name for name in term.on if name not in encoding.columns]
     return [f"the baseline of {plain_name(name)} is {encoding.levels[name][0]!r}" for name in labelled]

@@ -6,12 +6,14 @@ from functools import reduce
 from operator import mul
 from typing import Any, TypeVar
 
-from gpost.api.syntax import Call, Name, Node, Product, Sum
-from gpost.data.expressions import FUNCTIONS
+from gpost.api.crossing import Factors, crossed, expand, key_of
+from gpost.api.syntax import Call, Cross, Name, Node, Product, Sum
+from gpost.data.expressions import FUNCTIONS, TRANSFORMS, plain_name
 from gpost.errors import GpostError, OptionError, unknown
 from gpost.spec.approximations import HSGP, Approximation
 from gpost.spec.base import Spec
 from gpost.spec.catalogue import KERNELS, LIKELIHOODS, PRIORS, TERMS
+from gpost.spec.interactions import offset
 from gpost.spec.kernels import Kernel, Periodic
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.censored import Censored
@@ -21,6 +23,7 @@ from gpost.spec.registry import Registry
 from gpost.spec.terms import APPROXIMATIONS, GP, Linear, Term
 
 INTERCEPT = "intercept"
+OFFSET = "offset"
 INTERCEPT_NUMBERS = {(1, 1): None, (1, 0): 0, (-1, 1): 0}  # by sign and number: + 1 is the default; + 0 and - 1 drop it
 CONSTANTS = {"true": True, "false": False, "none": None}
 
@@ -37,17 +40,23 @@ Part = TypeVar("Part", bound=Spec)
 def model_from(node: Node) -> ModelSpec:
     """The model that the right side of a formula states."""
     addends = node.parts if isinstance(node, Sum) else ((1, node),)
-    terms: list[Term] = []
+    written: list[Factors] = []  # each by itself, where a repeat may be meant or be a slip
+    expanded: list[Factors] = []  # all, in order
     intercepts: list[Any] = []
     for sign, addend in addends:
         if isinstance(addend, int) and (sign, addend) in INTERCEPT_NUMBERS:
             intercepts.append(INTERCEPT_NUMBERS[sign, addend])
         elif sign < 0:
-            raise GpostError("A formula subtracts only the intercept, as `- 1`. Back-quote a name that holds a dash.")
+            expanded = _without(expanded, expand(addend))
         elif isinstance(addend, Call) and addend.function.lower() == INTERCEPT:
             intercepts.append(_intercept(addend))
         else:
-            terms.append(_term(addend))
+            new = expand(addend)
+            is_single = len(new) == 1
+            may_skip = set(map(key_of, expanded)) - set(map(key_of, written if is_single else []))
+            expanded += [factors for factors in new if key_of(factors) not in may_skip]
+            written += new if is_single else []
+    terms = [crossed([_term(factor) for factor in factors]) for factors in expanded]
     if len(intercepts) > 1:
         raise GpostError("The formula states the intercept twice. Keep one of 0, 1, - 1 and intercept(...).")
     if not terms:
@@ -56,6 +65,25 @@ def model_from(node: Node) -> ModelSpec:
         if not term.may_repeat and term in terms[:position]:
             raise GpostError(f"The formula has {term!r} twice. Keep one.")
     return ModelSpec(*terms, intercept=intercepts[0] if intercepts else None)
+
+
+def _without(terms: list[Factors], removed: list[Factors]) -> list[Factors]:
+    keys = set(map(key_of, removed))
+    if not keys <= set(map(key_of, terms)):
+        raise GpostError(
+            "A formula subtracts only the intercept, as `- 1`, or a term that it has, as in a * b - a. Back-quote a "
+            "name that holds a dash."
+        )
+    return [factors for factors in terms if key_of(factors) not in keys]
+
+
+def _offset(call: Call) -> Term:
+    if len(call.arguments) != 1 or call.options:
+        raise GpostError("offset takes one column, or a transform of one, as in offset(log(area)).")
+    (inner,) = call.arguments
+    name = column_name(inner)
+    is_numeric = isinstance(inner, Call) and inner.function in (*TRANSFORMS, "numeric")
+    return offset(name if is_numeric else f"numeric({name})", plain_name(name))
 
 
 def _intercept(call: Call) -> object:
@@ -67,9 +95,11 @@ def _intercept(call: Call) -> object:
 def _term(node: Node) -> Term:
     if not isinstance(node, Call) or node.function in FUNCTIONS:
         return Linear(column_name(node))
+    if node.function.lower() == OFFSET:
+        return _offset(node)
     kind = TERMS.find(node.function)
     if kind is None:
-        raise unknown("term", node.function, (*TERMS.spellings, INTERCEPT, *FUNCTIONS))
+        raise unknown("term", node.function, (*TERMS.spellings, INTERCEPT, OFFSET, *FUNCTIONS))
     if "on" in node.options:
         raise OptionError(f"In a formula the columns come first, with no `on=`: {node.function.lower()}(x).")
     if not kind.takes_columns:
@@ -212,7 +242,9 @@ def _columns(node: Node) -> str | tuple[str, ...]:
 def _terms_or_value(node: Node) -> object:
     """A likelihood's argument is a prior, a number, a column of known values, or terms that model it."""
     match node:
-        case Call(function) if function.lower() == INTERCEPT or TERMS.find(function):
+        case Call(function) if function.lower() in (INTERCEPT, OFFSET, "factor") or TERMS.find(function):
+            return model_from(node)
+        case Product() | Cross():
             return model_from(node)
         case Sum(addends) if len(addends) > 1:
             return model_from(node)
@@ -237,7 +269,7 @@ def column_name(node: Node) -> str:
             raise GpostError(f"Expected a column, not the number {node}. If it names one, write `{node}`.")
     raise GpostError(
         "Expected one column, or a transform of one such as log(x). Back-quote a name that holds signs. "
-        "For an interaction, write gp(x, z) or gp(x, by=z); other arithmetic belongs in the data."
+        "A surface is gp(x, z), and a curve for each level gp(x, by=z); arithmetic belongs in the data."
     )
 
 
@@ -264,6 +296,6 @@ def _value(node: Node) -> object:
             return sign * number
         case tuple():
             return tuple(map(_value, node))
-        case Sum() | Product():
+        case Sum() | Product() | Cross():
             raise GpostError("An option takes a number, a prior, a name or a list. Work out any arithmetic first.")
     return node

@@ -16,14 +16,14 @@ TOKEN = re.compile(
       | `(?P<quoted>(?:[^`]|``)+)`
       | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?(?![\w.]))
       | (?P<word>[^\W\d][\w.]*)
-      | (?P<sign>[-+*~=,()\[\]])
+      | (?P<sign>[-+*:~=,()\[\]])
       | (?P<space>\s+)
       | (?P<other>\d[\w.]*|.)""",
     re.VERBOSE | re.DOTALL,
 )
 HINTS = {
     "|": "For an effect per level, write group(site).",
-    ":": "For an interaction, write gp(x, z) or gp(x, by=z).",
+    "/": "For b within a, write a + a:b.",
     "^": "For a curve, write gp(x).",
     ".": "For every other column, write gp().",
     "`": "Close the back-quote.",
@@ -59,7 +59,14 @@ class Product:
     factors: tuple["Node", ...]
 
 
-Node = Name | Call | Sum | Product | tuple["Node", ...] | int | float | str
+@dataclass(frozen=True)
+class Cross:
+    """a:b."""
+
+    factors: tuple["Node", ...]
+
+
+Node = Name | Call | Sum | Product | Cross | tuple["Node", ...] | int | float | str
 
 
 def parse(text: str) -> list[Node]:
@@ -82,7 +89,7 @@ def parse(text: str) -> list[Node]:
                 depth -= 1
             if depth > DEEPEST:
                 raise GpostError(f"The formula nests brackets more than {DEEPEST} deep. Take some out.")
-            sides[-1] += token[0]
+            sides[-1] += " ** " if token[0] == ":" else f" {token[0]} "  # ** binds tighter than *, as : does
         elif token.lastgroup != "space":
             sides[-1] += f" a{len(atoms)} "  # the stand-in for the atom at that position
             atoms.append(_atom(token))
@@ -131,6 +138,9 @@ def _tree(node: ast.expr, atoms: list[Node]) -> Node:
             return Call(word(function), tuple(_tree(each, atoms) for each in node.args), options)
         case ast.BinOp(op=ast.Mult()):
             return Product(_factors(_tree(node.left, atoms)) + _factors(_tree(node.right, atoms)))
+        case ast.BinOp(op=ast.Pow()):
+            right = _tree(node.right, atoms)
+            return Cross((_tree(node.left, atoms), *(right.factors if isinstance(right, Cross) else [right])))
         case ast.BinOp(op=ast.Add() | ast.Sub()) | ast.UnaryOp(op=ast.UAdd() | ast.USub()):
             return Sum(tuple((sign, _tree(each, atoms)) for sign, each in _addends(node)))
     raise SyntaxError

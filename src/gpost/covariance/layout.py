@@ -11,11 +11,13 @@ from gpost.covariance.features import Covariate, Covariates, Indicators
 from gpost.covariance.multipliers import AtLevel, ByNumber, Multiplier, PerLevel
 from gpost.covariance.populations import Coefficients, Curves, Population
 from gpost.covariance.processes import Clock, Factor, Process, Wander
+from gpost.covariance.products import product_covariates
 from gpost.data.clock import UTC, follows_clock
 from gpost.data.encoding import Encoding
 from gpost.data.expressions import plain_name
 from gpost.errors import GpostError
 from gpost.spec.base import Array
+from gpost.spec.interactions import Interaction
 from gpost.spec.kernels import Periodic, Stationary, amplitude_of
 from gpost.spec.likelihoods.records import Latent, Vector
 from gpost.spec.model import ModelSpec
@@ -51,7 +53,11 @@ class Layout:
         self.priors: dict[str, tuple[Prior | None, ...]] = {}  # of each intercept and Linear
         self.likelihood = model.likelihood.computed
         latents = self.likelihood.latent_functions(len(encoding.labels))
-        self.functions = [self._add_function(model.functions[latent.name], latent) for latent in latents]
+        self.functions: list[TermSum] = []
+        owners: list[int] = []
+        for place, latent in enumerate(latents):
+            self.functions.append(self._add_function(model.functions[latent.name], latent))
+            owners += [place] * (len(self.parameters.entries) - len(owners))
         self.arguments: dict[str, int] = {}  # the place in the values of each scalar parameter of the likelihood
         self.vectors: dict[str, Array] = {}  # and the places of each of its other parameters
         for name, stated in self.likelihood.stated_arguments.items():
@@ -60,6 +66,8 @@ class Layout:
             elif name not in self.likelihood.known:
                 self.arguments[name] = self.parameters.add_one(name, stated)
         self.parameters.finish()
+        # For each slot, the function whose terms have it. The likelihood's own parameters go with the first.
+        self.owners = np.array(owners + [0] * (len(self.parameters.entries) - len(owners)), int)
 
     def _add_vector(self, name: str, stated: Prior | tuple[float, ...], shape: Vector) -> Array:
         labels = shape.entries(self.encoding.labels)
@@ -212,6 +220,8 @@ def slope_covariates(term: Group, encoding: Encoding) -> list[tuple[str, Covaria
 
 def linear_covariates(term: Linear, encoding: Encoding) -> list[tuple[str, Covariate]]:
     """A label and a covariate for each coefficient of a linear term."""
+    if isinstance(term, Interaction):
+        return product_covariates(term, encoding)
     covariates = []
     for name in term.on:
         if name in encoding.columns:

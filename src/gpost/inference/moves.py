@@ -12,6 +12,7 @@ from gpost.covariance.linalg import Singular
 from gpost.inference.joint import JointDensity
 from gpost.inference.proposal import acceptance_chance
 from gpost.solvers.base import Transport
+from gpost.solvers.joint import JointSolver
 from gpost.spec.base import Array
 
 # Trajectories are in radians. One a little beyond a quarter turn makes successive z slightly antithetic.
@@ -97,9 +98,9 @@ class _FunctionMap(NamedTuple):
 class StackedMap(Map):
     """For a stack of chains, through explicit matrices, so that one product serves them all."""
 
-    def __init__(self, joint: JointDensity, chains: int) -> None:
-        self.rows = rows = len(joint.observations.rows)
-        sizes = [each.size for each in joint.solver.members]
+    def __init__(self, solver: JointSolver, chains: int) -> None:
+        self.rows = rows = len(solver.rows)
+        sizes = [each.size for each in solver.members]
         self.log_jacobians = np.empty(chains)
         self.functions = [
             _FunctionMap(in_f, in_u, np.empty((chains, size, rows + size)), np.empty((chains, rows + size)))
@@ -150,8 +151,12 @@ class Walk:
         self.u = image.u
         self.f = image.f
         self.fit = self._fit(image, self.values)
-        self.map = StackedMap(joint, len(self.z)) if joint.solver.is_stacked else SingleMap()
+        self.map = self._new_map()
         self.map.adopt(np.arange(len(self.z)), conditional, self.z, image)
+
+    def _new_map(self) -> Map:
+        solver = self.joint.solver
+        return StackedMap(solver, len(self.z)) if solver.is_stacked else SingleMap()
 
     @property
     def batch(self) -> Batch:
@@ -203,7 +208,7 @@ class Walk:
         fit = self._fit(Image(u, f, self.map.log_prior(z, u)), self.values)
         chance = acceptance_chance(fit - np.vecdot(momentum, momentum) / 2 - before)
         moved = self.rng.random(len(z)) < chance
-        _overwrite(moved, (self.z, z), (self.u, u), (self.f, f), (self.fit, fit))
+        overwrite(moved, (self.z, z), (self.u, u), (self.f, f), (self.fit, fit))
         return chance
 
     def move_theta(self, offer: Offer) -> Array:
@@ -216,13 +221,13 @@ class Walk:
         log_ratio = fit + offer.log_prior - self.log_density + offer.correction
         moved = log_ratio + self.rng.exponential(size=len(log_ratio)) > 0
         if moved.any():
-            _overwrite(moved, (self.theta, offer.theta), (self.values, offer.values), (self.level, offer.log_prior))
-            _overwrite(moved, (self.u, image.u), (self.f, image.f), (self.fit, fit))
+            overwrite(moved, (self.theta, offer.theta), (self.values, offer.values), (self.level, offer.log_prior))
+            overwrite(moved, (self.u, image.u), (self.f, image.f), (self.fit, fit))
             self.map.adopt(moved.nonzero()[0], conditional, self.z, image)
         return acceptance_chance(log_ratio)
 
 
-def _overwrite(chains: Array, *pairs: tuple[Array, Array]) -> None:
+def overwrite(chains: Array, *pairs: tuple[Array, Array]) -> None:
     """In each pair (old, new), copy the rows of these chains from the new to the old."""
     for old, new in pairs:
         np.copyto(old.T, new.T, where=chains)

@@ -23,6 +23,7 @@ class Observations:
     latents: tuple[Latent, ...]  # one for each position on the function axis
     functions: int  # the length of that axis
     stacked: bool  # whether the likelihood expects it
+    owners: Array  # for each slot, the latent function whose terms it belongs to. The likelihood's own are the first's.
 
     def __getitem__(self, span: slice | Array) -> "Observations":
         return replace(self, rows=self.rows[span])

@@ -111,21 +111,21 @@ class Problem:
         return self.is_latent and many_rows and not self.solver.needs_rows and len(self.modes) == 1
 
     @property
-    def _propagation(self) -> Propagation:
+    def propagation(self) -> Propagation:
         assert isinstance(self.evidence, Propagation)
         return self.evidence
 
     def frozen_sites(self) -> FrozenSites:
         self.workers.show("fitting sites")
-        return FrozenSites(self._propagation, self.regions[0].centre)
+        return FrozenSites(self.propagation, self.regions[0].centre)
 
     def moving_sites(self, regions: list[Region]) -> MovingSites:
         self.workers.show("fitting sites")
-        return MovingSites(self._propagation, regions)
+        return MovingSites(self.propagation, regions)
 
     def joint(self, sites: FrozenSites | None) -> JointDensity:
         """The density of θ and z. Without sites, z is the non-centred coordinate."""
-        return JointDensity(self.parameters, self.solver, self._propagation.observations, sites)
+        return JointDensity(self.parameters, self.solver, self.propagation.observations, sites)
 
     def fit_proposal(self, log_density: LogDensity, cost: float, widening: float = 1.0) -> WeightedDraws:
         """Make `learner` afresh, and fit it to a density of θ that costs `cost` each time."""

@@ -131,12 +131,16 @@ class MovingSites(FrozenSites):
         return Expansion(*(field[nearest] for field in self.stacked))
 
     def at(self, theta: Array) -> list[Sites]:
+        return self.solver.absorb(*self.decoded(theta))
+
+    def decoded(self, theta: Array) -> tuple[Array, Array]:
+        """The targets and the precisions, with the functions end to end."""
         expansion = self._nearest(theta)
         code = expansion.code(theta)
         rows = expansion.origin.shape[-1]
         root_precision = np.exp(code[..., :rows])
         target = expansion.origin + code[..., rows:] / root_precision
-        return self.solver.absorb(target, root_precision * root_precision)
+        return target, root_precision * root_precision
 
     def step_scales(self, thetas: Array) -> Array | float:
         """As the amplitude grows, labels become hard constraints on z, which the weakening of the sites measures."""

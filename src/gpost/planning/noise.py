@@ -67,6 +67,13 @@ def _repeated_rows_warnings(assembly: Assembly, is_at_floor: bool) -> list[Gpost
     is_stated = assembly.conjugate and (slot is None or not assembly.parameters.is_sampled(slot))
     if is_stated or len(data.sample) < 2:
         return []
+    if is_at_floor and data.observations(assembly.likelihood) > data.size:
+        return [
+            GpostWarning(
+                "Weights count a row as so many exact copies, and these have driven the noise to zero. If each "
+                "response is a mean of that many values, leave `weights` out and use gaussian(precision=column)."
+            )
+        ]
     tolerance = 0.0
     if is_at_floor and np.logical_and(*_like_the_next(data.sample, ROUNDED)).mean() > MANY_ROUNDED:
         tolerance = ROUNDED

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Set
 
 from gpost.errors import OptionError, unknown
 from gpost.plots import responses, structure
-from gpost.plots.additive import overview, terms
+from gpost.plots.additive import overview, survival_overview, terms
 from gpost.plots.canvas import Drawn, Target, is_one_axes
 from gpost.plots.checks import agreement, calibration, predicted, predictive
 from gpost.plots.convergence import elbo, rank, trace
@@ -16,6 +16,7 @@ from gpost.plots.curves import curve, effects
 from gpost.plots.fields import maps
 from gpost.plots.fitted import Fits, by_name
 from gpost.plots.inputs import Inputs
+from gpost.plots.lifetimes import survival
 from gpost.plots.misfit import autocorrelation, residuals, variogram
 from gpost.plots.parameters import posterior
 from gpost.plots.series import folded, forecast, has_many_cycles
@@ -40,6 +41,7 @@ __all__ = [
     "rank",
     "residuals",
     "surface",
+    "survival",
     "terms",
     "trace",
     "variogram",
@@ -49,6 +51,7 @@ _PICTURES: dict[str, Callable[..., Drawn]] = {name: globals()[name] for name in 
 
 FORECAST_OPTIONS = {"ahead", "history"}
 MAP_OPTIONS = {"exceeds", "outline", "mask", "aspect", "times", "show"}
+SURVIVAL_OPTIONS = {"X", "by", "level"}
 FOLD_OPTIONS = {"term", "level", "data"}
 
 
@@ -62,6 +65,7 @@ def plot(fit: Fits, kind: str = "auto", ax: Target = None, **options: object) ->
     kind : str, default "auto"
         The name of a function of `gpost.plots`. "auto" takes `curve` for one input, `maps` for a GP of two, `effects`
         for one term of more, and `terms` for several terms. With one numeric input in all, the whole curve comes first.
+        Times to an event get `survival` and then the terms, and an interaction of two inputs `curve` or `maps`.
         A lone periodic term with many cycles is `folded`, and an option that only `maps` or `forecast` has chooses it.
     ax : Axes, array of Axes, Figure or SubFigure, optional
         As many axes as there are panels, or a figure to fill. By default, a new pyplot figure.
@@ -113,6 +117,11 @@ def _suitable(fits: Fits, ax: Target, options: Set[str]) -> Callable[..., Drawn]
         return forecast
     if options & MAP_OPTIONS:
         return maps
+    if responses.is_survival(fit.posterior) and options <= SURVIVAL_OPTIONS:
+        return survival if is_one_axes(ax) or options - {"level"} else survival_overview
+    is_crossed = any(map(structure.is_interaction, drawable))
+    if is_crossed and len(inputs.everything()) == 2 and not options & {"names", "centred"}:
+        return maps if len(inputs.varying()) == 2 else curve
     if len(drawable) > 1:
         return _whole_or_parts(ax, options) if one_numeric_input else terms
 

@@ -16,6 +16,7 @@ from gpost.plots.canvas import GREY, INK, MOST_PANELS, WIDE, Drawn, Size, Target
 from gpost.plots.curves import curve
 from gpost.plots.fitted import Fitted, Names, as_list
 from gpost.plots.inputs import Frame, Inputs, Varied
+from gpost.plots.lifetimes import survival
 from gpost.plots.planes import DIVERGING, ColourScale, Layer, Plane
 from gpost.plots.sweeps import Band, Resolution, Sweep, centre
 from gpost.posterior.prediction import Prediction
@@ -83,6 +84,11 @@ def overview(fit: Fitted, ax: Target = None, *, level: float = 0.9) -> Drawn:
     return _draw_all([whole, *parts], ax)
 
 
+def survival_overview(fit: Fitted, ax: Target = None, *, level: float = 0.9) -> Drawn:
+    """For times to an event: the survival curves, then the terms."""
+    return _draw_all([partial(survival, fit, level=level), *_term_painters(fit, None, level, centred=True)], ax)
+
+
 def _draw_all(painters: list[Painter], target: Target) -> Drawn:
     shown = painters[:MOST_PANELS]
     size = TERM_PANEL if len(shown) > 1 else WIDE
@@ -139,7 +145,10 @@ class _Part:
         """Maps for a GP of two inputs, and otherwise a panel along each input."""
         split = None if self.multiplier else structure.by_of(self.term)
         names = self._drawn_inputs()
-        if structure.is_gp(self.term) and len(names) == 2:
+        is_product = structure.is_interaction(self.term)
+        if is_product and not all(map(self.inputs.is_numeric, names)):  # a curve for each level of the last factor
+            *names, split = names
+        if (structure.is_gp(self.term) or is_product) and len(self.inputs.varying(names)) == len(names) == 2:
             plane = Plane.as_map(self.inputs, names)
             return [partial(self._draw_map, plane, layer) for layer in plane.layers(split)]
         sweeps = [

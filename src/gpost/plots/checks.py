@@ -74,7 +74,7 @@ class _Check:
 
     @property
     def is_censored(self) -> Array:
-        return np.broadcast_to(self.fit.posterior.model.likelihood.censoring(self.known), len(self.rows)) != 0
+        return responses.censoring(self.fit.posterior, self.rows) != 0
 
 
 def calibration(

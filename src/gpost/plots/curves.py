@@ -20,6 +20,7 @@ CURVE_RESOLUTION = Resolution(least=150, most=1500)
 EFFECT_RESOLUTION = Resolution(least=40, most=300)  # the panels are small, and many
 FIRST_CLASS_ROW = 1.04  # the height of the first class's data, just above any probability
 CLASS_ROW_GAP = 0.03
+BOUND_MARKS = {-1: "v", 1: "^"}  # a censored response points to where the true one lies
 
 
 class Profile(NamedTuple):
@@ -183,12 +184,16 @@ def _draw_training_rows(ax: Axes, sweep: Sweep, quantity: str, coloured: bool) -
             marks = x[rows.y == code]
             height = FIRST_CLASS_ROW + CLASS_ROW_GAP * code
             ax.plot(marks, np.full(len(marks), height), "|", color=colour(code) if coloured else GREY, alpha=0.6)
-    elif sweep.by:
-        for place, code in enumerate(sweep.codes):
-            own = rows.codes[sweep.by] == code
-            ax.scatter(x[own], heights[own], color=colour(place) if coloured else INK, **style)
-    else:
-        ax.scatter(x, heights, color=INK, **style)
+        return
+    sides = responses.censoring(posterior, rows)
+    for place, code in enumerate(sweep.codes):
+        shade = colour(place) if coloured and sweep.by else INK
+        for side in np.unique(sides):
+            own = (sides == side) & (rows.codes[sweep.by] == code if sweep.by else True)
+            open_mark: canvas.Style = (
+                {"marker": BOUND_MARKS[side], "facecolors": "none", "linewidths": 0.7} if side else {}
+            )
+            ax.scatter(x[own], heights[own], color=shade, **style | open_mark)
 
 
 def effects(

@@ -84,7 +84,8 @@ class Inputs:
     def varying(self, names: Iterable[str] | None = None) -> list[str]:
         """The numeric inputs that are not constant, counting x and log(x) as one."""
         first_of_source: dict[str, str] = {}
-        for name in self.columns if names is None else names:
+        held = structure.offset_columns(self.posterior)
+        for name in (name for name in self.columns if name not in held) if names is None else names:
             if self.is_numeric(name) and self.columns[name].low < self.columns[name].high:
                 first_of_source.setdefault(self._source(name), name)
         return list(first_of_source.values())
@@ -128,6 +129,10 @@ class Inputs:
             own = structure.by_of(term)
             if own and source(own) in free:
                 return free[source(own)]
+        for term in filter(structure.is_interaction, self.posterior.model.terms):
+            crossed = [free[source(name)] for name in term.inputs if source(name) in free]
+            if crossed and not responses.has_probability_per_class(self.posterior):
+                return crossed[-1]
         if len(free) != 1 or responses.has_probability_per_class(self.posterior):  # classes use up the colours
             return None
         (only,) = free.values()
@@ -157,7 +162,8 @@ class Inputs:
         source = self.encoding.source
         pooled = dict.fromkeys(source(group.on) for group in self.pooled(*varied))
         unsaid = {source(name) for name in varied if name} | pooled.keys()
-        still = [source(name) for name in self.everything() if source(name) not in unsaid]
+        inputs = [*self.everything(), *sorted(structure.offset_columns(self.posterior))]
+        still = [source(name) for name in inputs if source(name) not in unsaid]
         phrases = []
         if pooled:
             phrases.append(f"for a typical {' and '.join(pooled)}")
@@ -181,8 +187,9 @@ class Inputs:
         for name in self.factors():
             commonest = self.commonest(name, 1)[0]
             frame |= self._decode_levels(name, np.full(size, commonest))
-        for name, value in self.at.items():
-            frame[name] = [value] * size
+        for name, value in (responses.columns_of_mean(self.posterior) | self.at).items():
+            if name in self.at or name not in frame:
+                frame[name] = [value] * size
         for name, values in varied.items():
             decode = self._decode_numbers if self.is_numeric(name) else self._decode_levels
             frame |= decode(name, values)

@@ -51,7 +51,27 @@ def noise_terms(posterior: Posterior) -> tuple[Term, ...]:
 def has_band_of_new_observation(posterior: Posterior) -> bool:
     """Whether a new response is the mean plus a noise that the fit knows at any input."""
     likelihood = posterior.model.likelihood
-    return likelihood.additive and not likelihood.known
+    return likelihood.additive and not likelihood.known_of_new_rows
+
+
+def columns_of_mean(posterior: Posterior) -> dict[str, float]:
+    """The columns besides the inputs that the mean depends on, such as a hurdle's exposure, at their medians."""
+    likelihood = posterior.model.likelihood
+    stated = {name: likelihood.known.get(name) for name in likelihood.mean_arguments}
+    known = posterior.sample.known
+    return {column: float(np.median(known[name])) for name, column in stated.items() if isinstance(column, str)}
+
+
+def censoring(posterior: Posterior, rows: Rows) -> Array:
+    """For each row, −1 if its true response is lower than recorded, 1 if higher, and otherwise 0."""
+    return np.broadcast_to(posterior.model.likelihood.censoring(rows.known), len(rows))
+
+
+def is_survival(posterior: Posterior) -> bool:
+    """Whether the responses are times to an event."""
+    likelihood = posterior.model.likelihood
+    is_amount = not (likelihood.discrete or likelihood.support.is_signed)
+    return is_amount and ("event" in likelihood.arguments or bool(np.any(censoring(posterior, posterior.sample) > 0)))
 
 
 def observed(posterior: Posterior, rows: Rows, quantity: str, original: bool = False) -> Array | None:

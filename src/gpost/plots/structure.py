@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpost.posterior.record import Posterior
+from gpost.spec.interactions import Interaction, is_offset
 from gpost.spec.terms import GP, Group, Term
 from gpost.spec.trend import Trend
 
@@ -47,8 +48,19 @@ def has_one_kernel(term: Term) -> bool:
 
 
 def drawable_terms(posterior: Posterior) -> list[Term]:
-    """The terms of f that have an input."""
-    return [term for term in posterior.model.terms if columns_of(term)]
+    """The terms of f that have an input, and something to learn about it."""
+    return [term for term in posterior.model.terms if columns_of(term) and not is_offset(term)]
+
+
+def is_interaction(term: Term) -> bool:
+    return isinstance(term, Interaction)
+
+
+def offset_columns(posterior: Posterior) -> set[str]:
+    """The inputs that only offsets read. Pictures hold them still."""
+    terms = posterior.model.all_terms
+    others = {use.column for term in terms if not is_offset(term) for use in term.uses}
+    return {name for term in terms for name in term.inputs} - others
 
 
 def term_names(posterior: Posterior) -> list[str]:

@@ -110,6 +110,7 @@ class Assembly:
             latents=self.latents,
             functions=len(self.latents),
             stacked=self.likelihood.stacked,
+            owners=self.layout.owners,
         )
 
     def precision(self, rows: Rows) -> Array:

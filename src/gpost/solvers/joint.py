@@ -100,6 +100,10 @@ class JointTransport(Transport):
     def __init__(self, members: list[_Placed]) -> None:
         self.members = members
 
+    @property
+    def of_functions(self) -> list[Conditional]:
+        return [each.conditional for each in self.members]
+
     def _with_scores(self, score: Array) -> Iterator[tuple[_Placed, Array]]:
         return zip(self.members, score.reshape(len(self.members), -1), strict=True)
 

@@ -16,7 +16,7 @@ from gpost.tables.roles import ANY, CYCLE, DATE, LABEL, LEVEL, NUMBER, OUTCOME, 
 
 def training_columns(path: Path, reading: Reading, model: ModelSpec, response: str, stated: bool) -> Columns:
     """`stated` says that the user chose the likelihood. If not, the response may hold labels."""
-    needs = [(response, _response_role(model, stated)), *_known_needs(model), *_term_needs(model)]
+    needs = [(response, _response_role(model, stated)), *_known_needs(model, True), *_term_needs(model)]
     file = open_file(path, reading, dict(needs))
     if any(isinstance(term, GP | Linear) and term.on is None for term in model.all_terms):  # it takes every other
         taken = [file.locate(name).places[0] for name in (*dict(needs), *reading.join[1:])]
@@ -72,8 +72,12 @@ def _response_role(model: ModelSpec, stated: bool) -> Role:
     return NUMBER if stated and not model.likelihood.labelled else OUTCOME
 
 
-def _known_needs(model: ModelSpec) -> Iterator[tuple[str, Role]]:
-    return ((name, NUMBER) for name in model.likelihood.known.values() if isinstance(name, str))
+def _known_needs(model: ModelSpec, with_responses: bool = False) -> Iterator[tuple[str, Role]]:
+    likelihood = model.likelihood
+    stated = likelihood.known if with_responses else likelihood.known_of_new_rows
+    for argument, column in stated.items():
+        if isinstance(column, str):
+            yield column, SEEN_LEVEL if argument in likelihood.codes else NUMBER
 
 
 def _term_needs(model: ModelSpec) -> Iterator[tuple[str, Role]]:
