@@ -109,3 +109,9 @@ def test_the_command_follows_it(priced, tmp_path, capsys, monkeypatch):
     assert "predictions of log(sold). For sold, add --original" in capsys.readouterr().err
     assert main(["predict", "fit.nc", "new.csv", "--original"]) == 0
     assert_allclose(pd.read_csv(io.StringIO(capsys.readouterr().out))["mean"], expected["mean"], rtol=1e-4)
+
+
+def test_an_excluded_term_needs_no_future(sales):
+    fit = gpost.fit("sold ~ date + price + group(shop)", sales, seed=1)
+    found = fit.forecast(2, exclude=["price", "shop"])
+    assert_allclose(found["mean"], fit.predict({"date": NEXT[:2]}, terms=["intercept", "date"]).mean, rtol=1e-3)

@@ -75,7 +75,7 @@ class Forecasting:
         levels = [fraction(each, "level") for each in np.array(level, object, ndmin=1)]
         if not levels:
             raise GpostError("level must be a probability, or a list of at least one.")
-        rows = future_rows(self.posterior, ahead, X, step, along).rows
+        rows = future_rows(self.posterior, ahead, X, step, along, options.get("exclude"))
         kind = kind or ("mean" if self.posterior.encoding.labels else "response")
         prediction = self.predict(rows, kind, levels[0], original=original, **options)
         return beside(rows, _answers(prediction, levels, is_list=is_sequence(level)))

@@ -68,7 +68,7 @@ def _run(arguments: Namespace) -> int:
     with warnings.catch_warnings(action="default", category=GpostWarning):
         warnings.simplefilter("ignore" if getattr(arguments, "quiet", False) else "default", ReadingNote)
         warnings.showwarning = _show_warning
-        code = getattr(commands, arguments.command)(arguments)
+        code = getattr(commands, arguments.command.replace("-", "_"))(arguments)
     if sys.stdout is not None:
         sys.stdout.flush()
     return code

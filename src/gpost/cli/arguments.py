@@ -12,6 +12,7 @@ examples:
   gpost fit sales.csv "sold ~ gp(date) + group(shop)" --likelihood poisson --out fit.nc
   gpost predict fit.nc new.csv --out predictions.csv
   gpost predict fit.nc --ahead 30
+  gpost cross-validate fit.nc other.nc --by shop
 
 exit codes:
   0 done, 1 unusable input, 2 wrong usage, 3 the fit did not converge (its files are written), 4 too large
@@ -70,6 +71,21 @@ def _add_reading(parser: Parser, title: str) -> None:
     group.add_argument("--fill", action="store_true", help="short rows lack only their last cells")
     add("sheet", "NAME", "the sheet of a workbook")
     add("skip", "LINES", "lines to leave out, as in 2,40-45", line_spans, action="extend", default=[])
+
+
+def _add_validating(parser: Parser) -> None:
+    add = parser.add_argument
+    add("fits", type=Path, nargs="+", metavar="FIT", help="files from `gpost fit --out`; several are compared")
+    add("--level", type=float, default=0.9, help="the probability of the intervals that are counted (default: 0.9)")
+    add(
+        "--original",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="for a response such as log(y), score y itself (default)",
+    )
+    add("--cores", type=int, metavar="N", help="the most processes to use")
+    add("--out", type=Path, metavar="FILE", help="write each held-out row's prediction and scores, as in rows.csv")
+    add("--quiet", action="store_true", help="no progress or notes; warnings and errors stay")
 
 
 def build_parser() -> Parser:
@@ -135,6 +151,30 @@ def build_parser() -> Parser:
     add("--derivative", metavar="COLUMN", help="the slope of f along this input (per day, for dates)")
     add("--quiet", action="store_true", help="no progress or notes; warnings and errors stay")
     _add_reading(predict, "reading the file (by default, as the fit's own file was read)")
+
+    validate = command("cross-validate", "score saved fits on rows that are held out in turn")
+    add = validate.add_argument
+    add("--folds", type=int, default=10, metavar="N", help="how many (default: 10)")
+    add("--by", type=_names, metavar="COLUMNS", help="hold out whole levels, such as each village")
+    add(
+        "--blocks",
+        type=_names,
+        nargs="?",
+        const=True,
+        metavar="X,Y",
+        help="hold out boxes (default: of the GP's inputs)",
+    )
+    add("--data", type=Path, metavar="FILE", help="the file that was fitted, for columns that the model does not use")
+    add("--seed", type=int, default=0, metavar="N", help="chooses the folds")
+    _add_validating(validate)
+
+    backtest = command("backtest", "score the forecasts that saved fits would have made in the past")
+    add = backtest.add_argument
+    add("--ahead", required=True, metavar="SPAN", help="forecast so many steps (12) or so long (90D)")
+    add("--origins", type=int, default=5, metavar="N", help="how many forecasts (default: 5)")
+    add("--step", help="such as 0.5 or 6h (default: the data's usual one)")
+    add("--along", metavar="COLUMN", help="the input that a forecast continues (default: the only date)")
+    _add_validating(backtest)
 
     summary = command("summary", "print a saved fit")
     summary.add_argument("fit", type=Path, metavar="FIT", help="a file from `gpost fit --out`")

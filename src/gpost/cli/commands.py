@@ -3,13 +3,15 @@
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
+from gpost.api.comparing import compare
+from gpost.api.files import read
 from gpost.api.fit import Fit
 from gpost.api.forecasting import beside
 from gpost.api.formula import parse_formula, read_formula, read_method
@@ -19,6 +21,7 @@ from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.posterior.atomic import check_writable
 from gpost.posterior.original import transform_of
+from gpost.posterior.validation import Validation
 from gpost.spec.options import Options
 from gpost.tables.doubts import Census
 from gpost.tables.needs import future_columns, new_columns, training_columns
@@ -120,6 +123,51 @@ def _warn_unless_converged(result: Fit, answers: str) -> None:
         tell(f"warning: The fit did not converge, so these {answers} may be wrong. See `gpost summary`.")
 
 
+def cross_validate(arguments: Namespace) -> Exit:
+    def validate(result: Fit, **options: Foreign) -> Validation:
+        chosen = {name: _from_data(result, arguments.data, getattr(arguments, name)) for name in ("by", "blocks")}
+        return result.cross_validate(arguments.folds, seed=arguments.seed, **chosen, **options)
+
+    return _validate_each(arguments, validate, arguments.data)
+
+
+def _from_data(result: Fit, path: Path | None, names: list[str] | bool | None) -> Foreign:
+    """The named columns: from the file that was fitted, if it is given."""
+    if not isinstance(names, list):
+        return names
+    if path:
+        return read(path, names, like=result)
+    encoding = result.posterior.encoding
+    if absent := [name for name in names if encoding.source(name) not in encoding.layout]:
+        raise GpostError(f"The fit has no column {absent[0]!r}. Give the file that holds it with --data.")
+    return names
+
+
+def backtest(arguments: Namespace) -> Exit:
+    def validate(result: Fit, **options: Foreign) -> Validation:
+        return result.backtest(
+            arguments.ahead, arguments.origins, step=arguments.step, along=arguments.along, **options
+        )
+
+    return _validate_each(arguments, validate)
+
+
+def _validate_each(arguments: Namespace, validate: Callable[..., Validation], data: Path | None = None) -> Exit:
+    _check_outputs([arguments.out], [*arguments.fits, data])
+    options = {name: getattr(arguments, name) for name in ("level", "original", "cores")}
+    fits = {str(path): load(path) for path in arguments.fits}
+    results = {}
+    for name, each in fits.items():
+        results[name] = validate(each, progress=False if arguments.quiet else None, **options)
+        print(f"{name}: {results[name]}\n" if len(fits) > 1 else results[name], flush=True)
+    if arguments.out:
+        tables = pd.concat({name: each.rows for name, each in results.items()}, names=["fit"])
+        write_table([(tables if len(fits) > 1 else tables.droplevel(0)).reset_index()], arguments.out)
+    if len(fits) > 1:
+        print(compare(results).to_string(float_format="{:.4g}".format))
+    return Exit.DONE if all(each.converged for each in results.values()) else Exit.NOT_CONVERGED
+
+
 def summary(arguments: Namespace) -> Exit:
     _check_outputs([arguments.out], [arguments.fit])
     result = load(arguments.fit)
@@ -170,7 +218,8 @@ def _new_rows(result: Fit, arguments: Namespace) -> Iterator[tuple[pd.DataFrame,
     """Parts of the rows to predict at: as they are to be shown, and as the fit reads them."""
     encoding = result.posterior.encoding
     reading = _reading(arguments).following(result.info.reading)
-    columns = new_columns(arguments.new, reading, result.model, encoding)
+    read_as = future_columns if arguments.exclude else new_columns
+    columns = read_as(arguments.new, reading, result.model, encoding)
     census = Census()
     for cells in columns.file.parts(range(len(columns.file.header))):
         if census.rows and sys.stderr and sys.stderr.isatty():

@@ -113,7 +113,7 @@ def forecast(
     if ahead is None and timeline.source not in given:
         usual = np.ceil(USUAL_REACH * np.ptp(timeline.seen) / timeline.step)
         ahead = len(as_frame(X)) if len(as_frame(X)) > 1 else int(np.clip(usual, 1, MOST_USUAL_STEPS))
-    frame = future_rows(posterior, ahead, X, step, timeline.name).rows
+    frame = future_rows(posterior, ahead, X, step, timeline.name)
     future, complete = inputs.read_inputs(frame)
     if not len(future):
         raise GpostError("No row is complete, so there is nothing to draw.")
