@@ -214,8 +214,9 @@ def test_by_gives_a_curve_per_level_or_a_multiplied_one(form, by):
     np.testing.assert_allclose(prediction.sd, np.sqrt(expected.diagonal()), rtol=tolerance)
     assert_normal_draws(result.sample(new, n=400, seed=2), mean, expected, tolerance)
     if by == "site":
-        with pytest.raises(gpost.GpostError, match="elsewhere"):
-            result.predict(new.assign(site="elsewhere"))
+        with pytest.warns(gpost.NewLevelsWarning, match="'site' has 1 new level"):
+            unseen = result.predict(new.assign(site="elsewhere"))
+        np.testing.assert_allclose(unseen.sd, AMPLITUDE, rtol=tolerance)
 
 
 @pytest.fixture(scope="module")

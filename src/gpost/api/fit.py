@@ -13,6 +13,7 @@ from gpost.api.checking import Checking
 from gpost.api.distributed import is_dask, predict_lazily
 from gpost.api.forecasting import Forecasting
 from gpost.api.printout import describe
+from gpost.api.survival import Surviving
 from gpost.api.validating import Validating
 from gpost.covariance.resources import numerics
 from gpost.data.columns import Foreign
@@ -43,7 +44,7 @@ def generator(seed: Seed) -> np.random.Generator:
     return np.random.default_rng(count(seed, "seed", 0))
 
 
-class Fit(Averaging, Forecasting, Validating, Checking):
+class Fit(Averaging, Forecasting, Validating, Checking, Surviving):
     """The posterior of a model, as `gpost.fit`, `Model.fit` and `gpost.load` return it.
 
     Print it for the priors, the sampler, the verdict on convergence and a summary. Its methods and shapes are the
@@ -203,7 +204,8 @@ class Fit(Averaging, Forecasting, Validating, Checking):
         X : frame, dict or array
             The new rows. A Dask frame gives a lazy Dask frame.
         kind : {"mean", "latent", "response", "noise"}
-            A probability, a rate per unit or an expected value; f; a new observation; or the noise.
+            A probability, a rate per unit or an expected value; f; a new observation; or the noise. Any other parameter
+            of the likelihood goes by its name too, such as "zero" or "dispersion".
         level : float
             The probability of the central interval.
         terms : str or list of str, optional
@@ -366,7 +368,8 @@ class Fit(Averaging, Forecasting, Validating, Checking):
         -------
         dict
             Means over the rows: `log_density`, with `rmse`, `crps` and `coverage` for numbers, or with `log_loss`
-            and `accuracy` for labels.
+            and `accuracy` for labels. Rows count by their weights, if `X` has those. Where some are censored there
+            is no `rmse` or `crps`.
 
         Examples
         --------

@@ -137,7 +137,7 @@ def _suitable(fits: Fits, ax: Target, options: Set[str]) -> Callable[..., Drawn]
         return folded
     if len(set(columns) & set(inputs.everything())) > 1:
         return effects
-    return _whole_or_parts(ax, options) if responses.has_modelled_noise(fit.posterior) else curve
+    return _whole_or_parts(ax, options) if responses.parameter_terms(fit.posterior) else curve
 
 
 def _whole_or_parts(ax: Target, options: Set[str]) -> Callable[..., Drawn]:

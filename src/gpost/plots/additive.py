@@ -39,7 +39,7 @@ DRIFTING_CYCLES = 8  # enough to see its shape change
 def terms(
     fit: Fitted, ax: Target = None, *, names: Names | None = None, level: float = 0.9, centred: bool = True
 ) -> Drawn:
-    """Draw each term's part of f along its inputs, and the noise if it varies.
+    """Draw each term's part of f along its inputs, and any parameter that is modelled, such as the noise.
 
     Parameters
     ----------
@@ -80,7 +80,7 @@ def overview(fit: Fitted, ax: Target = None, *, level: float = 0.9) -> Drawn:
     if len(structure.drawable_terms(fit.posterior)) > 1:
         parts = _term_painters(fit, None, level, centred=True)
     else:
-        parts = _noise_painters(fit, level)
+        parts = _parameter_painters(fit, level)
     return _draw_all([whole, *parts], ax)
 
 
@@ -108,15 +108,19 @@ def _term_painters(fit: Fitted, names: Names | None, level: float, centred: bool
             raise unknown("term", name, drawable)
         painters += _Part(inputs, drawable[name], fraction(level, "level"), centred).painters()
     if names is None:
-        painters += _noise_painters(fit, level)
+        painters += _parameter_painters(fit, level)
     if not painters:
         raise GpostError("No term has an input that varies. Use 'posterior'.")
     return painters
 
 
-def _noise_painters(fit: Fitted, level: float) -> list[Painter]:
-    names = [name for term in responses.noise_terms(fit.posterior) for name in structure.columns_of(term)]
-    return [partial(curve, fit, x=name, by=None, quantity="noise", level=level) for name in dict.fromkeys(names)]
+def _parameter_painters(fit: Fitted, level: float) -> list[Painter]:
+    """Each modelled parameter, along each of its inputs."""
+    return [
+        partial(curve, fit, x=name, by=None, quantity=parameter, level=level)
+        for parameter, terms in responses.parameter_terms(fit.posterior).items()
+        for name in dict.fromkeys(name for term in terms for name in structure.columns_of(term))
+    ]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from gpost.data.dataset import known_arguments
 from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows
 from gpost.posterior.original import transform_of
+from gpost.posterior.predictive import KINDS
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 from gpost.spec.terms import Term
@@ -38,14 +39,9 @@ def latent_is_on_response_scale(posterior: Posterior) -> bool:
     return posterior.assembly.likelihood.mean_is_latent and not is_discrete(posterior)
 
 
-def has_modelled_noise(posterior: Posterior) -> bool:
-    return "noise" in posterior.model.functions
-
-
-def noise_terms(posterior: Posterior) -> tuple[Term, ...]:
-    """The terms of the log noise, if it is modelled."""
-    model = posterior.model.functions.get("noise")
-    return model.terms if model else ()
+def parameter_terms(posterior: Posterior) -> dict[str, tuple[Term, ...]]:
+    """The terms of each parameter that is modelled, such as the noise."""
+    return {name: posterior.model.functions[name].terms for name in posterior.model.likelihood.modelled}
 
 
 def has_band_of_new_observation(posterior: Posterior) -> bool:
@@ -80,7 +76,7 @@ def observed(posterior: Posterior, rows: Rows, quantity: str, original: bool = F
         rows = replace(rows, y=transform_of(posterior).undo(rows.y))
     if quantity == "response":
         return rows.y
-    if quantity == "noise":
+    if quantity not in KINDS:
         return None
     if quantity == "latent" and not latent_is_on_response_scale(posterior):
         return None
@@ -93,6 +89,8 @@ def quantity_label(posterior: Posterior, quantity: str, original: bool = False) 
     response = transform_of(posterior).source if original else plain_name(posterior.encoding.response)
     if quantity == "noise":
         return f"noise sd of {response}"
+    if quantity not in KINDS:
+        return "probability of the zero part" if quantity == "zero" else f"{quantity} of {response}"
     if quantity == "latent":
         return response if latent_is_on_response_scale(posterior) else f"latent f of {response}"
     if is_binary(posterior):

@@ -15,7 +15,7 @@ from gpost.inference.observations import Observations
 from gpost.posterior.averages import joint_moments_by_draw, pooled_if_stable
 from gpost.posterior.mixtures import Distribution, NormalMixture, spread_points
 from gpost.posterior.normals import Normals
-from gpost.posterior.predictive import MEAN_POINTS, Empirical, distribution, noise_variance
+from gpost.posterior.predictive import KINDS, MEAN_POINTS, Empirical, distribution, noise_variance
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array, flag
 from gpost.spec.likelihoods.links import Moments
@@ -34,8 +34,8 @@ def to_undo(posterior: Posterior, original: object, kind: str, derivative: str |
         return None
     likelihood = posterior.assembly.likelihood
     fitted = posterior.encoding.response
-    if derivative is not None or kind == "noise":
-        what = "The noise" if kind == "noise" else "A slope"
+    if derivative is not None or kind not in KINDS:
+        what = "A slope" if kind in KINDS else f"The {kind}"
         raise GpostError(f"{what} is that of {fitted}, and has no original scale. Leave out `original`.")
     if kind != "response" and not likelihood.mean_is_latent:
         raise GpostError("Under this likelihood only a new response has an original scale. Pass kind='response'.")

@@ -13,7 +13,7 @@ from gpost.covariance.resources import require_memory
 from gpost.data.transforms import Transform
 from gpost.posterior.draws import whole_weights
 from gpost.posterior.original import expected
-from gpost.posterior.predictive import noise_of, place_of_noise
+from gpost.posterior.predictive import KINDS, place_of
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 
@@ -59,10 +59,10 @@ def as_numbers(
     if kind == "mean":
         mean = observations.mean(f, values)
         return mean.mT if observations.likelihood.per_class else mean
-    if kind == "noise":
-        place = place_of_noise(observations)
+    if kind not in KINDS:
+        place = place_of(kind, observations)
         if place is None:
-            return np.broadcast_to(noise_of(observations, values), f[:, 0].shape).copy()
+            return np.broadcast_to(observations.arguments(values)[kind], f[:, 0].shape).copy()
         return observations.latents[place].link.apply(f[:, place])
     return observations.likelihood.sample(rng, observations.own(f), **observations.arguments(values))
 

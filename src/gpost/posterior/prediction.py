@@ -20,7 +20,7 @@ from gpost.errors import GpostError, GpostWarning
 from gpost.posterior.mixtures import Distribution
 from gpost.posterior.normals import MOST_PIECE_ROWS, normals_at
 from gpost.posterior.original import on_scale
-from gpost.posterior.predictive import Empirical, noise_of
+from gpost.posterior.predictive import KINDS, Empirical
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 
@@ -47,7 +47,7 @@ class Request:
         """NaN for each row, or for each row and class."""
         assembly = self.posterior.assembly
         per_class = assembly.main.basis is not None if self.kind == "latent" else assembly.likelihood.per_class
-        classes = (len(self.posterior.encoding.labels),) if per_class and self.kind != "noise" else ()
+        classes = (len(self.posterior.encoding.labels),) if per_class and self.kind in KINDS else ()
         return np.full((*leading, len(self.complete), *classes), np.nan)
 
     def distributions(self) -> Iterator[tuple[Array, Distribution]]:
@@ -55,10 +55,10 @@ class Request:
         positions = np.flatnonzero(self.complete)
         assembly = self.posterior.assembly
         rows = self.query.rows
-        if self.kind == "noise" and "noise" not in assembly.model.functions:
+        if self.kind not in (*KINDS, *assembly.model.functions):
             for span in spans(len(rows), MOST_PIECE_ROWS):
-                noise = noise_of(assembly.observations(rows[span]), self.posterior.values)
-                yield positions[span], Empirical(np.atleast_2d(noise))
+                parameter = assembly.observations(rows[span]).arguments(self.posterior.values)[self.kind]
+                yield positions[span], Empirical(np.atleast_2d(parameter))
             return
         for normals in normals_at(self.posterior, self.query, self.draws):
             observations = assembly.observations(rows[normals.rows])

@@ -12,6 +12,7 @@ from gpost.posterior.responses import FixedResponse, Response, points_for
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.links import IDENTITY, Link
 
+KINDS = ("mean", "latent", "response")  # any other kind of prediction is a parameter of the likelihood, by its name
 LINK_POINTS = 2**14  # that stand for the mixture, for the moments of a probability
 MEAN_POINTS = 2**13  # that stand for it where a mean depends on more than one latent function
 LINK_LIMIT = 1e3  # a link that is still within [0, 1] at this f gives probabilities
@@ -135,14 +136,14 @@ class Indicator(Distribution):
 
 
 def distribution(kind: str, observations: Observations, normals: Normals) -> Distribution:
-    """The distribution of one kind of prediction. A noise that is not modelled needs no normals: see `noise_of`."""
+    """The distribution of one kind of prediction. A parameter that is not modelled needs no normals."""
     if kind == "response":
         return _response(observations, normals)
     if kind == "mean":
         link = observations.likelihood.mean_link
         return MeansAtPoints(observations, normals) if link is None else _of_function(normals, 0, link)
-    if kind == "noise":
-        place = place_of_noise(observations)
+    if kind not in KINDS:
+        place = place_of(kind, observations)
         assert place is not None
         return _of_function(normals, place, observations.latents[place].link)
     basis = observations.latents[0].basis
@@ -169,14 +170,9 @@ def _response(observations: Observations, normals: Normals) -> Distribution:
     return FixedResponse(observations, normals)
 
 
-def place_of_noise(observations: Observations) -> int | None:
-    """The latent function that models the noise, if one does."""
-    return next((place for place, latent in enumerate(observations.latents) if latent.name == "noise"), None)
-
-
-def noise_of(observations: Observations, values: Array) -> Array:
-    """A noise that is not modelled: (draw, 1), or (row,) where it is known for each row."""
-    return observations.arguments(values)["noise"]
+def place_of(name: str, observations: Observations) -> int | None:
+    """The latent function that models a parameter, if one does."""
+    return next((place for place, latent in enumerate(observations.latents) if latent.name == name), None)
 
 
 def noise_variance(observations: Observations, values: Array) -> Array:

@@ -16,12 +16,12 @@ from gpost.data.known import read_argument
 from gpost.data.rows import Rows
 from gpost.data.table import TRANSFORMED, Table
 from gpost.errors import GpostError, NewLevelsWarning, OptionError, unknown
+from gpost.posterior.predictive import KINDS
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array, choice
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.terms import Role
 
-KINDS = ("mean", "latent", "response", "noise")
 SLOPE_STEP = 1e-4  # of the shortest lengthscale: the error is of this order for Matern32, and its square otherwise
 
 
@@ -36,11 +36,11 @@ def make_query(
     exclude: str | Iterable[str] | None = None,
 ) -> tuple[Query, Array]:
     """The query on the complete rows of `data`, and which rows those are."""
-    choice(kind, "kind", KINDS)
     encoding = posterior.encoding
     likelihood = posterior.model.likelihood
     if kind == "noise" and "noise" not in likelihood.arguments:
         raise GpostError(f"{likelihood.title} has no noise. Ask for another `kind`.")
+    choice(kind, "kind", (*KINDS, *likelihood.parameter_names))
     table = encoding.table(data)
     arguments = _known_per_row(likelihood, table, kind, known, y is not None)
     response = None if y is None else _response(encoding, table, y)
@@ -51,7 +51,7 @@ def make_query(
     _tell_of_new_levels(encoding, rows, inputs.needed)
     if y is not None:
         check_support(likelihood, rows, complete)
-    elif arguments and (kind != "mean" or len(arguments) == len(likelihood.known)):
+    elif arguments and kind != "mean":
         check_support(likelihood, replace(rows, y=np.full(len(rows), likelihood.support.example)), complete)
     _check_bounds(posterior, rows, complete)
     query = Query(rows, chosen)

@@ -65,6 +65,11 @@ class HasArguments(Spec):
         return {}
 
     @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """The arguments that are one number at each row, and so can be predicted there."""
+        return tuple(name for name in self.arguments if name not in (*self.vector_parameters, *self.observed_arguments))
+
+    @property
     def observed_arguments(self) -> tuple[str, ...]:
         """The arguments that say how a response was recorded. New rows do not need them."""
         return ()
