@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .workloads import CLASSES, HARMONICS, TREND_BASIS, YEAR, watched_rows
+from .workloads import CLASSES, CUTPOINTS, HARMONICS, TREND_BASIS, YEAR, watched_rows
 
 JITTER = 1e-6
 CONTRASTS = np.linalg.svd(np.ones((1, CLASSES)))[2][1:]  # orthonormal rows that sum to zero
@@ -49,6 +49,8 @@ def shapes(workload, x):
         return shape | {"z": (workload.basis[0] ** 2,)}
     if workload.form == "ard":
         shape["lengthscale"] = (x.shape[1],)
+    if workload.likelihood == "ordinal":
+        shape["cutpoints"] = (len(CUTPOINTS),)
     if workload.likelihood == "categorical":
         return shape | {"intercept": (CLASSES - 1,), "z": (n, CLASSES - 1)}
     return shape if workload.likelihood == "gaussian" else shape | {"z": (n,)}

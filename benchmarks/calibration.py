@@ -26,6 +26,12 @@ SIGNIFICANCE = 0.01
 SHORT_NUTS = {"chains": 1, "warmup": 50, "draws": 50}  # ranks need few draws, and NUTS is slow
 FORMS = {"exact": gpost.Exact(), "hsgp": gpost.HSGP(m=20, bounds=(-3.5, 3.5))}
 NOISE = gpost.LogNormal(-1, 0.5)
+SHAPE = gpost.LogNormal(1, 0.5)
+PRECISION = gpost.LogNormal(2.5, 0.5)
+ZERO = gpost.Uniform(0.05, 0.6)
+FOLLOW_UP = 2.0  # at which times are censored
+LIMITS = -0.8, 1.2  # beyond which readings are censored
+LEAST_SHARE = 1e-12  # a share nearer than this to 0 or 1 is lost to rounding
 
 
 def gp(form, amplitude):
@@ -36,6 +42,46 @@ def gp(form, amplitude):
 def varying_noise(form):
     return gpost.Gaussian(noise=gpost.Model(gp(form, gpost.LogNormal(-1, 0.4)), intercept=gpost.Normal(-1, 0.3)))
 
+
+def varying_zero(form):
+    zero = gpost.Model(gp(form, gpost.LogNormal(0, 0.4)), intercept=gpost.Normal(-0.5, 0.5))
+    return gpost.Hurdle(gpost.GammaResponse(shape=SHAPE), zero=zero)
+
+
+def gamma(y, f, p):
+    return stats.gamma.logpdf(np.where(y > 0, y, 1), p["shape"], scale=np.exp(f) / p["shape"]) * (y > 0)
+
+
+def shapes(f, p):
+    return p["precision"] * special.expit(f), p["precision"] * special.expit(-f)
+
+
+def ordinal(y, f, p):
+    """Only the first cut point is ranked, so this is the likelihood of whether each label is the first."""
+    return stats.bernoulli.logpmf(y == 0, special.expit(p["cutpoints"] - f))
+
+
+def tweedie(y, f, p):
+    """The part of the log density that depends on f."""
+    power = p["power"]
+    return (y * np.exp((1 - power) * f) / (1 - power) - np.exp((2 - power) * f) / (2 - power)) / p["dispersion"]
+
+
+def weibull(y, f, p):
+    times = stats.weibull_min(p["shape"], scale=np.exp(f))
+    return np.where(y < FOLLOW_UP, times.logpdf(y), times.logsf(y))
+
+
+def censored(y, f, p):
+    readings = stats.norm(f, p["noise"])
+    return np.select([y <= LIMITS[0], y >= LIMITS[1]], [readings.logcdf(y), readings.logsf(y)], readings.logpdf(y))
+
+
+# How some responses are recorded: each gives the recorded responses, and the column that says how.
+RECORDINGS = {
+    "weibull": lambda y: (np.minimum(y, FOLLOW_UP), {"event": y < FOLLOW_UP}),
+    "censored": lambda y: (np.clip(y, *LIMITS), {"status": np.digitize(y, LIMITS) - 1}),
+}
 
 # For each: its likelihood given the form, and SciPy's log density of y given f and the parameters p.
 LIKELIHOODS = {
@@ -59,6 +105,29 @@ LIKELIHOODS = {
         lambda y, f, p: special.log_softmax(f, axis=-1)[:, np.arange(len(y)), y],
     ),
     "varying-noise": (varying_noise, lambda y, f, p: -((y - f) ** 2)),  # a simulation does not hold each row's noise
+    "ordinal": (lambda _: gpost.Ordinal(cutpoints=gpost.Normal(0, 1.5), order=range(CLASSES)), ordinal),
+    "gamma": (lambda _: gpost.GammaResponse(shape=SHAPE), gamma),
+    "lognormal": (
+        lambda _: gpost.LogNormalResponse(sigma=NOISE),
+        lambda y, f, p: stats.lognorm.logpdf(y, p["sigma"], scale=np.exp(f)),
+    ),
+    "beta": (lambda _: gpost.BetaResponse(precision=PRECISION), lambda y, f, p: stats.beta.logpdf(y, *shapes(f, p))),
+    "beta-binomial": (
+        lambda _: gpost.BetaBinomial(trials=TRIALS, precision=PRECISION),
+        lambda y, f, p: stats.betabinom.logpmf(y, TRIALS, *shapes(f, p)),
+    ),
+    "tweedie": (lambda _: gpost.Tweedie(dispersion=gpost.LogNormal(0, 0.5), power=gpost.Uniform(1.2, 1.8)), tweedie),
+    "weibull": (lambda _: gpost.Weibull(event="event", shape=gpost.LogNormal(0.4, 0.4)), weibull),
+    "zero-inflated": (
+        lambda _: gpost.ZeroInflated(gpost.Poisson(), zero=ZERO),
+        lambda y, f, p: np.log(p["zero"] * (y == 0) + (1 - p["zero"]) * stats.poisson.pmf(y, np.exp(f))),
+    ),
+    "hurdle": (
+        lambda _: gpost.Hurdle(gpost.GammaResponse(shape=SHAPE), zero=ZERO),
+        lambda y, f, p: gamma(y, f, p) + stats.bernoulli.logpmf(y == 0, p["zero"]),
+    ),
+    "varying-zero": (varying_zero, gamma),
+    "censored": (lambda _: gpost.Censored(gpost.Gaussian(noise=NOISE), status="status"), censored),
 }
 
 
@@ -76,7 +145,8 @@ class Case:
     @property
     def model(self):
         likelihood = LIKELIHOODS[self.likelihood][0](self.form)
-        return gpost.Model(gp(self.form, gpost.LogNormal(0, 0.6)), intercept=gpost.Normal(0, 1), likelihood=likelihood)
+        intercept = 0 if self.likelihood == "ordinal" else gpost.Normal(0, 1)
+        return gpost.Model(gp(self.form, gpost.LogNormal(0, 0.6)), intercept=intercept, likelihood=likelihood)
 
     def quantities(self, parameters, f, y):
         """What is ranked, each as (draw,). The arguments have the draw as their first axis."""
@@ -156,17 +226,24 @@ class Fitted(NamedTuple):
         }
 
 
+def can_be_fitted(case, y):
+    if case.likelihood == "beta":
+        return np.minimum(y, 1 - y).min() > LEAST_SHARE
+    if case.likelihood in ("tweedie", "zero-inflated", "hurdle", "varying-zero"):
+        return y.any()
+    return len(np.unique(y)) >= {"bernoulli": 2, "categorical": CLASSES}.get(case.likelihood, 1)
+
+
 def simulate_and_fit(case, seed, rng):
     model = case.model
     x = rng.uniform(-1.5, 1.5, case.rows)
     prior = model.prior(x)
-    classes = {"bernoulli": 2, "categorical": CLASSES}.get(case.likelihood, 1)
     truth = prior.simulate(seed=rng)
-    while len(np.unique(truth.response)) < classes:  # selecting on the data leaves the ranks uniform
+    while not can_be_fitted(case, truth.response):  # selecting on the data leaves the ranks uniform
         truth = prior.simulate(seed=rng)
-    y = truth.response[0]
+    y, columns = RECORDINGS.get(case.likelihood, lambda y: (y, {}))(truth.response[0])
     sizes = SHORT_NUTS if case.method == "nuts" else {"draws": case.draws}
-    fit = quiet_fit(model, x, y, method=case.method, seed=seed, **sizes)
+    fit = quiet_fit(model, {"x": x} | columns, y, method=case.method, seed=seed, **sizes)
     kept = np.unique(np.linspace(0, fit.info.chains * fit.info.draws, KEPT, endpoint=False).astype(int))
     parameters = {name: np.concatenate(each)[kept] for name, each in fit.draws.items()}
     draws = case.quantities(parameters, np.concatenate(fit.latent())[kept], y)

@@ -13,6 +13,8 @@ REFERENCE = ROOT / "tests" / "reference"
 DATA = ROOT / os.environ.get("GPOST_DATA", "../shared/data")
 FULL = (4, 500)  # chains, and warm-up (= draws) per chain; anything less is reported as shortened
 TRIALS, STUDENT_DF, CLASSES = 10, 4, 3
+CUTPOINTS = (-1.5, 0, 1.5)
+FOLLOW_UP, DETECTION_LIMIT = 2.0, -0.5  # at which times are censored on the right, and readings on the left
 DAYS = 7305
 DAY_SD = float(np.arange(DAYS).std(ddof=1))
 YEAR, TREND_BASIS, HARMONICS = 365.25 / DAY_SD, (20, 1.5 * (DAYS - 1) / 2 / DAY_SD), 20
@@ -73,6 +75,9 @@ def simulate(likelihood, n, lengthscale):
     def surface():
         return ((a @ rng.standard_normal((40, 40))) * b).sum(1)
 
+    def shares(precision):
+        return rng.beta(precision / (1 + np.exp(-f)), precision / (1 + np.exp(f)))
+
     f = surface()
     y = {
         "gaussian": lambda: f + 0.5 * rng.standard_normal(n),
@@ -83,6 +88,16 @@ def simulate(likelihood, n, lengthscale):
         "student": lambda: f + 0.3 * rng.standard_t(STUDENT_DF, n),
         "categorical": lambda: np.argmax([2 * surface() + rng.gumbel(size=n) for _ in range(CLASSES)], axis=0),
         "varying-noise": lambda: f + np.exp(0.6 * surface() - 1) * rng.standard_normal(n),
+        "ordinal": lambda: np.digitize(1.5 * f + rng.logistic(size=n), CUTPOINTS),
+        "gamma": lambda: rng.gamma(4, np.exp(f) / 4),
+        "lognormal": lambda: rng.lognormal(f, 0.5),
+        "beta": lambda: shares(10),
+        "beta-binomial": lambda: rng.binomial(TRIALS, shares(10)),
+        "tweedie": lambda: rng.gamma(rng.poisson(2 * np.exp(f / 2)), np.exp(f / 2) / 2),  # power 1.5, dispersion 1
+        "weibull": lambda: np.minimum(np.exp(f) * rng.weibull(1.5, n), FOLLOW_UP),
+        "zero-inflated": lambda: rng.poisson(np.exp(1 + f)) * (rng.random(n) > 0.3),
+        "hurdle": lambda: rng.gamma(4, np.exp(f) / 4) * (rng.random(n) > 0.3),
+        "censored": lambda: np.maximum(f + 0.5 * rng.standard_normal(n), DETECTION_LIMIT),
     }[likelihood]()
     return x, y - y.mean() if likelihood == "gaussian" else y.astype(float)
 
@@ -108,7 +123,10 @@ def ard(name, likelihood, log_lengthscale, **priors):
 
 
 def small(likelihood, priors):
-    return Workload(partial(simulate, likelihood, 100, 1.5), likelihood, LATENT | priors, {"numpyro": (1, 500)})
+    priors = LATENT | priors
+    if "cutpoints" in priors:  # they take the intercept's place
+        del priors["intercept"]
+    return Workload(partial(simulate, likelihood, 100, 1.5), likelihood, priors, {"numpyro": (1, 500)})
 
 
 HSGP20K = Workload(
@@ -170,4 +188,14 @@ WORKLOADS = {
     "student": small("student", {"noise": ("LogNormal", -1, 1)}),
     "categorical": small("categorical", {}),
     "varying-noise": small("varying-noise", NOISE_GP),
+    "ordinal": small("ordinal", {"cutpoints": ("Normal", 0, 2)}),
+    "gamma": small("gamma", {"shape": ("LogNormal", 1, 1)}),
+    "lognormal": small("lognormal", {"sigma": ("LogNormal", -1, 1)}),
+    "beta": small("beta", {"precision": ("LogNormal", 2, 1)}),
+    "beta-binomial": small("beta-binomial", {"precision": ("LogNormal", 2, 1)}),
+    "tweedie": small("tweedie", {"dispersion": LOGNORMAL, "power": ("Uniform", 1.05, 1.95)}),
+    "weibull": small("weibull", {"shape": LOGNORMAL}),
+    "zero-inflated": small("zero-inflated", {"zero": ("Uniform", 0, 1)}),
+    "hurdle": small("hurdle", {"shape": ("LogNormal", 1, 1), "zero": ("Uniform", 0, 1)}),
+    "censored": small("censored", {"noise": ("LogNormal", -1, 1)}),
 }

@@ -6,7 +6,17 @@ import numpy as np
 
 import gpost
 
-from ..workloads import HARMONICS, STUDENT_DF, TREND_BASIS, TRIALS, WORKLOADS, YEAR, watched_rows
+from ..workloads import (
+    DETECTION_LIMIT,
+    FOLLOW_UP,
+    HARMONICS,
+    STUDENT_DF,
+    TREND_BASIS,
+    TRIALS,
+    WORKLOADS,
+    YEAR,
+    watched_rows,
+)
 from . import ADVI_RATE, ADVI_STEPS, GRADIENTS, HMC_STEP, HMC_STEPS, serve
 
 
@@ -39,6 +49,18 @@ def make_model(workload):
         "student": lambda: gpost.StudentTNoise(noise=p["noise"], df=STUDENT_DF),
         "categorical": lambda: gpost.Categorical(),
         "varying-noise": lambda: gpost.Gaussian(noise=gpost.Model(gp("noise."), intercept=p["noise.intercept"])),
+        "ordinal": lambda: gpost.Ordinal(cutpoints=p["cutpoints"]),
+        "gamma": lambda: gpost.GammaResponse(shape=p["shape"]),
+        "lognormal": lambda: gpost.LogNormalResponse(sigma=p["sigma"]),
+        "beta": lambda: gpost.BetaResponse(precision=p["precision"]),
+        "beta-binomial": lambda: gpost.BetaBinomial(trials=TRIALS, precision=p["precision"]),
+        "tweedie": lambda: gpost.Tweedie(dispersion=p["dispersion"], power=p["power"]),
+        "weibull": lambda: gpost.Weibull(event=workload.data()[1] < FOLLOW_UP, shape=p["shape"]),
+        "zero-inflated": lambda: gpost.ZeroInflated(gpost.Poisson(), zero=p["zero"]),
+        "hurdle": lambda: gpost.Hurdle(gpost.GammaResponse(shape=p["shape"]), zero=p["zero"]),
+        "censored": lambda: gpost.Censored(
+            gpost.Gaussian(noise=p["noise"]), status=np.where(workload.data()[1] > DETECTION_LIMIT, "none", "left")
+        ),
     }[workload.likelihood]()
     return gpost.Model(*terms, intercept=p.get("intercept", 0), likelihood=likelihood)
 

@@ -5,11 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax.scipy import special
 from numpyro import infer
 from numpyro.infer.autoguide import AutoDiagonalNormal
 
 from ..algebra import Algebra, precompute, shapes
-from ..workloads import NORMAL, STUDENT_DF, TRIALS
+from ..workloads import DETECTION_LIMIT, FOLLOW_UP, NORMAL, STUDENT_DF, TRIALS
 from . import ADVI_RATE, ADVI_STEPS, GRADIENTS, HMC_STEP, HMC_STEPS, serve
 
 numpyro.enable_x64()
@@ -23,24 +24,70 @@ LIKELIHOODS = {
     "negbinomial": lambda f, p: dist.NegativeBinomial2(jnp.exp(f), p["dispersion"]),
     "student": lambda f, p: dist.StudentT(STUDENT_DF, f, p["noise"]),
     "categorical": lambda f, p: dist.Categorical(logits=f),
+    "ordinal": lambda f, p: dist.OrderedLogistic(f, p["cutpoints"]),
+    "gamma": lambda f, p: dist.Gamma(p["shape"], p["shape"] * jnp.exp(-f)),
+    "lognormal": lambda f, p: dist.LogNormal(f, p["sigma"]),
+    "beta": lambda f, p: dist.BetaProportion(special.expit(f), p["precision"]),
+    "beta-binomial": lambda f, p: dist.BetaBinomial(*(p["precision"] * special.expit(g) for g in (f, -f)), TRIALS),
+    "zero-inflated": lambda f, p: dist.ZeroInflatedPoisson(p["zero"], jnp.exp(f)),
 }
+TWEEDIE_COUNTS = np.arange(1.0, 41)[:, None]  # enough terms of its series for these responses
+
+
+def tweedie(y, f, p):
+    power, dispersion = p["power"], p["dispersion"]
+    shape = (2 - power) / (power - 1)
+    log_rate = (2 - power) * f - jnp.log(dispersion * (2 - power))
+    sizes = y[y > 0] * jnp.exp((1 - power) * f[y > 0]) / (dispersion * (power - 1))
+    terms = TWEEDIE_COUNTS * (log_rate[y > 0] + shape * jnp.log(sizes))
+    terms -= special.gammaln(TWEEDIE_COUNTS + 1) + special.gammaln(TWEEDIE_COUNTS * shape)
+    return (special.logsumexp(terms, 0) - sizes).sum() - jnp.exp(log_rate).sum()
+
+
+def weibull(y, f, p):
+    x = p["shape"] * (np.log(y) - f)
+    return ((y < FOLLOW_UP) * (x + jnp.log(p["shape"])) - jnp.exp(x)).sum()
+
+
+def hurdle(y, f, p):
+    of_amounts = LIKELIHOODS["gamma"](f[y > 0], p).log_prob(y[y > 0]).sum()
+    return of_amounts + (y == 0).sum() * jnp.log(p["zero"]) + (y > 0).sum() * jnp.log1p(-p["zero"])
+
+
+def censored(y, f, p):
+    seen = y > DETECTION_LIMIT
+    below = special.log_ndtr((DETECTION_LIMIT - f[~seen]) / p["noise"])
+    return dist.Normal(f[seen], p["noise"]).log_prob(y[seen]).sum() + below.sum()
+
+
+# The log likelihoods, up to a constant, of those for which NumPyro has no distribution.
+WRITTEN_OUT = {"tweedie": tweedie, "weibull": weibull, "hurdle": hurdle, "censored": censored}
+
+
+def sample_sorted(name, prior):
+    value = numpyro.sample(name, dist.ImproperUniform(dist.constraints.ordered_vector, (), prior.event_shape))
+    numpyro.factor(f"prior of {name}", prior.log_prob(value))
+    return value
 
 
 def make_model(job):
     workload, rewritten = job.workload, job.method == "rewritten"
-    y = job.y.astype(int) if workload.likelihood == "categorical" else job.y
+    y = job.y.astype(int) if workload.likelihood in ("categorical", "ordinal") else job.y
 
     def model(arrays):
         algebra, p = Algebra(workload, arrays, jnp), {}
         for name, shape in shapes(workload, job.x).items():
             family, *arguments = workload.priors.get(name, NORMAL)
-            p[name] = numpyro.sample(name, getattr(dist, family)(*map(float, arguments)).expand(shape).to_event())
+            prior = getattr(dist, family)(*map(float, arguments)).expand(shape).to_event()
+            p[name] = (sample_sorted if name == "cutpoints" else numpyro.sample)(name, prior)
         if rewritten and workload.likelihood == "gaussian":
             numpyro.factor("y", algebra.sufficient_log_likelihood(p))
         elif algebra.marginal:
             noise = p["noise"] if "noise" in p else jnp.exp(algebra.latent(p, "noise."))
             factor = jnp.linalg.cholesky(algebra.covariance(p, noise**2))
             numpyro.sample("y", dist.MultivariateNormal(p.get("intercept", 0.0), scale_tril=factor), obs=y)
+        elif workload.likelihood in WRITTEN_OUT:
+            numpyro.factor("y", WRITTEN_OUT[workload.likelihood](y, algebra.latent(p), p))
         else:
             f = algebra.latent(p, factored=rewritten)
             numpyro.sample("y", LIKELIHOODS[workload.likelihood](f, p).to_event(), obs=y)
