@@ -121,7 +121,7 @@ class Problem:
 
     def moving_sites(self, regions: list[Region]) -> MovingSites:
         self.workers.show("fitting sites")
-        return MovingSites(self.propagation, regions)
+        return MovingSites(self.propagation, regions, self.workers)
 
     def joint(self, sites: FrozenSites | None) -> JointDensity:
         """The density of θ and z. Without sites, z is the non-centred coordinate."""

@@ -1,12 +1,15 @@
 """Sites as a fixed function of θ, which is what makes the map from (θ, z) to f one that a sampler can use."""
 
 from collections.abc import Sequence
+from copy import copy
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpost.covariance.linalg import Singular
 from gpost.inference.propagation import Propagation
+from gpost.inference.workers import Workers
 from gpost.solvers.base import Pullback, Sites
 from gpost.spec.base import Array
 
@@ -79,32 +82,36 @@ def _shapes(x: Array) -> Array:
     return np.concatenate([x, np.sqrt(1 + 4 * x * x) - 1], -1)
 
 
-def _expand(propagation: Propagation, region: Region) -> Expansion:
+def _moments_at(propagation: Propagation, theta: Array) -> list[Array]:
+    return [each.ravel() for each in propagation.converge(propagation.parameters.values(theta), TOLERANCE).moments]
+
+
+def _moments_beside(propagation: Propagation, theta: Array) -> list[Array] | None:
+    """On a copy, so that each θ starts from the same sites wherever it is computed."""
+    try:
+        return _moments_at(copy(propagation), theta)
+    except Singular:
+        return None
+
+
+def _expand(propagation: Propagation, region: Region, workers: Workers) -> Expansion:
     """Through EP's sites at the centre, and at the centre ± each axis."""
     labelled = propagation.observations.likelihood.labelled
     centre = region.centre
     axes = (LABEL_SPAN if labelled else 1.0) * region.axes
 
-    def moments_at(theta: Array) -> list[Array]:
-        return [each.ravel() for each in propagation.converge(propagation.parameters.values(theta), TOLERANCE).moments]
-
     def encode(moments: list[Array]) -> Array:
         _, _, target, precision = moments
         return np.concatenate([np.log(precision) / 2, (target - origin) * np.sqrt(precision)])
 
-    central = moments_at(centre)
-    central_start = propagation.start
+    central = _moments_at(propagation, centre)
     # Labels fix no location, and their f grows with the amplitude. Other responses pin f near its mean.
     mean = central[0]
     origin = np.zeros(len(mean)) if labelled else mean
     level = encode(central)
-    ends = []
-    for theta in np.concatenate([centre + axes.T, centre - axes.T]):
-        try:
-            ends.append(encode(moments_at(theta)))
-        except Singular:
-            ends.append(level)
-        propagation.start = central_start
+    jobs = [partial(_moments_beside, propagation, theta) for theta in np.r_[centre + axes.T, centre - axes.T]]
+    beside = workers.map(jobs, len(jobs) * propagation.gradient_operations(centre), "fitting sites")
+    ends = [level if moments is None else encode(moments) for moments in beside]
     above, below = np.reshape(ends, (2, len(centre), len(level)))
     odd_and_even = np.r_[above - below, above + below - 2 * level] / 2
     slopes = odd_and_even / _shapes(np.ones(len(centre)))[:, None]
@@ -116,10 +123,10 @@ class MovingSites(FrozenSites):
 
     moving = True
 
-    def __init__(self, propagation: Propagation, regions: Sequence[Region]) -> None:
+    def __init__(self, propagation: Propagation, regions: Sequence[Region], workers: Workers) -> None:
         self.solver = propagation.solver
         self.labelled = propagation.observations.likelihood.labelled
-        self.expansions = [_expand(propagation, region) for region in regions]
+        self.expansions = [_expand(propagation, region, workers) for region in regions]
         self.stacked = Expansion(*(np.array(field) for field in zip(*self.expansions, strict=True)))
 
     def _nearest(self, theta: Array) -> Expansion:

@@ -33,6 +33,10 @@ SCREENED_WARMUP = 15  # chains start from draws that a screened proposal has alr
 FROZEN_LEAST_ACCEPTANCE = 0.35  # of θ in warm-up: below it, sites that follow θ repay their cost
 GOOD_ACCEPTANCE = 0.65  # of θ in warm-up: above it, a short first round passes the checks
 SHORT_ROUND = 300
+COSTLY_OPERATIONS = 1e8  # of an iteration, from which it is better to risk a second round than to overshoot,
+SURE_ACCEPTANCE = 0.75  # if θ moves at least this often:
+SHORTEST_ROUND = 200
+SAME_CENTRE = 0.5  # sds. Costly sites are not fitted again for a smaller move.
 STACKED_ROUND = 500
 LONG_ROUND = 400
 PILOT = 100  # iterations to refit a proposal on: a quarter of a round, and enough to visit its tails
@@ -150,6 +154,8 @@ class Transport(Sampler[Tuning, list[Batch]]):
         acceptance = np.mean([each.trace.named_statistics["acceptance_rate"] for each in stretches])
         if acceptance < self.least_acceptance:
             return None
+        if acceptance > SURE_ACCEPTANCE and tuning.cost > COSTLY_OPERATIONS:
+            return replace(state, first_round=SHORTEST_ROUND)
         if acceptance > GOOD_ACCEPTANCE:
             return replace(state, first_round=SHORT_ROUND)
         return self._refit_to_pilot(problem, state) if _needs_pilot(problem, tuning) else state
@@ -165,8 +171,10 @@ class Transport(Sampler[Tuning, list[Batch]]):
         """Fit the sites and the proposal. Returns the density, and a starting θ for each chain."""
         joint = problem.joint(problem.moving_sites(problem.regions))
         draws = problem.fit_proposal(joint.approximate, _cost(problem, joint), _widening(problem))
+        before = problem.regions[0]
         problem.centre_on(draws)
-        joint = problem.joint(problem.moving_sites(problem.regions))
+        if problem.cost < COSTLY_OPERATIONS or before.distance(problem.regions[0].centre) > SAME_CENTRE:
+            joint = problem.joint(problem.moving_sites(problem.regions))
         return joint, draws.resample(problem.rng, _chains(problem))
 
     def _trusts_proposal(self, problem: Problem) -> bool:
