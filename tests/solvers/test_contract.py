@@ -14,6 +14,7 @@ from gpost.covariance.basis import feature_matrix
 from gpost.covariance.layout import Layout
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.query import Query
+from gpost.covariance.vecchia import ROUGHNESS
 from gpost.data.dataset import prepare
 from gpost.data.table import Table
 from gpost.forms import registry
@@ -26,7 +27,6 @@ from gpost.forms.vecchia import FieldNeighbours, NoisyNeighbours
 from gpost.planning.defaults import fill_in
 from gpost.posterior.assembly import Assembly
 from gpost.solvers.base import Chosen, Drawn, Sites
-from gpost.solvers.nearby import ROUGHNESS
 
 RNG = np.random.default_rng(0)
 ROWS, NEW = 14, 8

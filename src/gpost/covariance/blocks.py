@@ -68,12 +68,12 @@ class Block(ABC):
         """The covariance of u with the block's function at `rows`: (weight, row)."""
         return self.features.on(rows).dense() * root.factor[:, None]
 
-    def drawn_loading(self, loading: Array, root: Root, information: Callable[["Block"], Array]) -> Array:
-        """The part of a loading that a joint draw takes from u, when it takes the rest from the kernel.
+    def drawn_part(self, root: Root, information: Callable[["Block"], Array]) -> Callable[[Array], Array]:
+        """Gives the part of a loading that a joint draw takes from u, when it takes the rest from the kernel.
 
         `information` gives about ΦᵀWΦ.
         """
-        return loading
+        return lambda loading: loading
 
 
 class CoefficientBlock(Block):
@@ -197,11 +197,11 @@ class WaveBlock(Block):
         for slot, slope in root.work.season_slopes:
             gradient[slot] += in_log_scales @ slope / 2 / values[slot]
 
-    def drawn_loading(self, loading: Array, root: Root, information: Callable[[Block], Array]) -> Array:
+    def drawn_part(self, root: Root, information: Callable[[Block], Array]) -> Callable[[Array], Array]:
         """Only the directions that the data inform. Otherwise a path would kink at the walls, where every sine ends."""
         precision = information(self) * np.outer(root.factor, root.factor * INFORMED_MARGIN)
         factor = linalg.cholesky(linalg.add_to_diagonal(precision.T, 1 + 1e-13 * precision.trace()))
-        return loading - linalg.solve(factor, linalg.solve(factor, loading), transpose=True)
+        return lambda loading: loading - linalg.solve(factor, linalg.solve(factor, loading), transpose=True)
 
 
 class InducingBlock(Block):

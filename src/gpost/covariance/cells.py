@@ -15,6 +15,7 @@ from gpost.covariance.neighbours import coarse_to_fine
 from gpost.covariance.places import distinct
 from gpost.spec.base import Array
 
+WHOLE = 3  # with up to this many times the nearest places, one set of them all costs no more, and is exact
 THINNING = 6  # each subset over the next
 SPARSE_SHARE = 0.2  # the neighbours from each subset, over the nearest
 RING_SHARE = 0.15  # and those of each point of a ring
@@ -38,7 +39,7 @@ class Partition:
         from scipy.spatial import KDTree
 
         self.count = min(count, len(x))
-        self.is_whole = len(x) <= (1 + 2 * SPARSE_SHARE) * count  # then one set of them all is no dearer
+        self.is_whole = len(x) <= WHOLE * count
         self.size = len(x)
         self.corner = x.min(0)
         self.side = float(np.ptp(x, axis=0).max()) * 1.0001 or 1.0  # the last places stay inside

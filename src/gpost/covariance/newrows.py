@@ -10,7 +10,8 @@ from numpy.random import Generator
 from gpost.covariance import linalg
 from gpost.covariance.blocks import Block, InducingBlock, Root
 from gpost.covariance.latent import BlockPrior, LatentFunction
-from gpost.covariance.normal import draw_normal, require_joint
+from gpost.covariance.normal import Joint
+from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
 from gpost.covariance.sums import kernel_sums, runs
 from gpost.data.rows import Rows, spans
@@ -140,6 +141,14 @@ class NewRows:
                 path[..., rows] += own * (population.term in self.query.terms)
         return path
 
+    def nugget_paths(self, nuggets: list[Process], values: Array, rng: Generator, shape: tuple[int, ...]) -> Array:
+        """All are drawn, so that for one seed the terms add up."""
+        total = np.zeros(shape)
+        for each in nuggets:
+            is_chosen = each in self.structured and not self.query.derivative
+            total += rng.standard_normal(shape) * (is_chosen * values[each.amplitude])
+        return total
+
     def block_paths(self, prior: BlockPrior, u: Array, information: Information, rng: Generator) -> Array:
         """A joint draw of the level and the chosen blocks. All are drawn, so that for one seed the terms add up."""
         total = np.full((*u.shape[:-1], len(self)), self.function.level_in(self.query))
@@ -168,10 +177,14 @@ class NewRows:
         tolerance = np.max(variance) * block.undrawn_share
         if np.abs(variance - explained).max() <= tolerance:
             return path
-        require_joint(len(self))
-        loading = block.drawn_loading(self.query.of(loading_at), root, information)
-        rest = self.query.covariance(block.process, values) - loading.T @ loading
-        return u @ loading + draw_normal(rest, tolerance * DRAWN_TOLERANCE, rng, u.shape[:-1])
+        joint = self.joint([block.process], values)
+        drawn = block.drawn_part(root, information)
+        loading = joint.loadings(block.size, lambda process, query: drawn(query.of(loading_at)))
+        rest = joint.draw(values, rng, loading, u.shape[:-1], block.undrawn_share * DRAWN_TOLERANCE)
+        return u @ loading + rest[..., 0, :]
+
+    def joint(self, processes: list[Process], values: Array) -> Joint:
+        return self.remembered(tuple(processes), partial(Joint, processes, self.query, values))
 
 
 def _features(block: Block, rows: Rows) -> Array:

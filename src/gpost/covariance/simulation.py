@@ -11,16 +11,13 @@ from gpost.covariance.neighbours import coarse_to_fine, conditioning_sets
 from gpost.covariance.places import LocalKernel, Metric, distinct, place_keys
 from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
-from gpost.covariance.vecchia import Factorised, Whitening
+from gpost.covariance.vecchia import Factorised, Whitening, roughness_of
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
 
 NEIGHBOURS = 36  # for each process
 BLOCK = 12
-# Of each variable's own variance, added as noise. Without it a smooth process would be extrapolated from neighbours
-# that are nearly dependent, and that would magnify the errors among them.
-ROUGHENING = 1e-6
-ROUGHENING_OF_REMAINDER = 1e-4  # what some weights leave of a process is a difference, with larger errors
+ROUGHNESS_OF_REMAINDER = 1e-4  # of what some weights leave of a process, which is a difference with larger errors
 LEAST_VARIANCE = 1e-12  # of the prior's, which is above the rounding of that difference
 
 
@@ -49,23 +46,23 @@ class Field:
     def draw(self, values: Array, rng: Generator, draws: int, known: Array | None = None) -> Array:
         """(draw, process, row). `known` (weight, process × row) are loadings on standard normals, to be left out."""
         shape = len(self.processes), self.count
-        if known is not None:
-            known = known.T.take((len(self.of_row) * np.arange(shape[0])[:, None] + self.first).ravel(), axis=0)
         normals = rng.standard_normal((draws, shape[0] * shape[1]))
         return Whitening(self._factorised(values, known)).colour(normals).reshape(draws, *shape)[..., self.of_row]
 
     def _factorised(self, values: Array, known: Array | None) -> Iterator[Factorised]:
         kernels = [LocalKernel([each], self.points, values) for each in self.processes]
+        columns = (len(self.of_row) * np.arange(len(kernels))[:, None] + self.first).ravel()  # of `known`
+        by_row = None if known is None else np.ascontiguousarray(known.T)
+        roughness = max(map(roughness_of, self.processes)) if known is None else ROUGHNESS_OF_REMAINDER
         for level in self.levels:
             for blocks in level.chunks():
                 places = packed.packing(blocks.width)
                 matrices = self._prior(kernels, blocks.sets)
                 floor = LEAST_VARIANCE * (matrices[:, places.diagonal].max() or 1.0)
-                if known is not None:
-                    loadings = known[blocks.sets]
+                if by_row is not None:
+                    loadings = by_row.take(columns[blocks.sets], axis=0)
                     matrices -= (loadings @ loadings.mT).reshape(len(matrices), -1).take(places.flat, axis=1)
-                roughening = ROUGHENING if known is None else ROUGHENING_OF_REMAINDER
-                matrices[:, places.diagonal] += roughening * np.abs(matrices[:, places.diagonal]) + floor
+                matrices[:, places.diagonal] += roughness * np.abs(matrices[:, places.diagonal]) + floor
                 yield Factorised(blocks, _factorise_nearest(matrices, blocks.width, floor))
 
     def _prior(self, kernels: list[LocalKernel], sets: Array) -> Array:

@@ -12,10 +12,24 @@ from scipy import sparse
 
 from gpost.covariance import packed
 from gpost.covariance.neighbours import Blocks
+from gpost.covariance.processes import Process
 from gpost.spec.base import Array
+
+# Shares of a process's variance that are taken to be noise. The first bounds the precision, which must keep enough
+# digits for differences in θ. The second is for very smooth processes, whose neighbours are nearly dependent: weights
+# on them magnify the errors among them, and with the first share a squared exponential's variance came out 27 times
+# too large.
+ROUGHNESS = 1e-7
+ROUGHNESS_OF_SMOOTH = 1e-4
+SMOOTH = 3  # Matérn's ν
 
 Covariance = Callable[[Array], Array]
 """Gives the packed covariance (set, entry) of each of some sets of places (set, member)."""
+
+
+def roughness_of(process: Process) -> float:
+    is_smooth = any(factor.kernel.smoothness > SMOOTH for factor in process.factors)
+    return ROUGHNESS_OF_SMOOTH if is_smooth else ROUGHNESS
 
 
 class Factorised(NamedTuple):

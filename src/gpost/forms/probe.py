@@ -25,7 +25,8 @@ from gpost.spec.base import Array
 
 PATCHES = 4
 PATCH_PLACES = 750  # many times any block's neighbours
-SIMULATED = 32  # data sets, which give a divergence D to within √D / 4
+SIMULATED = 128  # data sets, which give a divergence D to within √D / 8
+DETECTABLE_ROUGHNESS = 0.01  # of the noise's variance
 TESTED_ROWS = 24
 NOISY_SHARE = 0.5  # of the places: with fewer degrees of freedom, noise has much weakened the screening
 
@@ -68,6 +69,8 @@ class Probe:
 
     def field_divergence(self, sizes: Sizes) -> float:
         """For each degree of freedom, as the mean log ratio of the evidences of data drawn from the finer."""
+        if np.median(self.near.roughness(self.values) * self.precision) > DETECTABLE_ROUGHNESS:
+            return np.inf
         structures = [FieldVecchia(self.near, each) for each in (sizes, sizes.doubled)]
         g, noise = np.random.default_rng(0).standard_normal((2, SIMULATED, len(self.rows)))
         try:

@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
-from scipy.linalg import block_diag
 
 from gpost.covariance import linalg
 from gpost.covariance.basis import feature_matrix
@@ -14,8 +13,8 @@ from gpost.covariance.latent import BlockPrior, LatentFunction, Section
 from gpost.covariance.lazy import lazy
 from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
 from gpost.covariance.newrows import Information, NewRows, block_representers
-from gpost.covariance.normal import draw_normal, require_joint, undrawn_variance
 from gpost.covariance.processes import Process
+from gpost.covariance.query import Query
 from gpost.covariance.resources import require_memory
 from gpost.covariance.sums import kernel_sums, runs
 from gpost.data.rows import Rows
@@ -222,18 +221,21 @@ class DenseConditional(Whitened):
     def sample(self, new: NewRows, u: Array, information: Information, rng: Generator) -> Array:
         """Knowing their sum at the training rows ties the structured terms to each other."""
         total = new.block_paths(self.prior, u, information, rng)
-        processes = list(self.solver.function.structured)
-        require_joint(len(new) * len(processes))
-        covariance = block_diag(*(new.query.covariance(process, self.prior.values) for process in processes))
-        tolerance = undrawn_variance(new.query, covariance)
-        mean = np.zeros(len(covariance))
-        if len(self.solver.rows):
-            whitened = linalg.solve(self.prior.root, np.hstack(self._cross(new, processes)))
-            covariance -= whitened.T @ whitened
-            mean = u[..., self.blocks :] @ whitened
-        draws = u.shape[:-1]
-        paths = (mean + draw_normal(covariance, tolerance, rng, draws)).reshape(*draws, len(processes), len(new))
-        return total + paths[..., [process in new.structured for process in processes], :].sum(-2)
+        values = self.prior.values
+        nuggets = [each for each in self.solver.function.structured if each.is_nugget]
+        processes = [each for each in self.solver.function.structured if not each.is_nugget]
+        if processes:
+            joint = new.joint(processes, values)
+            known = joint.loadings(len(self.solver.rows), self._whitened_cross)
+            paths = joint.draw(values, rng, known, u.shape[:-1])
+            paths += (u[..., self.blocks :] @ known).reshape(paths.shape)
+            total += paths[..., [process in new.structured for process in processes], :].sum(-2)
+        return total + new.nugget_paths(nuggets, values, rng, total.shape)
+
+    def _whitened_cross(self, process: Process, query: Query) -> Array:
+        if not len(self.solver.rows):
+            return np.empty((0, len(query.rows)))
+        return linalg.solve(self.prior.root, query.of(partial(process.between, self.prior.values, self.solver.rows)))
 
     # The map from z.
 

@@ -90,7 +90,7 @@ class FieldFactor(Factor[NearbyPlacement]):
         self.cholesky = SparseCholesky(dissection, dissection.pattern.assemble(roots), scale * sites.total)
         self._log_determinant = 2 * (self.cholesky.log_determinant + log_sd)  # log |H| + log |K|
         weighted = scale * sites.total[:, None] * sites.columns
-        whitened = self.cholesky.forward(weighted)
+        self.whitened = whitened = self.cholesky.forward(weighted)  # (place, column): L⁻¹D times each
         self._gram = scale * sites.within + sites.columns.T @ weighted - whitened.T @ whitened
 
     @property

@@ -16,15 +16,12 @@ from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
 from gpost.covariance.simulation import Field
 from gpost.covariance.sums import runs
-from gpost.covariance.vecchia import Covariance, Whitening, factorised
+from gpost.covariance.vecchia import Covariance, Whitening, factorised, roughness_of
 from gpost.data.rows import Rows
 from gpost.solvers.structure import Digest, Placement, Structure
 from gpost.spec.base import Array
 
-# Of the prior variance: noise that g itself is taken to have. The precision of g has entries up to its reciprocal, and
-# must keep enough digits for differences in θ. No likelihood that is not Gaussian is precise enough to detect it.
-ROUGHNESS = 1e-7
-LEAST_VARIANCE = 1e-12  # of the largest, where a multiplier is zero
+LEAST_VARIANCE = 1e-5  # of the largest roughness, where a multiplier is zero
 # Operations, of some 2e10 to the second.
 PER_KERNEL_VALUE = 75
 PER_BLOCK = 8e4  # of Python's and LAPACK's overhead
@@ -65,10 +62,11 @@ class Neighbourhoods:
         return LocalKernel(self.processes, self.places.rows, values)
 
     def roughness(self, values: Array) -> Array:
+        """The variance of the noise that g itself is taken to have at each place."""
         variance = np.zeros(self.places.size)
         for process in self.processes:
-            variance += process.along(values, self.places.rows, self.places.rows)
-        return ROUGHNESS * variance + LEAST_VARIANCE * (variance.max() or 1.0)
+            variance += roughness_of(process) * process.along(values, self.places.rows, self.places.rows)
+        return variance + LEAST_VARIANCE * (variance.max() or 1.0)
 
     def covariance(self, values: Array, noise: Array | None = None) -> Covariance:
         """Of g, or of g with noise of these variances."""

@@ -275,7 +275,4 @@ class StructuredConditional(Conditional):
     def sample(self, new: NewRows, u: Array, information: Information, rng: Generator) -> Array:
         path = new.block_paths(self.prior, u, information, rng)
         path += self.solver.placement(new).draw(self.prior.values, u[..., self.solver.parts[1]], rng)
-        for each in self.solver.nuggets:
-            is_chosen = each in new.structured and not new.query.derivative
-            path += rng.standard_normal(path.shape) * (is_chosen * self.prior.values[each.amplitude])
-        return path
+        return path + new.nugget_paths(self.solver.nuggets, self.prior.values, rng, path.shape)

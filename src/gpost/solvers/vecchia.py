@@ -6,18 +6,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from gpost.covariance.latent import LatentFunction
+from gpost.covariance.latent import BlockPrior, LatentFunction
 from gpost.covariance.neighbours import compact_groups
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.processes import Process
 from gpost.covariance.resources import require_memory
 from gpost.covariance.sums import runs
 from gpost.data.rows import Rows
-from gpost.solvers.base import Drawn, Normal
-from gpost.solvers.field import FieldVecchia
+from gpost.solvers.base import Drawn, Normal, Scale, Sites
+from gpost.solvers.field import FieldFactor, FieldVecchia
 from gpost.solvers.nearby import NearbyStructure, Neighbourhoods, Sizes
 from gpost.solvers.noisy import NoisyVecchia
-from gpost.solvers.structured import StructuredSolver
+from gpost.solvers.structured import StructuredConditional, StructuredSolver
 from gpost.spec.base import Array
 
 FLOATS_PER_ROW = 300  # at the peak, which is when U is held whole
@@ -63,8 +63,34 @@ class NoisySolver(VecchiaSolver):
         return solver
 
 
+class FieldConditional(StructuredConditional):
+    """The factor has already solved for the features and the target, which halves the solves of `push` and `pull`."""
+
+    factor: FieldFactor
+
+    def push(self, z: Array) -> tuple[Array, Array]:
+        if z.ndim > 1:
+            return super().push(z)
+        of_blocks, own = np.split(z, [self.solver.function.block_size])
+        weights = self.blocks.weights(of_blocks)
+        left = self.factor.whitened @ np.r_[-self.prior.coefficients(weights), 1]
+        u = np.r_[weights, self.factor.cholesky.backward(left + own)]
+        return u, self.latent(u)
+
+    def pull(self, gradient: Array) -> Array:
+        own = self.factor.cholesky.forward(self.factor.places.total(gradient))
+        in_coefficients = self.solver.blocks.basis.project(gradient) - own @ self.factor.whitened[:, :-1]
+        return np.r_[self.blocks.solve(self.prior.times(in_coefficients, transpose=True)), own]
+
+
 class FieldSolver(VecchiaSolver):
     kind: ClassVar[type[NearbyStructure]] = FieldVecchia
+
+    def condition(
+        self, prior: BlockPrior, sites: Sites | None, scale: Scale = 1.0, prune: bool = True
+    ) -> StructuredConditional:
+        kind = StructuredConditional if self.nuggets else FieldConditional
+        return kind(self, prior, sites, float(scale))
 
     def fill_normals(self, new: NewRows, drawn: Drawn, out: Normal) -> bool:
         """Kriging weights depend only on the kernel's shape, and the variance left grows with its size."""
