@@ -22,6 +22,7 @@ from gpost.errors import (
 )
 from gpost.posterior.checks import Loo
 from gpost.posterior.prediction import Prediction
+from gpost.posterior.survival import Survival
 from gpost.posterior.validation import Validation
 from gpost.spec.catalogue import REGISTRIES
 from gpost.spec.kernels import Stationary
@@ -43,6 +44,7 @@ _OTHERS = (
     Prediction,
     ReadingNote,
     Stationary,
+    Survival,
     TooLargeError,
     Validation,
     compare,

@@ -130,9 +130,8 @@ def build_parser() -> Parser:
     add("--out", type=Path, metavar="FILE", help="a .csv, .tsv, .parquet or .xlsx file (default: CSV on stdout)")
     add(
         "--kind",
-        choices=["mean", "response", "latent", "noise"],
         help="mean (default): the expected value, rate or probability; response (default with --ahead): a new "
-        "observation",
+        "observation; latent; or a parameter of the likelihood, such as noise or zero",
     )
     add(
         "--level",

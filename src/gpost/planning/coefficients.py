@@ -8,6 +8,7 @@ from math import prod
 
 import numpy as np
 
+from gpost.covariance.features import Covariate
 from gpost.data.encoding import Column, Encoding
 from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows
@@ -21,9 +22,16 @@ FAR_ZERO = 1000  # sds from a column's mean: a product that counted from there w
 Margin = frozenset[str]
 """The columns of a linear term or an interaction, as results show them. The intercept has none."""
 
+INTERCEPT: Margin = frozenset()
+
 
 def margin_of(columns: Sequence[str]) -> Margin:
     return frozenset(map(plain_name, columns))
+
+
+def margin_of_coefficient(term: Linear, covariate: Covariate) -> Margin:
+    assert covariate.source is not None
+    return margin_of(term.on if isinstance(term, Interaction) else [covariate.source.column])
 
 
 def _margins(terms: Sequence[Term]) -> set[Margin]:
@@ -75,7 +83,7 @@ def added_sds(terms: Sequence[Term], encoding: Encoding, effect: float) -> dict[
                     variances[rest] += variance
                 is_centred = not rest and term.centred is not False
                 if count == len(numbers) and not term.relative and not is_centred:  # even the baseline has a slope
-                    variances[frozenset()] += variance
+                    variances[INTERCEPT] += variance
     return {margin: variance**0.5 for margin, variance in variances.items()}
 
 
