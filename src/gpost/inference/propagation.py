@@ -45,6 +45,7 @@ class Sweep(NamedTuple):
     moments: Moments
     tilted: Tilted
     value: float  # the approximate log evidence
+    is_known: Array  # where θ alone fixes f, as (function, row)
 
 
 class _Converged(NamedTuple):
@@ -77,18 +78,24 @@ class Propagation(Evidence):
     def _sweep(self, values: Array, start: Start) -> Sweep:
         conditional = self.solver.condition(values, start.sites)
         mean, variance = conditional.marginals()
-        # Where every coefficient is a parameter, f has no variance, and differences across it would be rounding.
-        variance = np.where(variance > 1e-200, variance, KNOWN_SHARE / start.precision)
+        # f has no variance where every coefficient is a parameter, or at the baseline of a model with no intercept.
+        # Differences across it would be rounding.
+        is_known = ~(variance > 1e-200)
+        variance = np.where(is_known, KNOWN_SHARE / start.precision, variance)
         moments = Moments(*map(self.observations.unflatten, (mean, variance, start.target, start.precision)))
         tilted = tilt(self.observations, values, moments, self.fine)
         value = float(conditional.log_evidence + tilted.log_mass.sum())
         is_sound = np.isfinite(value + tilted.slope.sum())
-        return Sweep(conditional, start.sites, moments, tilted, value if is_sound else -np.inf)
+        value = value if is_sound else -np.inf
+        return Sweep(conditional, start.sites, moments, tilted, value, self.observations.unflatten(is_known))
 
     def _stepped(self, values: Array, now: Sweep, step: float) -> Sweep | None:
         """The next sweep, or None if the step was too long."""
         is_concave = self.observations.likelihood.log_concave
         target, precision = updated(now.moments, now.tilted, step, CONCAVE_FLOOR if is_concave else OTHER_FLOOR)
+        # A site changes nothing where f is known, and the floor would raise its precision without end.
+        target = np.where(now.is_known, now.moments.target, target)
+        precision = np.where(now.is_known, now.moments.precision, precision)
         try:
             new = self._sweep(values, self._digested(target, precision))
         except Singular:

@@ -135,10 +135,20 @@ def _judge(problem: Problem, strategy: Strategy, run: Run, first_round: int) -> 
 
 
 def _assess(problem: Problem, watched: Array, strategy: Strategy, state: State, trace: Trace) -> Run:
-    checked = np.concatenate([trace.theta, problem.solver.of_blocks(trace.weights, watched), trace.watched], axis=2)
+    f = _where_free(trace.watched)
+    checked = np.concatenate([trace.theta, problem.solver.of_blocks(trace.weights, watched), f], axis=2)
     report = strategy.sampler.report(problem, state, trace)
     statistics = {"gradients": state.gradients} | _summarise(trace.named_statistics) | report.statistics
     return Run(strategy.sampler.name, trace, diagnose(checked), state.warmup, statistics, report.elbo)
+
+
+def _where_free(f: Array) -> Array:
+    """Without the rows at which the model fixes f, as at the baseline where there is no intercept.
+
+    Those would pass for chains that never moved. If no row moves, that is what happened.
+    """
+    moves = np.ptp(f, axis=(0, 1)) != 0
+    return f[..., moves] if moves.any() else f
 
 
 def _summarise(by_draw: dict[str, Array]) -> dict[str, float]:
