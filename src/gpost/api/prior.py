@@ -35,6 +35,11 @@ class PriorPredictive:
             self._record = fitting.prior_record(model, data)
         self._known = dict(self._record.assembly.likelihood.known)
 
+    def __repr__(self) -> str:
+        terms = [f"{term.name}: {term!r}" for term in self._record.model.all_terms]
+        note = "With no data to choose by, a GP that states no kernel has the squared exponential."
+        return "\n".join(["The prior of", *terms, note])
+
     def _draw(self, n: int, rng: np.random.Generator) -> Posterior:
         """The prior as a fit with one chain of `n` draws."""
         assembly = self._record.assembly

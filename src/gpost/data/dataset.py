@@ -102,6 +102,11 @@ class Dataset:
             return self.size
         return self.total_weight if self.rows is None else float(np.sum(likelihood.frequencies(self.rows.known)))
 
+    @property
+    def has_all_rows(self) -> bool:
+        """In memory, if only as the sample."""
+        return self.rows is not None or len(self.sample) == self.size
+
     def sum(self, function: Callable[[Rows], T]) -> T:
         """`function` of all the rows, or the sum of it over their parts."""
         if self.stream and self.rows is None:

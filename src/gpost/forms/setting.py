@@ -90,10 +90,6 @@ class Summands:
         """All of them if they are in memory, and otherwise the sample."""
         return self.data.sample if self.data.rows is None else self.data.rows
 
-    @property
-    def has_all_rows(self) -> bool:
-        return len(self.rows) == self.data.size
-
     def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
         """For a form's work on the rows, as it is asked for claims several times."""
         if key not in self._memory:

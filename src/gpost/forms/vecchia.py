@@ -107,7 +107,7 @@ class Neighbours(Form):
     def _groups(cls, summands: Summands) -> list[list[Setting]]:
         """The sets of terms that it may take: those of the same inputs, and all. Each has all that ask for it."""
         able = [each for each in summands.settings if cls.applies(each)]
-        if not (summands.has_all_rows or any(map(_is_asked_for, able))):
+        if not (summands.data.has_all_rows or any(map(_is_asked_for, able))):
             return []
         inputs = dict.fromkeys(frozenset(each.process.columns) for each in able)
         groups = [[each for each in able if set(each.process.columns) == own or _is_asked_for(each)] for own in inputs]

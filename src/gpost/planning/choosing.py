@@ -4,7 +4,7 @@ A latent function has at most one structured part. So each claim that a form mak
 arrangement, with blocks for the rest. The plain arrangement has blocks or the kernel matrix.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from gpost.covariance.layout import Layout, TermSum
 from gpost.data.dataset import Dataset
-from gpost.errors import GpostError
+from gpost.errors import GpostError, TooLargeError
 from gpost.forms.base import MARGIN, Claim, Form
 from gpost.forms.registry import FORMS, PLAIN
 from gpost.forms.setting import Need, Setting, Summands
@@ -78,8 +78,15 @@ class Chooser:
             typical=layout.parameters.values(layout.parameters.centre_and_spread()[0]),
         )
 
-    def first_forms(self) -> dict[str, Form] | None:
-        """Forms for the first search, or None where it should look at fewer rows."""
+    def first_forms(self, in_full: Collection[str] = ()) -> dict[str, Form] | None:
+        """Forms for the first search, or None where it should look at fewer rows.
+
+        As many as can be of the terms `in_full` get a form that holds everywhere, whatever it costs.
+        """
+
+        def rank(arrangement: Arrangement) -> tuple[int, tuple[int, float, float]]:
+            wanted = [form for name, form in arrangement.forms.items() if name in in_full]
+            return sum(not (form and form.holds_everywhere) for form in wanted), arrangement.rank
 
         def offer(name: str, kinds: list[type[Form]], cost_to_beat: float) -> Form | None:
             return self.stated.get(name) or _first(kind.first(self.settings[name]) for kind in kinds)
@@ -88,7 +95,7 @@ class Chooser:
         for summands in self.functions:
             plain = {setting.name: offer(setting.name, KINDS, np.inf) for setting in summands.settings}
             arrangements = [*self._claimed(summands, {}, MARGIN, offer), self._plain(summands, plain)]
-            forms |= min(arrangements, key=lambda each: each.rank).forms
+            forms |= min(arrangements, key=rank).forms
         complete = {name: form for name, form in forms.items() if form is not None}
         return complete if len(complete) == len(forms) else None
 
@@ -139,8 +146,7 @@ class Chooser:
         self, summands: Summands, needs: Mapping[str, Need], margin: float, offer: Offer
     ) -> Iterator[Arrangement]:
         claims = [claim for kind in KINDS for claim in kind.claims(summands, needs, margin)]
-        # Rows that stream can have no structured part. One that is asked for is refused later, with the remedy.
-        claims = [claim for claim in claims if summands.has_all_rows or claim.requests]
+        claims = [claim for claim in claims if claim.requests or self._is_possible(claim)]
         whole = [claim for claim in claims if {setting.name for setting in summands.settings} <= set(claim.terms)]
         to_beat = _weights_that_cost(self._arranged(summands, claim, {}) for claim in whole)
         for claim in claims:
@@ -158,6 +164,16 @@ class Chooser:
                 rest = [setting.name for setting in summands.settings if setting.name not in claim.terms]
                 found.append(self._arranged(summands, claim, {name: offer(name, BLOCK_KINDS, np.inf) for name in rest}))
         return found
+
+    def _is_possible(self, claim: Claim) -> bool:
+        """Its rows must be in memory, and so must its factor. One that is asked for is refused later, with a remedy."""
+        assert claim.form.solver is not None
+        processes = [self.layout.processes[name] for name in claim.terms if name in self.layout.processes]
+        try:
+            claim.form.solver.check_size(0, processes, self.data.size)
+        except TooLargeError:
+            return False
+        return self.data.has_all_rows
 
     def _arranged(self, summands: Summands, claim: Claim, rest: dict[str, Form | None]) -> Arrangement:
         weights = self._weights(summands, rest, claim.terms)

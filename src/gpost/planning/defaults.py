@@ -12,6 +12,7 @@ from gpost.planning.names import term_name
 from gpost.planning.periods import check_durations, default_period
 from gpost.planning.spatial import check_geometry, default_angle
 from gpost.posterior.assembly import latent_scales
+from gpost.spec.automatic import unchosen
 from gpost.spec.kernels import Kernel, Periodic, Product, Stationary, amplitude_of
 from gpost.spec.likelihoods.records import Latent, Scale
 from gpost.spec.model import ModelSpec
@@ -31,9 +32,9 @@ def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
     """The model with a name for every term and a prior for every parameter that was left out."""
     latents = model.likelihood.computed.latent_functions(len(data.encoding.labels))
     scales = latent_scales(model, data.sample)
-    taken = {*RESERVED_NAMES, *model.likelihood.arguments, *_shape_names(model)}
+    model = with_names(model, data)
     functions = {
-        latent.name: _fill_function(model.functions[latent.name], data, latent, scale, taken)
+        latent.name: _fill_function(model.functions[latent.name], data, latent, scale)
         for latent, scale in zip(latents, scales, strict=True)
     }
     filled = model.with_functions(functions)
@@ -41,6 +42,17 @@ def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
     missing = [name for name, stated in likelihood.stated_arguments.items() if stated is None]
     defaults = {name: likelihood.default_at(name, scales[0]) for name in missing}
     return filled.replace(likelihood=likelihood.with_arguments(defaults))
+
+
+def with_names(model: ModelSpec, data: Dataset) -> ModelSpec:
+    """The model with a name for every term."""
+    taken = {*RESERVED_NAMES, *model.likelihood.arguments, *_shape_names(model)}
+    functions = {}
+    for latent in model.likelihood.computed.latent_functions(len(data.encoding.labels)):
+        function = model.functions[latent.name]
+        terms = [term.replace(name=term_name(term, latent.prefix, taken)) for term in function.terms]
+        functions[latent.name] = function.replace(terms=terms)
+    return model.with_functions(functions)
 
 
 def _shape_names(model: ModelSpec) -> set[str]:
@@ -54,14 +66,13 @@ def _shape_names(model: ModelSpec) -> set[str]:
     return names
 
 
-def _fill_function(model: ModelSpec, data: Dataset, latent: Latent, scale: Scale, taken: set[str]) -> ModelSpec:
+def _fill_function(model: ModelSpec, data: Dataset, latent: Latent, scale: Scale) -> ModelSpec:
     # With a fixed intercept, the terms must also reach from it to the data.
     distance = scale.centre - model.intercept if isinstance(model.intercept, float) else 0.0
     reach = hypot(scale.spread, distance)
     encoding = data.encoding
     terms = []
     for term in model.terms:
-        term = term.replace(name=term_name(term, latent.prefix, taken))
         by = encoding.columns.get(term.by or "")
         multiplier = hypot(by.mean, by.sd) if by else 1.0  # its root mean square
         amplitude = scale.amplitude(reach, multiplier or 1.0)
@@ -81,6 +92,7 @@ def _fill_function(model: ModelSpec, data: Dataset, latent: Latent, scale: Scale
 
 
 def _fill_kernel(term: GP, data: Dataset, amplitude: Prior) -> Kernel:
+    term = term.replace(kernel=unchosen(term.kernel))
     parts = [_fill_part(term, part, data) for part in term.kernel.parts]
     if amplitude_of(term.kernel) is None:
         parts[0] = parts[0].replace(amplitude=amplitude)

@@ -1,6 +1,7 @@
 """A whole fit: prepare the data, plan, sample, check, and fit again if a form fell short."""
 
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from gpost.inference.workers import Workers
 from gpost.planning.choosing import Chooser
 from gpost.planning.closer import Plan, plan
 from gpost.planning.defaults import fill_in
+from gpost.planning.kernels import choose_kernels, theta_near
 from gpost.planning.noise import noise_warnings
 from gpost.planning.planner import Planner, Trial
 from gpost.planning.verdicts import approximation_warnings, convergence_warnings, missing_warnings
@@ -52,12 +54,17 @@ def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted
     started = perf_counter()
     seed = int(np.random.default_rng().integers(2**32)) if options.seed is None else options.seed
     model, dataset = prepare(model, data, y)
-    model = fill_in(model, dataset)
     workers = Workers(options.cores, options.progress)
-    layout = Layout(model, dataset.encoding)
-    needs_pullback = follows_gradients(as_method(options.method), layout.parameters.size)
-    planner = Planner(layout, dataset, np.random.default_rng(seed), workers, needs_pullback)
+    rng = np.random.default_rng(seed)
     try:
+        choice = choose_kernels(model, dataset, partial(Planner, data=dataset, rng=rng, workers=workers))
+        choosing_seconds = perf_counter() - started
+        model = choice.model
+        layout = Layout(model, dataset.encoding)
+        needs_pullback = follows_gradients(as_method(options.method), layout.parameters.size)
+        planner = Planner(layout, dataset, rng, workers, needs_pullback)
+        if choice.values:
+            planner.hints = [theta_near(choice.values, layout.parameters)]
         first = plan(planner)
         trial, run, thetas, sampling_seconds = sample_until_the_forms_hold(planner, first.trial, options)
         needs = planner.needs(trial, thetas)
@@ -90,7 +97,13 @@ def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted
         resolved=not coarse,
         jitter=JITTER * any(form.uses_jitter for form in forms.values()),
         warnings=[str(warning) for warning in warnings + noise.noted],
-        seconds={"planning": seconds - sampling_seconds, "sampling": sampling_seconds, "total": seconds},
+        seconds={
+            "choosing": choosing_seconds,
+            "planning": seconds - sampling_seconds,
+            "sampling": sampling_seconds,
+            "total": seconds,
+        },
+        kernels=choice.notes,
         acceptance=run.statistics.get("acceptance"),
         step_size=run.statistics.get("step_size"),
         gradients=int(run.statistics.get("gradients", 0)),

@@ -62,14 +62,19 @@ class Planner:
         self.rng = rng
         self.workers = workers
         self.chooser = Chooser(layout, data, needs_pullback)
+        self.hints: list[Array] = []  # values of θ near which a mode is known to lie
 
     def on_fewer_rows(self, size: int, layout: Layout | None = None) -> "Planner":
-        rows = self.data.sample[np.sort(self.rng.permutation(len(self.data.sample))[:size])]
+        return self.on_rows(self.data.sample[np.sort(self.rng.permutation(len(self.data.sample))[:size])], layout)
+
+    def on_rows(self, rows: Rows, layout: Layout | None = None) -> "Planner":
         layout = layout or self.layout
         encoding, rows = _with_fewer_levels(layout, rows)
         data = replace(self.data, encoding=encoding, size=len(rows), sample=rows, rows=rows)
         layout = layout if encoding is layout.encoding else Layout(layout.model, encoding)
-        return Planner(layout, data, self.rng, self.workers, self.chooser.needs_pullback)
+        planner = Planner(layout, data, self.rng, self.workers, self.chooser.needs_pullback)
+        planner.hints = self.hints
+        return planner
 
     def first_look(self) -> Trial:
         """A thorough search from the prior's centre: on a sample of the rows, if no form serves on them all."""
@@ -77,9 +82,9 @@ class Planner:
         if forms is None:
             return self.on_fewer_rows(PILOT_ROWS).first_look()
         centre = self.layout.parameters.centre_and_spread()[0]
-        return self._explore(forms, [centre], thorough=True)
+        return self.explore(forms, [*self.hints, centre], thorough=True)
 
-    def _explore(self, forms: dict[str, Form], starts: Sequence[Array], thorough: bool) -> Trial:
+    def explore(self, forms: dict[str, Form], starts: Sequence[Array], thorough: bool) -> Trial:
         trial = Trial.with_forms(self.layout, forms, self.data, [])
         trial.modes = find_modes(trial.evidence, starts, ladders(trial.assembly) if thorough else [], self.workers)
         return trial
@@ -143,7 +148,7 @@ class Planner:
             if all(new.is_exact and old.is_exact for new, old, _ in pairs):  # one posterior, and so the same modes
                 return Trial.with_forms(self.layout, forms, self.data, trial.modes)
         sees_further = any(new.holds_everywhere and not old.holds_everywhere for new, old, _ in pairs)
-        return self._explore(forms, [mode.theta for mode in trial.modes], thorough=sees_further)
+        return self.explore(forms, [mode.theta for mode in trial.modes], thorough=sees_further)
 
 
 def _with_fewer_levels(layout: Layout, rows: Rows) -> tuple[Encoding, Rows]:

@@ -142,7 +142,7 @@ def term_weights(posterior: Posterior, term: str | None) -> Array:
     assembly = posterior.assembly
     names = [name for name, process in assembly.layout.processes.items() if not process.is_nugget]
     if term is None:
-        own = [name for name in assembly.layout.functions[0].terms if name in names]
+        own = [str(each.name) for each in posterior.model.terms if each.name in names]
         if len(own) != 1:
             raise GpostError(f"weights() needs the name of one GP term. The choices are: {names}.")
         term = own[0]

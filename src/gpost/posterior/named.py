@@ -6,9 +6,11 @@ import numpy as np
 
 from gpost.covariance.effects import Effects
 from gpost.covariance.layout import TermSum
+from gpost.data.expressions import plain_name
 from gpost.posterior.draws import wholes
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
+from gpost.spec.composite import Composite
 from gpost.spec.likelihoods.records import Label, Latent
 from gpost.spec.priors import Prior
 
@@ -35,6 +37,7 @@ def named_draws(posterior: Posterior, most_levels: int = MOST_LEVELS) -> dict[st
     for name, slots in parameters.slots.items():
         if name not in layout.blocks and parameters.is_sampled(slots):
             result[name] = Named(posterior.values[:, slots], parameters.labels[name], parameters.marginal_priors(name))
+    result |= _shared_lengthscales(posterior, result)
     for name in layout.blocks:
         function = next(each for each in layout.functions if name in each.terms)
         own = {}
@@ -45,6 +48,19 @@ def named_draws(posterior: Posterior, most_levels: int = MOST_LEVELS) -> dict[st
             own = {name: _coefficients(posterior, name, function)}
         result |= {key: _by_class(each, function.latent, posterior.encoding.labels) for key, each in own.items()}
     return {name: each._replace(draws=each.draws.reshape(*posterior.shape, -1)) for name, each in result.items()}
+
+
+def _shared_lengthscales(posterior: Posterior, sampled: dict[str, Named]) -> dict[str, Named]:
+    """Where the data chose one lengthscale for all inputs, each has its entry, so that no shape depends on the data."""
+    layout = posterior.assembly.layout
+    result = {}
+    for term in posterior.model.terms:
+        if isinstance(term, Composite) and term.shares_lengthscale:
+            (slot,) = layout.processes[str(term.name)].lengthscale_slots
+            name = next(name for name, slots in layout.parameters.slots.items() if slot in slots)
+            draws, _, priors = sampled[name]
+            result[name] = Named(draws.repeat(len(term.on), 1), tuple(map(plain_name, term.on)), priors * len(term.on))
+    return result
 
 
 def _block_weights(posterior: Posterior, name: str) -> Array:

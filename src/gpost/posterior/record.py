@@ -57,7 +57,7 @@ class Info:
     warnings : list of str
         The warnings and notes of the fit.
     seconds : dict of str to float
-        The time taken by "planning" and "sampling", and the "total".
+        The time taken by "planning" and "sampling", and the "total". Planning begins with "choosing" the kernels.
     acceptance, step_size : float or None
         The mean acceptance rate and the step size, where the sampler has them.
     gradients, divergences : int
@@ -68,6 +68,9 @@ class Info:
         Under ADVI, the evidence lower bound as it was optimised. Otherwise empty.
     reading : dict
         How the data's file was read, as options of `gpost.read`. Empty if they came from no file.
+    kernels : dict of str to dict
+        For each term whose kernel the data chose: the "formula" that would state it, the "runner_up", its "lead" over
+        that in nats, and the number of "rows" on which they were compared.
 
     Examples
     --------
@@ -101,6 +104,7 @@ class Info:
     khat: float | None = None
     elbo: Array = field(default_factory=lambda: np.empty(0), repr=False)
     reading: dict[str, Any] = field(default_factory=dict)
+    kernels: dict[str, dict[str, str | float]] = field(default_factory=dict)
 
     def keys(self) -> list[str]:
         """The names of the attributes, so that `dict(info)` works.

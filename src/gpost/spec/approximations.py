@@ -1,7 +1,8 @@
 """The ways in which a user may ask for a GP term to be computed."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from math import inf
+from typing import Any, ClassVar
 
 from gpost.errors import GpostError
 from gpost.spec.base import Spec, count, is_sequence
@@ -15,6 +16,8 @@ class Approximation(Spec, ABC):
     An implementation can be built with no arguments, which is what its spelling in `approx=` gives. It says whether it
     `is_sized`, and if so has a field `m`. Where it has no field `m` or `bounds`, that attribute is None.
     """
+
+    smoothness: ClassVar[tuple[float, float]] = 0.5, inf  # Matérn's ν, of the roughest and smoothest kernels to choose
 
     @property
     @abstractmethod
@@ -67,6 +70,8 @@ class StateSpace(Approximation):
     GP(kernel=Matern32(), on=['date'], approx=StateSpace())
     """
 
+    smoothness: ClassVar[tuple[float, float]] = 0.5, 2.5
+
     @property
     def is_sized(self) -> bool:
         return False
@@ -95,6 +100,8 @@ class HSGP(Approximation):
 
     m: Any = None
     bounds: Any = None
+
+    smoothness: ClassVar[tuple[float, float]] = 1.5, inf
 
     def __post_init__(self) -> None:
         if is_sequence(self.m) and len(self.m) > 0:
@@ -166,6 +173,8 @@ class Inducing(Approximation):
     """
 
     m: int | None = None
+
+    smoothness: ClassVar[tuple[float, float]] = 1.5, inf
 
     def __post_init__(self) -> None:
         if self.m is not None:

@@ -4,7 +4,9 @@ The first text of an entry, and the names of its class's fields, are the file fo
 one. The approximations are listed in `terms`, because `GP` reads their spellings.
 """
 
+from gpost.spec.automatic import AutoKernel
 from gpost.spec.base import refuse_class
+from gpost.spec.composite import Composite
 from gpost.spec.kernels import (
     Kernel,
     Matern,
@@ -68,6 +70,7 @@ KERNELS = Registry[Kernel](
     Entry("Matern", Matern, ("matern",)),
     Entry("RationalQuadratic", RationalQuadratic, ("rational_quadratic",)),
     Entry("Periodic", Periodic, ("periodic",)),
+    Entry("AutoKernel", AutoKernel, ("auto",), public=False),
     Entry("Product", Product, public=False),  # written as a * b
 )
 
@@ -78,6 +81,7 @@ TERMS = Registry[Term](
     Entry("Group", Group, ("group",)),
     Entry("Nugget", Nugget, ("nugget",)),
     Entry("Trend", Trend, ("trend",)),
+    Entry("Composite", Composite, public=False),  # a GP whose kernel the data chose
 )
 
 LIKELIHOODS = Registry[Likelihood](

@@ -8,8 +8,9 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from gpost.errors import GpostError, unknown
 from gpost.spec.approximations import HSGP, Approximation, Automatic, Exact, Inducing, StateSpace, Vecchia
+from gpost.spec.automatic import AutoKernel
 from gpost.spec.base import Spec, flag, is_sequence, refuse_class
-from gpost.spec.kernels import Kernel, SquaredExponential, amplitude_of, term_columns, with_columns
+from gpost.spec.kernels import Kernel, amplitude_of, term_columns, with_columns
 from gpost.spec.keys import check_column, checked_columns
 from gpost.spec.priors import Parameter, Prior, parameter
 from gpost.spec.registry import Entry, Registry
@@ -176,8 +177,9 @@ class GP(Term):
 
     Parameters
     ----------
-    kernel : kernel, default SquaredExponential()
-        Its covariance, such as ``Matern52()`` or ``Periodic("1Y") * Matern32()``.
+    kernel : kernel or "auto", default "auto"
+        Its covariance, such as ``Matern52()`` or ``Periodic("1Y") * Matern32()``. By default the data choose how
+        smooth it is, whether it has a second scale or one lengthscale for all inputs, and whether it carries a trend.
     on : str, int or sequence of them, optional
         The inputs, by name or position. By default, all columns but the response, trials, exposure and `by`.
     by : str or int, optional
@@ -195,7 +197,7 @@ class GP(Term):
     GP(kernel=Matern32(), on=['day'], by='shop')
     """
 
-    kernel: Kernel = SquaredExponential()
+    kernel: Kernel = AutoKernel()
     _: KW_ONLY
     on: Any = None
     by: Any = None
@@ -204,6 +206,8 @@ class GP(Term):
     def __post_init__(self) -> None:
         super().__post_init__()
         refuse_class(self.kernel, "GP")
+        if isinstance(self.kernel, str) and self.kernel == "auto":
+            self._set("kernel", AutoKernel())
         if not isinstance(self.kernel, Kernel):
             raise GpostError(
                 f"GP takes a kernel first, such as Matern52(), not {self.kernel!r}. Name its columns with `on=`."

@@ -1,0 +1,54 @@
+"""The nats that a candidate kernel gives away before its evidence is heard.
+
+Evidence measures interpolation. Too smooth a kernel, or too little trend, does its harm in a forecast, so on one input
+those must win clearly. So must the roughest kernel, whose curves have no slope.
+"""
+
+from typing import NamedTuple
+
+from gpost.data.dataset import Dataset
+from gpost.forms.exact import MOST_DENSE_ROWS
+from gpost.forms.setting import PILOT_ROWS
+from gpost.planning.recipes import SMOOTHNESSES, Carried, OpenTerm, Recipe
+from gpost.spec.kernels import Matern32
+
+# A drifting season is cheap only in a kernel matrix. Beside a state space it needs a large basis.
+OF_COSTLY_DRIFT = 10.0
+
+
+class Handicaps(NamedTuple):
+    kernels: tuple[float, float, float, float]  # Matérn 1/2, 3/2 and 5/2, and the squared exponential
+    second_scale: float
+    no_trend: float = 0.0
+    wandering_trend: float = 0.0
+
+
+# These were tuned on the odd-numbered series of M3, where two scales forecast better than their evidence says.
+ON_DATES = Handicaps((2.0, 0.0, 2.0, 3.0), second_scale=-1.0, no_trend=3.0)
+ON_ONE_INPUT = Handicaps((2.0, 0.0, 1.0, 1.0), second_scale=1.5, no_trend=1.0, wandering_trend=0.5)
+ON_SEVERAL_INPUTS = Handicaps((1.0, 0.0, 0.3, 0.0), second_scale=1.5)
+# A sample that cannot tell the kernels apart says that the function is smooth, and a rougher one would cost far more.
+ON_MANY_ROWS = Handicaps((6.0, 4.5, 4.0, 0.0), second_scale=1.5, no_trend=1.0, wandering_trend=0.5)
+
+
+def handicap(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
+    if recipe.kernel is None:
+        return 0.0
+    if term.drift:
+        return 0.0 if data.size <= PILOT_ROWS else OF_COSTLY_DRIFT
+    table = _table(term, data)
+    total = table.kernels[SMOOTHNESSES.index(recipe.kernel)]
+    if recipe.second_scale or recipe.trend is Carried.WANDERING:  # either is at least as rough as this
+        total = max(total, table.kernels[SMOOTHNESSES.index(Matern32)])
+    total += table.second_scale * recipe.second_scale
+    return (
+        total + {Carried.NONE: table.no_trend, Carried.LINE: 0, Carried.WANDERING: table.wandering_trend}[recipe.trend]
+    )
+
+
+def _table(term: OpenTerm, data: Dataset) -> Handicaps:
+    if data.size > MOST_DENSE_ROWS:
+        return ON_MANY_ROWS
+    if len(term.term.on) > 1:
+        return ON_SEVERAL_INPUTS
+    return ON_DATES if "date" in data.encoding.columns[term.term.on[0]].kind else ON_ONE_INPUT
