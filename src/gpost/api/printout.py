@@ -30,13 +30,21 @@ def describe(posterior: Posterior, info: Info) -> list[tuple[str, str]]:
 
 
 def _term_lines(term: Term, encoding: Encoding, info: Info) -> list[tuple[str, str]]:
-    shown = term.kernel if isinstance(term, GP) else term.replace(name=None)
     notes = _baselines(term, encoding) if isinstance(term, Linear) else []
     for name in (piece.name for piece in term.pieces if piece.name in info.approximations):
         share = info.variance_left_out.get(str(name), 0)
         loss = f"; leaves out {100 * share:.2g}% of the variance" if share > LEAST_SHOWN_SHARE else ""
         notes.append(info.approximations[str(name)] + loss)
-    return [(str(term.name), repr(shown)), *(("", note) for note in dict.fromkeys(notes))]
+    if choice := info.kernels.get(str(term.name)):
+        lead = f", {choice['lead']:.1f} nats ahead of {choice['runner_up']}" if "lead" in choice else ""
+        notes.insert(0, f"the data chose {choice['formula']}{lead}")
+    beside = [each for each in term.pieces[1:] if isinstance(term, GP)]
+    lines = [(str(term.name), _shown(term)), *(("", note) for note in dict.fromkeys(notes))]
+    return lines + [(str(each.name), _shown(each)) for each in beside]
+
+
+def _shown(term: Term) -> str:
+    return repr(term.kernel if isinstance(term, GP) else term.replace(name=None))
 
 
 def _verdict(info: Info) -> str:

@@ -120,7 +120,9 @@ def _gp_options(nodes: Mapping[str, Node]) -> dict[str, object]:
     if "period" in options:
         kernel = _with_period(kernel, options.pop("period"))
     of_kernel = {name: options.pop(name) for name in KERNEL_OPTIONS if name in options}
-    options["kernel"] = _with_kernel_options(kernel or GP.kernel, of_kernel)
+    options["kernel"] = stated = _with_kernel_options(kernel or GP.kernel, of_kernel)
+    if "kernel" not in nodes and stated.is_periodic and "lengthscale" not in of_kernel:
+        options["kernel"] = stated * GP.kernel  # the data choose whether the season drifts
 
     sizes = {name: options.pop(name) for name in SIZE_OPTIONS if name in options}
     options["approx"] = _approximation(nodes.get("approx", "auto"), sizes)
