@@ -1,0 +1,195 @@
+"""Ordinary analyses of real data, as a user would type them: a line for each, with its time, verdicts and scores.
+
+With --kernels, each GP that states no kernel is also fitted with every fixed one, and the default is held against the best.
+"""
+
+import argparse
+import re
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+import gpost
+
+from .workloads import DATA
+
+FIXED_KERNELS = "se", "matern52", "matern32", "matern12"
+UNSTATED_GP = re.compile(r"gp\((?![^)]*(?:kernel|period)=)([^()]*)\)")
+SEASONAL = "y ~ gp(date) + gp(date, period='1Y')"
+
+Split = tuple[pd.DataFrame, pd.DataFrame | None]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    formula: str
+    load: Callable[[], Split]
+    options: dict = field(default_factory=dict)
+
+
+def read(name):
+    frame = pd.read_csv(DATA / f"{name}.csv")
+    return frame.assign(**{each: pd.to_datetime(frame[each]) for each in ("date", "datetime") if each in frame})
+
+
+def whole(name, prepare=lambda frame: frame):
+    return lambda: (prepare(read(name)), None)
+
+
+def last_held_out(name, count, prepare=lambda frame: frame):
+    def load():
+        frame = prepare(read(name))
+        return frame[:-count], frame[-count:]
+
+    return load
+
+
+def at_random(frame, fitted):
+    """So many rows to fit, and the others to score."""
+    chosen = np.random.default_rng(0).permutation(len(frame)) < fitted
+    return frame[chosen], frame[~chosen]
+
+
+def split(name, fitted, prepare=lambda frame: frame):
+    return lambda: at_random(prepare(read(name)), fitted)
+
+
+def monthly(frame):
+    return pd.DataFrame({"date": pd.to_datetime(frame[["year", "month"]].assign(day=1)), "y": frame.co2})
+
+
+def with_villages(frame):
+    return frame.assign(village=frame.groupby(["x", "y"]).ngroup())
+
+
+def about_the_date_line(frame):
+    return frame.assign(long=(frame.long + 180) % 360 - 180)
+
+
+def branin():
+    u, v = np.random.default_rng(0).random((2, 540))
+    a, b = 15 * u - 5, 15 * v
+    y = (b - 5.1 * a**2 / (4 * np.pi**2) + 5 * a / np.pi - 6) ** 2 + 10 * (1 - 1 / (8 * np.pi)) * np.cos(a) + 10
+    return at_random(pd.DataFrame({"a": a, "b": b, "y": y}), 40)
+
+
+def borehole():
+    lows = [0.05, 100, 63070, 990, 63.1, 700, 1120, 9855]
+    highs = [0.15, 50000, 115600, 1110, 116, 820, 1680, 12045]
+    x = pd.DataFrame(np.random.default_rng(0).uniform(lows, highs, (580, 8)), columns="rw r tu hu tl hl l kw".split())
+    log_ratio = np.log(x.r / x.rw)
+    resistance = log_ratio * (1 + 2 * x.l * x.tu / (log_ratio * x.rw**2 * x.kw) + x.tu / x.tl)
+    return at_random(x.assign(y=2 * np.pi * x.tu * (x.hu - x.hl) / resistance), 80)
+
+
+ANALYSES = {
+    "airline": Analysis(SEASONAL, last_held_out("airline", 24)),
+    "gdp": Analysis("y ~ gp(date)", last_held_out("gdp", 12)),
+    "co2": Analysis(SEASONAL, last_held_out("mauna_loa_co2_monthly", 120, monthly)),
+    "melbourne": Analysis(SEASONAL, last_held_out("melbourne", 365)),
+    "beijing": Analysis("pm25 ~ gp(date)", split("beijing", 21_176, pd.DataFrame.dropna)),
+    "bikes": Analysis(
+        "cnt ~ gp(datetime) + gp(datetime, period='1D') + gp(datetime, period='7D')",
+        whole("bike_sharing_hourly"),
+        {"likelihood": "negative_binomial"},
+    ),
+    "star": Analysis("mag ~ gp(t, kernel=periodic)", whole("star"), {"likelihood": "gaussian(noise=magerr)"}),
+    "sleepstudy": Analysis("Reaction ~ Days + group(Subject, slopes=Days)", whole("sleepstudy")),
+    "chickweight": Analysis("weight ~ gp(Time, by=factor(Diet)) + gp(Time, by=factor(Chick))", whole("chickweight")),
+    "pbcseq": Analysis("log(bili) ~ gp(day) + gp(day, by=factor(id))", whole("pbcseq")),
+    "gambia": Analysis("pos ~ gp(x, y) + group(village) + age + netuse", split("gambia", 1628, with_villages)),
+    "sic100": Analysis("rain ~ gp(x, y)", lambda: (read("sic100"), read("sic367"))),
+    "rainfall": Analysis("log(precip) ~ elev + gp(lon, lat)", split("rainfall", 1376)),
+    "quakes": Analysis("depth ~ gp(long, lat, sphere=True)", split("quakes", 800, about_the_date_line)),
+    "mackerel": Analysis(
+        "`egg.count` ~ gp(lon, lat) + gp(`b.depth`) + gp(`temp.20m`)",
+        split("mackerel", 507),
+        {"likelihood": "negative_binomial(exposure=`net.area`)"},
+    ),
+    "finland": Analysis(
+        "deaths ~ gp(x1, x2)", split("finland_disease_map", 729), {"likelihood": "poisson(exposure=expected)"}
+    ),
+    "heaton": Analysis(
+        "temp ~ gp(lon, lat) + lon + lat", lambda: (read("heaton_satellite_train"), read("heaton_satellite_test"))
+    ),
+    "ozone": Analysis("ozone ~ gp(lon, lat):gp(day)", split("ozone", 10_544)),
+    "leukaemia": Analysis(
+        "time ~ gp(xcoord, ycoord) + age + wbc + tpi", whole("leukaemia"), {"likelihood": "weibull(event=cens)"}
+    ),
+    "pima": Analysis("y ~ gp()", split("pima", 614)),
+    "boston": Analysis("y ~ gp()", split("boston", 350)),
+    "concrete": Analysis("strength ~ gp()", split("concrete", 824)),
+    "branin": Analysis("y ~ gp()", branin),
+    "borehole": Analysis("y ~ gp()", borehole),
+}
+
+
+def fitted(formula, frame, options):
+    """The fit, and its CPU seconds on one core."""
+    started = time.process_time()
+    fit = gpost.fit(formula, frame, cores=1, progress=False, **options)
+    return fit, time.process_time() - started
+
+
+def describe(name, fit, seconds, scores):
+    info = fit.info
+    choosing = info.seconds["choosing"] / info.seconds["total"]
+    parts = [
+        f"{name}: {info.rows:,} rows",
+        f"{seconds:.1f} s, {choosing:.0%} of it choosing",
+        f"{'converged' if info.converged else 'NOT converged'}, ESS {info.ess:.0f}",
+        "resolved" if info.resolved else "NOT resolved",
+        ", ".join(f"{label} {value:.4g}" for label, value in scores.items()),
+        " + ".join(str(choice["formula"]) for choice in info.kernels.values()),
+        info.method,
+        "; ".join(dict.fromkeys(info.approximations.values())),
+        *info.warnings,
+    ]
+    return " | ".join(filter(None, parts))
+
+
+def log_densities(fit, test, parts=20):
+    """The mean of each of so many parts of the rows, whose spread gives a standard error."""
+    return np.array([fit.score(test[part::parts])["log_density"] for part in range(parts)])
+
+
+def against_fixed_kernels(analysis, fit, train, test, options):
+    found = {}
+    for kernel in FIXED_KERNELS:
+        formula = UNSTATED_GP.sub(rf"gp(\1, kernel={kernel})", analysis.formula).replace("(, ", "(")
+        found[kernel] = log_densities(fitted(formula, train, options)[0], test)
+    best = max(found, key=lambda kernel: found[kernel].mean())
+    gaps = log_densities(fit, test) - found[best]
+    listed = ", ".join(f"{kernel} {values.mean():.3f}" for kernel, values in found.items())
+    return f"  {listed} | the default less {best}: {gaps.mean():+.3f} ± {gaps.std(ddof=1) / np.sqrt(len(gaps)):.3f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.analyses", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(ANALYSES)}; by default all")
+    parser.add_argument("--kernels", action="store_true", help="also fit each fixed kernel, where rows are held out")
+    parser.add_argument("--seed", type=int, default=1)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(ANALYSES):
+        parser.error(f"no analysis is called {', '.join(sorted(unknown))}")
+    warnings.simplefilter("ignore", gpost.GpostWarning)  # `info` holds them
+    failures = 0
+    for name in arguments.names or ANALYSES:
+        analysis = ANALYSES[name]
+        options = analysis.options | {"seed": arguments.seed}
+        train, test = analysis.load()
+        fit, seconds = fitted(analysis.formula, train, options)
+        failures += not (fit.info.converged and fit.info.resolved)
+        print(describe(name, fit, seconds, {} if test is None else fit.score(test)), flush=True)
+        if arguments.kernels and test is not None:
+            print(against_fixed_kernels(analysis, fit, train, test, options), flush=True)
+    return failures
+
+
+if __name__ == "__main__":
+    sys.exit(main() > 0)
