@@ -1,6 +1,6 @@
 """Ordinary analyses of real data, as a user would type them: a line for each, with its time, verdicts and scores.
 
-With --kernels, each GP that states no kernel is also fitted with every fixed one, and the default is held against the best.
+With --kernels, each GP that states no kernel is also fitted with each fixed one, and the default held against the best.
 """
 
 import argparse
@@ -81,7 +81,8 @@ def branin():
 def borehole():
     lows = [0.05, 100, 63070, 990, 63.1, 700, 1120, 9855]
     highs = [0.15, 50000, 115600, 1110, 116, 820, 1680, 12045]
-    x = pd.DataFrame(np.random.default_rng(0).uniform(lows, highs, (580, 8)), columns="rw r tu hu tl hl l kw".split())
+    names = ["rw", "r", "tu", "hu", "tl", "hl", "l", "kw"]
+    x = pd.DataFrame(np.random.default_rng(0).uniform(lows, highs, (580, 8)), columns=names)
     log_ratio = np.log(x.r / x.rw)
     resistance = log_ratio * (1 + 2 * x.l * x.tu / (log_ratio * x.rw**2 * x.kw) + x.tu / x.tl)
     return at_random(x.assign(y=2 * np.pi * x.tu * (x.hu - x.hl) / resistance), 80)

@@ -72,7 +72,9 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.forecasts", description=__doc__)
     parser.add_argument("--series", type=int, default=500, help="how many, at random")
     parser.add_argument("--odd", action="store_true", help="take the odd-numbered series, to tune on")
-    parser.add_argument("--keep", type=Path, help="a CSV file for each series' scores, from which a stopped run goes on")
+    parser.add_argument(
+        "--keep", type=Path, help="a CSV file for each series' scores, from which a stopped run goes on"
+    )
     options = parser.parse_args()
     warnings.simplefilter("ignore", gpost.GpostWarning)  # `info` holds them
     numbers = np.random.default_rng(0).permutation(np.arange(2 - options.odd, SERIES + 1, 2))[: options.series]

@@ -13,6 +13,7 @@ from gpost.api.formula import parse_formula, read_method
 from gpost.data.dataset import Source
 from gpost.errors import GpostError
 from gpost.spec import kernels, priors
+from gpost.spec.automatic import AutoKernel
 from gpost.spec.kernels import Matern32, Periodic, SquaredExponential
 from gpost.spec.methods import HMC, NUTS
 from gpost.spec.model import ModelSpec
@@ -45,9 +46,9 @@ def model(right, likelihood=None):
         ),
         (
             "gp(x, z, lengthscale=[1e-1, Gamma(shape=2, rate=3)])",
-            [GP(SquaredExponential(lengthscale=[0.1, priors.Gamma(2, 3)]), on=["x", "z"])],
+            [GP(AutoKernel(lengthscale=[0.1, priors.Gamma(2, 3)]), on=["x", "z"])],
         ),
-        ("gp(x, isotropic=True)", [GP(SquaredExponential(isotropic=True), on="x")]),
+        ("gp(x, isotropic=True)", [GP(AutoKernel(isotropic=True), on="x")]),
         ("gp(x, z, m=[5, 6], bounds=(-7.5, 7.5))", [GP(on=["x", "z"], approx=HSGP((5, 6), (-7.5, 7.5)))]),
         ("gp(x, approx=exact)", [GP(on="x", approx=Exact())]),
         ("gp(x, approx=inducing, m=9)", [GP(on="x", approx=Inducing(9))]),

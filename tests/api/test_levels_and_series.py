@@ -148,7 +148,10 @@ def test_the_prior_of_several_correlations_is_lkj():
     assert_mean(drawn**2, 1 / (2 * 1.5 + 3 - 1))  # each has the margin Beta(η + d/2 − 1) on (−1, 1)
 
 
-FIXED = "gp(x, by=id, kernel=se(amplitude=0.8, lengthscale=2)) + group(id, slopes=x, amplitude=1.2, slope_amplitude=0.1, correlation=-0.5)"
+FIXED = (
+    "gp(x, by=id, kernel=se(amplitude=0.8, lengthscale=2))"
+    " + group(id, slopes=x, amplitude=1.2, slope_amplitude=0.1, correlation=-0.5)"
+)
 
 
 @pytest.mark.parametrize("levels", [4, 80])

@@ -1,5 +1,6 @@
 """Large requests, each in a process with capped memory and CPU time: done within the caps, or refused at once."""
 
+import os
 import subprocess
 import sys
 
@@ -31,7 +32,7 @@ except gpost.TooLargeError as error:
 
 def run(setup, request, gigabytes=1, seconds=3):
     program = PROGRAM.format(setup=setup, request=request, gigabytes=gigabytes, seconds=seconds)
-    environment = {"OPENBLAS_NUM_THREADS": "1"}  # each thread's buffer would count towards the cap
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each thread's buffer would count towards the cap
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
@@ -39,11 +40,19 @@ def run(setup, request, gigabytes=1, seconds=3):
 
 MANY = "x = rng.random(200_000)"
 REFUSALS = {
-    "exact": (MANY, "gpost.Model(gpost.GP(approx='exact')).fit(x, x)", "HSGP"),
-    "nugget": (MANY, "gpost.Model(gpost.GP(), gpost.Nugget()).fit(x, x)", "Gaussian noise"),
+    "exact": (MANY, "gpost.Model(gpost.GP('se', approx='exact')).fit(x, x)", "HSGP"),
+    "states": (
+        "x = rng.random(4_000_000)",
+        "gpost.Model(gpost.GP('matern52', approx='statespace')).fit(x, x)",
+        "fewer rows",
+    ),
     "basis": ("x = rng.random((100, 6))", "gpost.Model(gpost.GP(approx=gpost.HSGP(m=50))).fit(x, x[:, 0])", "Inducing"),
     "inducing": (MANY, "gpost.Model(gpost.GP(approx=gpost.Inducing(m=50_000))).fit(x, x)", "smaller `m`"),
-    "levels": (MANY, "gpost.Model(gpost.Group('g')).fit({'g': np.arange(len(x)) // 4}, x)", "fewer levels"),
+    "crossed levels": (
+        MANY + "; codes = {name: rng.integers(0, 50_000, len(x)) for name in 'gh'}",
+        "gpost.Model(gpost.Group('g'), gpost.Group('h')).fit(codes, x)",
+        "fewer levels",
+    ),
     "draws": ("x = rng.random(50)", "gpost.Model().fit(x, x > 0.5, draws=10**9)", "fewer `draws`"),
     "latent": ("fit = small_fit(600_000)", "fit.latent()", "rows="),
     "joint, exact": ("fit = small_fit(30)", "fit.sample(np.linspace(-5, 5, 10**6))", "predict"),

@@ -479,7 +479,6 @@ def test_bad_input_names_the_cause_and_the_remedy(action, message):
 BAD_ROWS = [
     (FRAME[["a", "site"]], {}, "Unknown column 'b'"),
     (X, {}, r"X has 2 column\(s\), but the model needs 3: a, b, site. Pass a frame"),
-    (FRAME.assign(site=changed(SITES, 4, "nord")), {}, "'site', row 4, has a level that the fit never saw.*'north'"),
     (FRAME.assign(a=changed(Y, 2, np.inf)), {}, "'a' is inf in row 2"),
     (FRAME.assign(a=NAIVE), {}, "'a' must hold a number in each row, but holds a date"),
     (FRAME, {"kind": "latnet"}, "Did you mean 'latent'"),

@@ -96,6 +96,13 @@ CASES = {
         "y",
         "auto",
     ),
+    "chosen": (Model(GP(on="x")), "y", "auto"),
+    "states": (Model(curve(g.Matern32, g.StateSpace()), g.Trend("x"), likelihood="poisson"), "count", "auto"),
+    "slopes": (
+        Model(Group("site", slopes="x", correlation=g.LKJ(3)), g.Nugget(), likelihood="poisson"),
+        "count",
+        "auto",
+    ),
     "bernoulli": (Model(curve(amplitude=g.HalfNormal(2)), likelihood=g.Bernoulli("probit")), "high", "auto"),
     "binomial": (Model(curve(approx=BASIS), likelihood=g.Binomial("n")), "count", g.HMC(steps=3)),
     "poisson": (Model(curve(approx=BASIS), likelihood=g.Poisson("n")), "count", g.NUTS(max_depth=3)),

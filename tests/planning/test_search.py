@@ -226,7 +226,7 @@ def test_a_prior_beyond_the_reach_of_the_periodogram_is_reported(monkeypatch):
 
 def test_two_modes_within_one_rung_are_both_found():
     airline = public_data("airline").astype({"date": "datetime64[ns]"})
-    result = gpost.fit("y ~ gp(date, kernel=se) + gp(date, period='1Y')", airline, seed=1, cores=1)
+    result = gpost.fit("y ~ gp(date, kernel=se) + gp(date, kernel=periodic('1Y'))", airline, seed=1, cores=1)
     assert result.info.modes == 2
     assert 0.1 < np.mean(result.draws["gp(date).lengthscale"] < 125) < 0.5  # their Laplace masses are as 1 to 3
 

@@ -125,7 +125,7 @@ def test_additive_terms_are_recovered_with_dates_on_the_axes():
 
 
 def test_centring_takes_the_intercepts_doubt_out_of_a_term():
-    fit = fitted("seasonal ~ gp(date) + gp(date, period='365.25D')")
+    fit = fitted("seasonal ~ gp(date, kernel=se) + gp(date, kernel=periodic('365.25D'))")
     centred, raw = (draw(fit, "terms", names="gp(date)", centred=each).collections[0] for each in (True, False))
     assert np.diff(edges(centred), axis=0).mean() < 0.2 < 2 < np.diff(edges(raw), axis=0).mean()
 

@@ -78,7 +78,8 @@ def test_the_cases_cover_every_class_of_the_format(folder):
     for path in [*folder.glob("*.nc"), *FITS.glob("samples/format2/*.nc")]:
         with h5py.File(path) as file:
             texts += file["gpost/manifest"][:].tobytes()
-    assert [name for name in manifest.CLASSES if f'"type":"{name}"'.encode() not in texts] == []
+    unused = [name for name in manifest.CLASSES if f'"type":"{name}"'.encode() not in texts]
+    assert unused == ["AutoKernel"]  # a fit has put a kernel in its place
     public = [each for name in gpost.__all__ if isinstance(each := getattr(gpost, name), type)]
     unlisted = {each for each in public if issubclass(each, Spec) and not issubclass(each, Method)}
     assert unlisted - set(manifest.NAMES) == {Model, gpost.Stationary, gpost.Likelihood}

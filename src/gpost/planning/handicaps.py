@@ -10,7 +10,7 @@ from gpost.data.dataset import Dataset
 from gpost.forms.exact import MOST_DENSE_ROWS
 from gpost.forms.setting import PILOT_ROWS
 from gpost.planning.recipes import SMOOTHNESSES, Carried, OpenTerm, Recipe
-from gpost.spec.kernels import Matern32
+from gpost.spec.kernels import Matern12, Matern32
 
 # A drifting season is cheap only in a kernel matrix. Beside a state space it needs a large basis.
 OF_COSTLY_DRIFT = 10.0
@@ -47,7 +47,8 @@ def handicap(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
 
 
 def _table(term: OpenTerm, data: Dataset) -> Handicaps:
-    if data.size > MOST_DENSE_ROWS:
+    needs_a_basis = term.term.approximation.smoothness[0] > Matern12.smoothness
+    if data.size > MOST_DENSE_ROWS or needs_a_basis:
         return ON_MANY_ROWS
     if len(term.term.on) > 1:
         return ON_SEVERAL_INPUTS

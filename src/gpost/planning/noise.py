@@ -34,7 +34,7 @@ def noise_warnings(assembly: Assembly, values: Array) -> NoiseWarnings:
     # A floor that is high only because one term dwarfs the others may hide a real noise.
     amplitudes = [np.median(process.sd(values)) for process in assembly.layout.processes.values()]
     hides_noise = floor > DWARFED * min([assembly.trend.unexplained_sd, *amplitudes]) > 0
-    if hides_noise:
+    if hides_noise and not assembly.trend.is_exact:
         return NoiseWarnings(raised=[_floor_warning(floor)], noted=[])
     return NoiseWarnings(raised=[], noted=[_floor_warning(floor)])
 

@@ -17,6 +17,7 @@ from gpost.spec.base import Array
 NOISE_FLOOR = 1e-6  # times the response's spread, added in quadrature to a noise that could be zero
 STEEP = 1e-3  # linear terms that leave less than this share of the spread are taken out before any sum of squares
 LEAST_LEFT = 1e-7  # of the largest response, so that the floor stays above its rounding
+ROUNDING = 1e-14  # of the largest response
 TREND_ROWS = 2000  # enough for a least-squares fit that only has to be near
 ROWS_AT_ONCE = 2**20  # bounds the memory of a pass
 
@@ -26,6 +27,7 @@ class Trend(NamedTuple):
 
     coefficients: Array | None
     unexplained_sd: float
+    is_exact: bool = False  # whether it leaves only rounding
 
 
 def row_precisions(rows: Rows, floor: float) -> Array:
@@ -77,4 +79,5 @@ def steep_trend(function: LatentFunction, sample: Rows, spread: float) -> Trend:
         return Trend(None, spread)
     coefficients = np.zeros(function.block_size)
     coefficients[np.concatenate([np.arange(part.start, part.stop) for _, part in placed])] = fitted
-    return Trend(coefficients, max(left, LEAST_LEFT * float(np.abs(rows.y).max())))
+    largest = float(np.abs(rows.y).max())
+    return Trend(coefficients, max(left, LEAST_LEFT * largest), is_exact=left < ROUNDING * largest)
