@@ -1,5 +1,6 @@
 """Default priors scaled to the data, so that a change of units changes nothing but the units."""
 
+from collections.abc import Mapping
 from math import hypot, log, sqrt
 
 from gpost.covariance.geometry import on_sphere
@@ -8,6 +9,15 @@ from gpost.data.dataset import Dataset
 from gpost.data.encoding import Encoding
 from gpost.data.spacing import Spacing
 from gpost.errors import GpostError
+from gpost.planning.coefficients import (
+    INTERCEPT,
+    Margin,
+    added_sds,
+    coded,
+    margin_of_coefficient,
+    offsets_of,
+    without_offsets,
+)
 from gpost.planning.names import term_name
 from gpost.planning.periods import check_durations, default_period
 from gpost.planning.spatial import check_geometry, default_angle
@@ -31,7 +41,7 @@ RESERVED_NAMES = ("intercept", "amplitude", "lengthscale", "period", "weights") 
 def fill_in(model: ModelSpec, data: Dataset) -> ModelSpec:
     """The model with a name for every term and a prior for every parameter that was left out."""
     latents = model.likelihood.computed.latent_functions(len(data.encoding.labels))
-    scales = latent_scales(model, data.sample)
+    scales = latent_scales(model, without_offsets(model, data.sample))
     model = with_names(model, data)
     functions = {
         latent.name: _fill_function(model.functions[latent.name], data, latent, scale)
@@ -67,19 +77,23 @@ def _shape_names(model: ModelSpec) -> set[str]:
 
 
 def _fill_function(model: ModelSpec, data: Dataset, latent: Latent, scale: Scale) -> ModelSpec:
+    offsets = offsets_of(model, data.sample)
+    centre = scale.centre - (float(offsets.mean()) if len(offsets) else 0.0)
     # With a fixed intercept, the terms must also reach from it to the data.
-    distance = scale.centre - model.intercept if isinstance(model.intercept, float) else 0.0
+    distance = centre - model.intercept if isinstance(model.intercept, float) else 0.0
     reach = hypot(scale.spread, distance)
     encoding = data.encoding
+    stated = [coded(term, model.terms, encoding, not isinstance(model.intercept, float)) for term in model.terms]
+    added = added_sds(stated, encoding, COEFFICIENT_REACH * reach)
     terms = []
-    for term in model.terms:
+    for term in stated:
         by = encoding.columns.get(term.by or "")
         multiplier = hypot(by.mean, by.sd) if by else 1.0  # its root mean square
         amplitude = scale.amplitude(reach, multiplier or 1.0)
         if isinstance(term, GP):
             term = term.replace(kernel=_fill_kernel(term, data, amplitude))
         elif isinstance(term, Linear):
-            term = _fill_linear(term, encoding, reach, model.intercept is None)
+            term = _fill_linear(term, encoding, reach, model.intercept is None, added)
         elif isinstance(term, Trend):
             term = _fill_trend(term, encoding, scale, reach)
         elif term.amplitude is None:
@@ -87,7 +101,8 @@ def _fill_function(model: ModelSpec, data: Dataset, latent: Latent, scale: Scale
         if isinstance(term, Group) and term.slopes:
             term = _fill_slopes(term, encoding, scale, reach)
         terms.append(term)
-    default_intercept = Normal(scale.centre, scale.spread) if latent.has_intercept else 0.0
+    intercept_sd = hypot(scale.spread, added.get(INTERCEPT, 0.0))
+    default_intercept = Normal(centre, intercept_sd) if latent.has_intercept else 0.0
     return model.replace(terms=terms, intercept=default_intercept if model.intercept is None else model.intercept)
 
 
@@ -172,14 +187,18 @@ def _fill_slopes(term: Group, encoding: Encoding, scale: Scale, reach: float) ->
     return term.replace(slope_amplitude=priors[0] if len(set(priors)) == 1 else priors or None, correlation=correlation)
 
 
-def _fill_linear(term: Linear, encoding: Encoding, spread: float, centred: bool) -> Linear:
+def _fill_linear(
+    term: Linear, encoding: Encoding, spread: float, centred: bool, added: Mapping[Margin, float]
+) -> Linear:
     term = term.replace(centred=centred if term.centred is None else term.centred)
     covariates = linear_covariates(term, encoding)
     stated = term.coefficients if isinstance(term.coefficients, tuple) else [term.coefficients] * len(covariates)
     if len(stated) != len(covariates):
         labels = [label for label, _ in covariates]
         raise GpostError(f"{term.name} has coefficients for {labels}, but {len(stated)} were given. Give one for each.")
-    sds = [covariate.sd for _, covariate in covariates]
-    defaults = [Normal(0, COEFFICIENT_REACH * spread / sd) for sd in sds]
+    defaults = [
+        Normal(0, hypot(COEFFICIENT_REACH * spread / each.sd, added.get(margin_of_coefficient(term, each), 0.0)))
+        for _, each in covariates
+    ]
     priors = [default if own is None else own for own, default in zip(stated, defaults, strict=True)]
     return term.replace(coefficients=priors[0] if len(set(priors)) == 1 else priors)

@@ -7,6 +7,7 @@ one. The approximations are listed in `terms`, because `GP` reads their spelling
 from gpost.spec.automatic import AutoKernel
 from gpost.spec.base import refuse_class
 from gpost.spec.composite import Composite
+from gpost.spec.interactions import Interaction
 from gpost.spec.kernels import (
     Kernel,
     Matern,
@@ -19,12 +20,19 @@ from gpost.spec.kernels import (
     SquaredExponential,
 )
 from gpost.spec.likelihoods import Likelihood
+from gpost.spec.likelihoods.beta import BetaBinomial, BetaResponse
 from gpost.spec.likelihoods.categorical import Categorical
+from gpost.spec.likelihoods.censored import Censored
 from gpost.spec.likelihoods.counts import NegativeBinomial, Poisson
 from gpost.spec.likelihoods.gaussian import Gaussian
 from gpost.spec.likelihoods.ordinal import Ordinal
+from gpost.spec.likelihoods.positive import GammaResponse, LogNormalResponse
 from gpost.spec.likelihoods.proportions import Bernoulli, Binomial
 from gpost.spec.likelihoods.student import StudentTNoise
+from gpost.spec.likelihoods.tweedie import Tweedie
+from gpost.spec.likelihoods.weibull import Weibull
+from gpost.spec.likelihoods.weighted import Weighted
+from gpost.spec.likelihoods.zeros import Hurdle, ZeroInflated
 from gpost.spec.methods import ADVI, HMC, NUTS, Auto, Method
 from gpost.spec.priors import (
     LKJ,
@@ -78,6 +86,7 @@ TERMS = Registry[Term](
     "term",
     Entry("GP", GP, ("gp",)),
     Entry("Linear", Linear, ("linear",)),
+    Entry("Interaction", Interaction, ("interaction",)),
     Entry("Group", Group, ("group",)),
     Entry("Nugget", Nugget, ("nugget",)),
     Entry("Trend", Trend, ("trend",)),
@@ -94,6 +103,16 @@ LIKELIHOODS = Registry[Likelihood](
     Entry("StudentTNoise", StudentTNoise, ("student_t",)),
     Entry("Categorical", Categorical, ("categorical",)),
     Entry("Ordinal", Ordinal, ("ordinal",)),
+    Entry("GammaResponse", GammaResponse, ("gamma",)),
+    Entry("LogNormalResponse", LogNormalResponse, ("lognormal",)),
+    Entry("BetaResponse", BetaResponse, ("beta",)),
+    Entry("BetaBinomial", BetaBinomial, ("beta_binomial",)),
+    Entry("Tweedie", Tweedie, ("tweedie",)),
+    Entry("Weibull", Weibull, ("weibull",)),
+    Entry("ZeroInflated", ZeroInflated, ("zero_inflated",)),
+    Entry("Hurdle", Hurdle, ("hurdle",)),
+    Entry("Censored", Censored, ("censored",)),
+    Entry("Weighted", Weighted, public=False),  # written as fit(..., weights=)
 )
 
 METHODS = Registry[Method](
