@@ -120,7 +120,7 @@ def survival(
         by = inputs.split_by(by)
         ax = canvas.panel(ax, WIDE)
         entries = _draw_averages(ax, inputs, by, times, level)
-        canvas.title(ax, "survival: the fit's average, and the data in steps")
+        canvas.title(ax, "survival: fitted, and observed in steps")
     else:
         by = None
         bands = _bands_of_rows(posterior, X, times, level)
