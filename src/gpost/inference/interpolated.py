@@ -33,6 +33,10 @@ HOPELESS_NATS = 6  # a θ whose weight is surely this far below the usual is too
 SURELY = 3  # sds
 TESTED = 16  # draws in each round
 CANDIDATES = 1600  # in each round, and about the draws of a run
+# Of the proposal, the share that has the usual defences. Most of their θ lie so far out that the emulator learns nothing
+# from them, and so each is computed in full. The rounds have already followed any plateau that leads from the mode.
+DEFENDED_SHARE = 0.15
+OUT_OF_REACH_NATS = 100  # below the peak: unsure θ that seem to lie further down are the last to be computed
 MOST_COMPUTED = 700  # θ, by when plain sampling would be half done
 
 
@@ -63,8 +67,10 @@ class Interpolation:
     usual_weight: float  # the log of a typical draw's density over the proposal's
 
     def is_unsure(self, thetas: Array, estimate: Estimate) -> Array:
+        """A θ adds to the mean square error in proportion to its weight, so a light one may have a larger sd."""
         highest_weight = estimate.log_density + SURELY * estimate.sd - self.proposal.log_density(thetas)
-        return (estimate.sd > UNSURE_SD) & (highest_weight > self.usual_weight - HOPELESS_NATS)
+        lightness = np.maximum(self.usual_weight - highest_weight, 0)
+        return (estimate.sd * np.exp(-lightness / 2) > UNSURE_SD) & (lightness < HOPELESS_NATS)
 
     def weigh(self, thetas: Array, rng: Generator) -> tuple[Array, Trace]:
         estimate = self.emulator(thetas)
@@ -119,22 +125,26 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
     thetas = mixture.defended(parameters).draw(rng, batch + TESTED)
     known = compute(thetas)
     has_passed = False
+    unsure_before = inf
     while len(thetas) < MOST_COMPUTED:
         emulator = Emulator(parameters, mixture.moments(), thetas, known[:, 0], known[:, 1:])
         cautious = partial(_lower_bound, emulator, known[:, 0].max())
         mixture = adapt(cautious, mixture, parameters, rng, 150 + 100 * parameters.size)[0]
-        proposal = mixture.defended(parameters)
+        proposal = Mixture.blend((1 - DEFENDED_SHARE, mixture), (DEFENDED_SHARE, mixture.defended(parameters)))
         candidates = proposal.draw(rng, CANDIDATES)
         log_weights = cautious(candidates) - proposal.log_density(candidates)
         usual_weight = float(np.logaddexp.reduce(log_weights) - log(CANDIDATES))
         interpolation = Interpolation(evidence, emulator, proposal, usual_weight)
-        is_unsure = interpolation.is_unsure(candidates, emulator(candidates))
+        estimate = emulator(candidates)
+        is_unsure = interpolation.is_unsure(candidates, estimate)
         # Once it has passed, a round is worth its cost only if it spares more θ than it computes.
-        if has_passed and is_unsure.sum() < 3 * batch:
+        if has_passed and (is_unsure.sum() < 3 * batch or unsure_before - is_unsure.sum() < batch):
             return interpolation, float(max(is_unsure.mean(), 1 / CANDIDATES))
+        unsure_before = is_unsure.sum()
         chances = softmax(np.where(is_unsure, LOG_ZERO, log_weights))
         tested = candidates[rng.choice(CANDIDATES, TESTED, p=chances)]
-        added = np.r_[tested, candidates[is_unsure][:batch]]
+        is_far = estimate.log_density[is_unsure] < known[:, 0].max() - OUT_OF_REACH_NATS
+        added = np.r_[tested, candidates[is_unsure][np.argsort(is_far, kind="stable")[:batch]]]
         results = compute(added)
         has_passed = _passes(emulator(tested), results[:TESTED])
         thetas = np.r_[thetas, added]
