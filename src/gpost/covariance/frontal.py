@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import blas, lapack
 
+from gpost.covariance import packed
 from gpost.covariance.linalg import Singular
 from gpost.spec.base import Array
 
-LEAF_VARIABLES = 80  # about so many to a leaf: smaller fronts cost more in Python than they save
+LEAF_VARIABLES = 100  # about so many to a leaf: smaller fronts cost more in Python than they save
 
 
 class Node(NamedTuple):
@@ -32,6 +33,21 @@ class Node(NamedTuple):
     @property
     def boundary(self) -> Array:
         return self.front[self.size :]
+
+    @property
+    def stored(self) -> int:
+        """The length of the front as it is stored: the pivots' block, that below it, and the boundary's, packed."""
+        rest = len(self.front) - self.size
+        return len(self.front) * self.size + rest * (rest + 1) // 2
+
+    def stored_places(self) -> Array:
+        """(variable, variable): where each entry of the front is stored. Every block is in LAPACK's order."""
+        size = self.size
+        rest = len(self.front) - size
+        corner = np.arange(size * size).reshape(size, size)
+        corner = np.minimum(corner, corner.T)
+        below = size * size + np.arange(size * rest).reshape(size, rest)
+        return np.block([[corner, below], [below.T, len(self.front) * size + packed.entry_numbers(rest)]])
 
 
 class Dissection:
@@ -76,7 +92,7 @@ class Dissection:
     @cached_property
     def operations(self) -> float:
         """Of a factorisation."""
-        return float(sum(node.size * len(node.front) ** 2 + 40 * len(node.front) ** 2 for node in self.nodes))
+        return float(sum(node.size * len(node.front) ** 2 + 20 * len(node.front) ** 2 for node in self.nodes))
 
     @cached_property
     def in_parent(self) -> dict[int, Array]:
@@ -103,12 +119,15 @@ class Pattern:
         distinct, self.of_entry = np.unique(np.concatenate(keys), return_inverse=True)
         earlier, later = np.divmod(distinct, size)
         self.diagonal = np.flatnonzero(earlier == later)[dissection.rank]
-        self.parts: list[tuple[slice, Array]] = []  # for each node: its entries, and their flat places in its front
+        self.parts: list[tuple[slice, Array]] = []  # for each node: its entries, and their places in its front
+        self.in_parent: dict[int, Array] = {}  # for each node: the places of its update's entries in its parent's front
         for node in dissection.nodes:
             own = slice(*earlier.searchsorted([node.pivots.start, node.pivots.stop]))
-            self.parts.append(
-                (own, (earlier[own] - node.pivots.start) * len(node.front) + node.front.searchsorted(later[own]))
-            )
+            stored = node.stored_places()
+            self.parts.append((own, stored[earlier[own] - node.pivots.start, node.front.searchsorted(later[own])]))
+            for child in node.children:
+                places = dissection.in_parent[child]
+                self.in_parent[child] = packed.triangle_of(stored.take(places, 0).take(places, 1)).astype(np.int32)
 
     def assemble(self, roots: Sequence[Array]) -> Array:
         """The entries of Σ RᵀR, given each element's R in arrays (element, row, variable)."""
@@ -150,25 +169,25 @@ class SparseCholesky:
         pivots = np.empty(dissection.size)
         updates: dict[int, Array] = {}
         for number, (node, (own, places)) in enumerate(zip(dissection.nodes, pattern.parts, strict=True)):
+            size = node.size
             width = len(node.front)
-            front = np.zeros((width, width))  # its upper triangle, which is LAPACK's lower one of the transpose
-            front.ravel()[places] = entries[own]
+            front = np.zeros(node.stored)
+            front[places] = entries[own]
             for child in node.children:
-                _extend_add(front, updates.pop(child), dissection.in_parent[child])
-            if not node.size:
-                updates[number] = front
+                np.add.at(front, pattern.in_parent[child], updates.pop(child))
+            updates[number] = front[width * size :]
+            if not size:
                 continue
-            corner, failed = lapack.dpotrf(front[: node.size, : node.size].T, 1, 1, 1)
+            corner, failed = lapack.dpotrf(front[: size * size].reshape(size, size).T, 1, 0, 1)
             if failed:
                 raise Singular
             pivots[node.pivots] = corner.diagonal()
-            panel = np.empty((width, node.size))
-            inverse = panel[: node.size] = lapack.dtrtri(corner, 1, 0, 1)[0]
-            updates[number] = front[node.size :, node.size :]
-            if width > node.size:
-                below = blas.dtrmm(1.0, inverse, front[: node.size, node.size :].T, 1, 1, 1, 0, 1)
-                updates[number] = blas.dsyrk(-1.0, below, 1.0, updates[number].T, 0, 1, 1).T
-                panel[node.size :] = blas.dtrmm(-1.0, inverse, below, 1, 1, 0, 0, 1)
+            panel = np.empty((size, width)).T
+            inverse = panel[:size] = lapack.dtrtri(corner, 1, 0, 1)[0]
+            if width > size:
+                below = blas.dtrmm(1.0, inverse, front[size * size : width * size].reshape(size, -1).T, 1, 1, 1, 0, 1)
+                updates[number] = lapack.dsfrk(width - size, size, -1.0, below, 1.0, updates[number], "N", "L", "N", 1)
+                panel[size:] = blas.dtrmm(-1.0, inverse, below, 1, 1, 0, 0, 1)
             self.panels.append((node, panel))
         self.log_determinant = float(np.log(pivots).sum())  # of L
         if not np.isfinite(self.log_determinant):
@@ -209,10 +228,3 @@ class SparseCholesky:
                 places = dissection.in_parent[child]
                 waiting.append((child, inverse.take(places, 0).take(places, 1)))
         return diagonal[dissection.rank]
-
-
-def _extend_add(front: Array, update: Array, places: Array) -> None:
-    """front[places, places] += update. Whole rows are moved, which is several times as quick as single entries."""
-    widened = np.zeros((len(front), len(places)))
-    widened[places] = update.T
-    front[places] += widened.T

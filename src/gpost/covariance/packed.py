@@ -31,6 +31,19 @@ def packing(width: int) -> Packing:
     return Packing(flat, row, column, on_diagonal[np.argsort(row[on_diagonal])])
 
 
+def triangle_of(whole: Array) -> Array:
+    """One symmetric matrix, packed."""
+    return lapack.dtrttf(whole, "N", "L")[0] if len(whole) else np.empty(0)
+
+
+def entry_numbers(width: int) -> Array:
+    """(width, width): the packed place of each entry of a symmetric matrix."""
+    if not width:
+        return np.empty((0, 0), np.intp)
+    lower = np.tril(lapack.dtfttr(width, np.arange(width * (width + 1) / 2), "N", "L")[0]).astype(np.intp)
+    return np.maximum(lower, lower.T)
+
+
 def factorise(matrices: Array, width: int) -> Array:
     """The lower Cholesky factor of each. Overwrites `matrices`, which must be contiguous."""
     for each in matrices:

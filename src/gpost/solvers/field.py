@@ -31,9 +31,9 @@ from gpost.spec.base import Array
 SOLVED_FLOATS = 2**21  # the right-hand sides of one solve
 # Of the cost of a factor, fitted to timings.
 FRONT_SCALE = 1.1
-PER_ENTRY = 350
+PER_ENTRY = 240
 MOST_AXES = 6
-FACTORS_HELD = 4  # a chain's, its proposal's, and those of the sites
+FACTORS_HELD = 5  # a chain's, its proposal's, those of the sites, and the tables of places
 
 
 def field_operations(places: int, processes: Sequence[Process], sizes: Sizes, features: float) -> float:
