@@ -2,11 +2,12 @@
 
 Space is cut into cells by halving, and the new rows in a cell share one set of neighbours. The cuts depend on the
 training places alone, so no row's result depends on the other rows. A cell's set has the places nearest to it, and the
-nearest of ever sparser subsets, which tell the longer scales. In a wide gap the nearest all lie on one side. So the set
-also has those nearest to rings of points about the cell, which are as wide as the gap and so surround it.
+nearest of ever sparser subsets, which tell the longer scales. In a wide gap, or beside a cluster, the nearest all lie on
+one side. So the set also has those nearest to rings of points about the cell, which surround it.
 """
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from gpost.spec.base import Array
 WHOLE = 3  # with up to this many times the nearest places, one set of them all costs no more, and is exact
 THINNING = 6  # each subset over the next
 SPARSE_SHARE = 0.2  # the neighbours from each subset, over the nearest
-RING_SHARE = 0.15  # and those of each point of a ring
-RING_RADII = np.array([1, 2, 3])  # in distances from the cell's centre to the data. Among the data they add nothing.
+RING_SHARE = 0.32  # and those of each ring
+RING_RADII = np.array([0.7, 1.2, 2])  # in distances from the cell's centre to the furthest of its nearest places
 MOST_RING_AXES = 4  # with more, every row is in a gap
 # A cell is small enough once its nearest neighbours fill a ball that is this many times as wide as it is. Every row in
 # it then has all its own neighbours out to one less than that.
@@ -58,21 +59,20 @@ class Partition:
             return [Cell(np.arange(len(new)), np.arange(self.size))] if len(new) else []
         found = []
         for centres, rows in self._settled(new):
-            near = [self.tree.query(centres, range(1, self.count + 1))[1]]
+            distances, nearest = self.tree.query(centres, range(1, self.count + 1))
+            near = [nearest, *self._around(centres, distances[:, -1])]
             near += [self.order[tree.query(centres, range(1, self.sparse_count + 1))[1]] for tree in self.sparse_trees]
-            near += self._around(centres)
             found += [Cell(own, np.unique(each)) for own, each in zip(rows, np.hstack(near), strict=True)]
         return found
 
-    def _around(self, centres: Array) -> list[Array]:
+    def _around(self, centres: Array, radii: Array) -> list[Array]:
         """(cell, place): those nearest to each cell's rings, among all the places and among the first subset."""
         axes = centres.shape[1]
         if axes > MOST_RING_AXES:
             return []
-        directions = np.r_[np.eye(axes), np.array([[1, 1], [1, -1]]) / 2**0.5] if axes == 2 else np.eye(axes)
-        steps = np.multiply.outer(np.r_[RING_RADII, -RING_RADII], directions).reshape(-1, axes)
-        rings = centres[:, None] + self.tree.query(centres)[0][:, None, None] * steps
-        ranks = range(1, max(int(RING_SHARE * self.count), 1) + 1)
+        directions = _directions(axes)
+        rings = centres[:, None] + radii[:, None, None] * np.multiply.outer(RING_RADII, directions).reshape(-1, axes)
+        ranks = range(1, max(round(RING_SHARE * self.count / len(directions)), 1) + 1)
         near = [self.tree.query(rings, ranks)[1]]
         near += [self.order[tree.query(rings, ranks)[1]] for tree in self.sparse_trees[:1]]
         return [each.reshape(len(centres), -1) for each in near]
@@ -99,3 +99,9 @@ class Partition:
                 yield centres[is_settled], rows
             waiting = waiting[~done]
             sides[cut % axes] /= 2
+
+
+def _directions(axes: int) -> Array:
+    """(direction, axis): both ways along each axis, and along the diagonals of each pair of them."""
+    steps = np.array([each for each in product([-1, 0, 1], repeat=axes) if np.count_nonzero(each) in (1, 2)])
+    return steps / np.linalg.norm(steps, axis=1, keepdims=True)

@@ -84,11 +84,13 @@ class Probe:
 
     @cached_property
     def _tested(self) -> Query:
-        """Places with their inputs moved a third of the way to another that is near."""
+        """Places moved a third of the way to another that is near, and then to any other, which crosses the gaps."""
         from scipy.spatial import KDTree
 
         own = shuffled(len(self.rows))[:TESTED_ROWS]
-        other = KDTree(self.near.x).query(self.near.x[own], [min(6, len(self.rows))])[1][:, 0]
+        near = KDTree(self.near.x).query(self.near.x[own], [min(6, len(self.rows))])[1][:, 0]
+        other = np.r_[near, np.roll(own, 1)]
+        own = np.r_[own, own]
         numbers = {name: (2 * column[own] + column[other]) / 3 for name, column in self.rows.numbers.items()}
         rows = Rows(len(own), numbers, self.rows[own].codes)
         return Query(rows, frozenset(each.term for each in self.processes))
@@ -100,7 +102,8 @@ class Probe:
     def prediction_error(self, reach: int, is_noisy: bool) -> float:
         """The mean square by which doubling the `reach` would move a prediction, over its posterior variance.
 
-        That is the fall in the variance left. Unless `is_noisy`, predictions are from g itself.
+        That is the fall in the variance left, among the places or in the gaps, whichever is larger.
+        Unless `is_noisy`, predictions are from g itself.
         """
         roughness = self.near.roughness(self.values)
         noise = np.maximum(1 / self.precision, roughness)
@@ -109,7 +112,7 @@ class Probe:
             posterior = fine if is_noisy else self._variance(2 * reach, noise)
         except Singular:
             return 0.0
-        return float(np.mean((coarse - fine) / (posterior + roughness.mean())))
+        return float(((coarse - fine) / (posterior + roughness.mean())).reshape(2, -1).mean(1).max())
 
 
 def _patches(x: Array) -> Array:

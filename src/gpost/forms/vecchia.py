@@ -30,7 +30,8 @@ MOST_GAUSSIAN_ROWS = 5000  # for the form of f. With more, its factor and its pr
 HANDICAP = 1.5  # on its cost: an exact form is worth some time
 # Beyond the probe's size the tolerance grows with the places, up to this factor, as the sds that it refers to shrink.
 MOST_LENIENCE = 4
-PREDICTION_ERROR = 4e-4  # of the posterior variance: 0.02 sd
+# Of the posterior variance: 0.01 sd, which keeps the worst rows within 0.1 sd. With the lenience, at most 0.04 sd.
+PREDICTION_ERROR = 1e-4
 REACH_GROWTH = 1.5
 MOST_REACH = 300  # the growth stops once past this, as the cost of a cell grows with its cube
 AFFORDABLE_OPERATIONS = 2e9  # a factor may always cost this much,
@@ -51,8 +52,6 @@ class Neighbours(Form):
     counts: ClassVar[tuple[int, ...]]  # to choose from
     per_member: ClassVar[int]  # neighbours of a block, for each of its own places
     least_reach: ClassVar[int]
-    # Of the divergence, for each degree of freedom. The hyperparameters then move by about 3 √tolerance of their sds.
-    tolerance: ClassVar[float]
 
     @classmethod
     def applies(cls, setting: Setting) -> bool:
@@ -77,6 +76,10 @@ class Neighbours(Form):
     @abstractmethod
     def divergence(self, probe: Probe) -> float:
         """From the form with twice the neighbours, for each degree of freedom."""
+
+    @abstractmethod
+    def tolerance(self, setting: Setting) -> float:
+        """Of that divergence. The hyperparameters then move by about 3 √tolerance of their sds."""
 
     @classmethod
     def claims(cls, summands: Summands, needs: Mapping[str, Need], margin: float) -> Iterator[Claim]:
@@ -136,9 +139,8 @@ class Neighbours(Form):
 
     def _misprediction(self, probe: Probe, reach: int) -> float:
         """Over its tolerance."""
-        return probe.prediction_error(reach, is_noisy=self.solver is NoisySolver) / (
-            PREDICTION_ERROR * _lenience(probe)
-        )
+        tolerance = PREDICTION_ERROR * _lenience(probe) ** 2
+        return probe.prediction_error(reach, is_noisy=self.solver is NoisySolver) / tolerance
 
     def _claim(self, summands: Summands, settings: list[Setting]) -> Claim:
         processes = [each.process for each in settings]
@@ -170,7 +172,7 @@ class Neighbours(Form):
 
     def shortfall(self, need: Need, slack: float) -> float:
         probe = self._probe(need)
-        return float(self.divergence(probe) / (self.tolerance * _lenience(probe) * slack))
+        return float(self.divergence(probe) / (self.tolerance(need.setting) * _lenience(probe) * slack))
 
     def is_adequate(self, need: Need) -> bool:
         """A first search leaves it unsized, so it is held to nearly the tolerances themselves."""
@@ -206,7 +208,6 @@ class NoisyNeighbours(Neighbours):
     counts: ClassVar[tuple[int, ...]] = 24, 36, 48, 72, 108, 162
     per_member: ClassVar[int] = 3
     least_reach: ClassVar[int] = 100
-    tolerance: ClassVar[float] = 4e-4
 
     @classmethod
     def suits(cls, summands: Summands, probe: Callable[[], Probe] | None) -> bool:
@@ -217,6 +218,9 @@ class NoisyNeighbours(Neighbours):
 
     def divergence(self, probe: Probe) -> float:
         return probe.noisy_divergence(self.sizes)
+
+    def tolerance(self, setting: Setting) -> float:
+        return 4e-4
 
     def describe(self, setting: Setting) -> str:
         return f"Vecchia's approximation to the response, with {self.count} neighbours"
@@ -229,7 +233,6 @@ class FieldNeighbours(Neighbours):
     counts: ClassVar[tuple[int, ...]] = 16, 24, 36, 54, 80
     per_member: ClassVar[int] = 2
     least_reach: ClassVar[int] = 40
-    tolerance: ClassVar[float] = 1e-3
 
     @classmethod
     def suits(cls, summands: Summands, probe: Callable[[], Probe] | None) -> bool:
@@ -244,6 +247,10 @@ class FieldNeighbours(Neighbours):
 
     def divergence(self, probe: Probe) -> float:
         return probe.field_divergence(self.sizes)
+
+    def tolerance(self, setting: Setting) -> float:
+        """Predictions move by √(2 tolerance) sds. Where f is sampled, that is about their Monte Carlo error."""
+        return 1.5e-4 if setting.is_conjugate else 1e-3
 
     def describe(self, setting: Setting) -> str:
         return f"Vecchia's approximation to f, with {self.count} neighbours"
