@@ -2,8 +2,8 @@
 
 Space is cut into cells by halving, and the new rows in a cell share one set of neighbours. The cuts depend on the
 training places alone, so no row's result depends on the other rows. A cell's set has the places nearest to it, and the
-nearest of ever sparser subsets, which tell the longer scales. In a wide gap, or beside a cluster, the nearest all lie on
-one side. So the set also has those nearest to rings of points about the cell, which surround it.
+nearest of ever sparser subsets, which tell the longer scales. In a wide gap, or beside a cluster, the nearest all lie
+on one side. So the set also has those nearest to rings of points about the cell, which surround it.
 """
 
 from collections.abc import Iterator

@@ -33,8 +33,8 @@ HOPELESS_NATS = 6  # a θ whose weight is surely this far below the usual is too
 SURELY = 3  # sds
 TESTED = 16  # draws in each round
 CANDIDATES = 1600  # in each round, and about the draws of a run
-# Of the proposal, the share that has the usual defences. Most of their θ lie so far out that the emulator learns nothing
-# from them, and so each is computed in full. The rounds have already followed any plateau that leads from the mode.
+# Of the proposal, the share that has the usual defences. Most of their θ lie so far out that the emulator learns
+# nothing from them, so each is computed in full. The rounds have already followed any plateau that leads from the mode.
 DEFENDED_SHARE = 0.15
 OUT_OF_REACH_NATS = 100  # below the peak: unsure θ that seem to lie further down are the last to be computed
 MOST_COMPUTED = 700  # θ, by when plain sampling would be half done
