@@ -2,6 +2,7 @@
 
 import os
 import signal
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import gpost
 from gpost.api.distributed import as_source, is_dask
 from gpost.cli import main
 from gpost.data.dataset import prepare
+from gpost.inference import workers
 
 dd = pytest.importorskip("dask.dataframe")
 distributed = pytest.importorskip("distributed")
@@ -80,6 +82,24 @@ def test_predictions_are_lazy_and_keep_the_index(client, frame, in_memory):
     pd.testing.assert_frame_equal(lazy.compute(), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("likelihood", ["gaussian", "poisson"])
+def test_a_long_fit_spreads_over_the_cluster_and_gives_the_same_draws(client, monkeypatch, likelihood):
+    rng = np.random.default_rng(0)
+    x, z = rng.random((2, 900 if likelihood == "gaussian" else 120))
+    data = {"x": x, "z": z, "y": rng.poisson(np.exp(1 + np.sin(9 * x) * np.cos(7 * z)))}
+    formula = "y ~ gp(x, z, kernel=exponential, isotropic=True, approx=vecchia, m=36)"
+    for threshold in "WORTH_PROCESSES", "WORTH_RUNNING_PROCESSES":
+        monkeypatch.setattr(workers, threshold, 0)
+    with warnings.catch_warnings(action="ignore", category=gpost.GpostWarning):
+        with distributed.get_task_stream(client) as stream:
+            spread = gpost.fit(formula, data, likelihood, draws=40, **OPTIONS)
+        alone = gpost.fit(formula, data, likelihood, draws=40, cores=1, **OPTIONS)
+    assert len({task["worker"] for task in stream.data}) == 2
+    for name, draws in alone.draws.items():
+        np.testing.assert_array_equal(spread.draws[name], draws)
+
+
 def test_a_model_that_needs_its_rows_says_so(client, frame):
     with pytest.raises(gpost.GpostError, match="rows in memory"):
         gpost.fit("site ~ gp(x)", dd.from_pandas(frame, 3), **OPTIONS)
@@ -100,10 +120,10 @@ def test_command_line(client, frame, in_memory, tmp_path, suffix):
 
 
 def test_fit_survives_a_killed_worker(client, frame, in_memory, tmp_path):
-    workers, marks = set(client.run(os.getpid).values()), tmp_path
+    pids, marks = set(client.run(os.getpid).values()), tmp_path
 
     def die_on_the_second_pass(part, partition_info=None):
-        if partition_info["number"] == 3 and os.getpid() in workers:
+        if partition_info["number"] == 3 and os.getpid() in pids:
             (marks / str(len(list(marks.iterdir())))).touch()
             if len(list(marks.iterdir())) == 2:
                 os.kill(os.getpid(), signal.SIGKILL)
@@ -111,7 +131,7 @@ def test_fit_survives_a_killed_worker(client, frame, in_memory, tmp_path):
 
     parts = dd.from_pandas(frame, 6)
     assert_same(fit(parts.map_partitions(die_on_the_second_pass, meta=parts._meta)), in_memory, frame)
-    assert len(workers - set(client.run(os.getpid, on_error="ignore").values())) == 1
+    assert len(pids - set(client.run(os.getpid, on_error="ignore").values())) == 1
 
 
 def test_only_the_columns_in_use_are_read(frame):
