@@ -23,15 +23,21 @@ COMPARED_ROWS = 5  # values of f that are kept for the check of agreement
 AXES = {"chain_axis": 0, "draw_axis": 1}
 
 
+def all_cores():
+    """The start of a command, and its environment."""
+    unset = (*THREADS, "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    return [], {key: value for key, value in os.environ.items() if key not in unset}
+
+
+def one_core():
+    env = all_cores()[1] | dict.fromkeys(THREADS, "1")
+    env["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+    return ["taskset", "-c", str(max(os.sched_getaffinity(0)))] if hasattr(os, "sched_getaffinity") else [], env
+
+
 def launch(tool, name, method, seeds):
     """The tool's (fields, draws) for each seed. It gets one core and one thread, unless the method is "threads"."""
-    unset = (*THREADS, "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    env, pin = {key: value for key, value in os.environ.items() if key not in unset}, []
-    if method != "threads":
-        env |= dict.fromkeys(THREADS, "1")
-        env["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
-        if hasattr(os, "sched_getaffinity"):
-            pin = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+    pin, env = all_cores() if method == "threads" else one_core()
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out.pickle")
         env |= {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}

@@ -40,10 +40,10 @@ def run(setup, request, gigabytes=1, seconds=3):
 
 MANY = "x = rng.random(200_000)"
 REFUSALS = {
-    "exact": (MANY, "gpost.Model(gpost.GP('se', approx='exact')).fit(x, x)", "HSGP"),
+    "exact": (MANY, "gpost.Model(gpost.GP(gpost.SquaredExponential(), approx='exact')).fit(x, x)", "HSGP"),
     "states": (
         "x = rng.random(4_000_000)",
-        "gpost.Model(gpost.GP('matern52', approx='statespace')).fit(x, x)",
+        "gpost.Model(gpost.GP(gpost.Matern52(), approx='statespace')).fit(x, x)",
         "fewer rows",
     ),
     "basis": ("x = rng.random((100, 6))", "gpost.Model(gpost.GP(approx=gpost.HSGP(m=50))).fit(x, x[:, 0])", "Inducing"),

@@ -96,6 +96,7 @@ CASES = {
         "y",
         "auto",
     ),
+    "levels": (Model(GP(g.Matern32(), on="x", by="factor(n)", approx="exact"), g.Nugget()), "y", "auto"),
     "chosen": (Model(GP(on="x")), "y", "auto"),
     "states": (Model(curve(g.Matern32, g.StateSpace()), g.Trend("x"), likelihood="poisson"), "count", "auto"),
     "slopes": (

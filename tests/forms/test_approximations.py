@@ -182,7 +182,7 @@ def test_the_automatic_box_keeps_the_variance_at_the_outermost_rows():
 def test_pure_noise_shrinks_the_amplitude_and_the_basis_stops_growing(approx):
     rng = np.random.default_rng(0)
     x, y = rng.random(1500), rng.standard_normal(1500)
-    result = fit(gpost.Model(gpost.GP("se" if approx == "auto" else "auto", approx=approx)), x, y)
+    result = fit(gpost.Model(gpost.GP(gpost.SquaredExponential() if approx == "auto" else "auto", approx=approx)), x, y)
     assert result.info.converged and result.info.resolved
     assert counts(result)[0] < 500
     assert np.median(result.draws["amplitude"]) < 0.25

@@ -224,7 +224,9 @@ def test_divergences_are_counted_and_reported():
 @pytest.mark.parametrize("noise", [None, pytest.param(0, marks=pytest.mark.slow)], ids=["sampled", "zero"])
 def test_noise_free_data_are_interpolated_and_the_jitter_reported(noise):
     x, new = np.linspace(0, 1, 200), np.array([0.0123, 0.5, 0.987])
-    result = fit(gpost.Model(gpost.GP("se", approx="exact"), likelihood=gpost.Gaussian(noise)), x, x)
+    result = fit(
+        gpost.Model(gpost.GP(gpost.SquaredExponential(), approx="exact"), likelihood=gpost.Gaussian(noise)), x, x
+    )
     np.testing.assert_allclose(result.predict(new).mean, new, atol=1e-3)
     assert 0 < result.info.jitter < 1e-5
 

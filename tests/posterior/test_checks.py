@@ -144,7 +144,7 @@ def test_chains_that_repeat_their_draws_raise_no_false_alarm():
 def test_a_row_that_decides_the_noise_is_unreliable():
     x, y = wave(30)
     y[7] += 15
-    unreliable = set(np.flatnonzero(~fit(gpost.Model(gpost.GP("se")), x, y).loo().reliable))
+    unreliable = set(np.flatnonzero(~fit(gpost.Model(gpost.GP(gpost.SquaredExponential())), x, y).loo().reliable))
     assert {7} <= unreliable <= {6, 7, 8}  # its neighbours decide whether it is noise
 
 

@@ -312,7 +312,9 @@ def test_three_classes():
 
 def test_separable_labels_give_probabilities():
     x = np.r_[np.linspace(-3, -1, 15), np.linspace(1, 3, 15)]
-    p = fit(gpost.Model(gpost.GP("se"), likelihood=gpost.Bernoulli()), x, x > 0).predict([-2, 2, 0, 100])
+    p = fit(gpost.Model(gpost.GP(gpost.SquaredExponential()), likelihood=gpost.Bernoulli()), x, x > 0).predict(
+        [-2, 2, 0, 100]
+    )
     assert np.all((p.lower >= 0) & (p.lower < p.upper) & (p.upper <= 1) & np.isfinite(p.sd))
     assert p.mean[0] < 0.1 and p.mean[1] > 0.9
 

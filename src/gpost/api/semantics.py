@@ -32,7 +32,7 @@ KERNEL_FIELDS = dict.fromkeys(field.name for kind in KERNELS.public.values() for
 KERNEL_OPTIONS = tuple(name for name in KERNEL_FIELDS if name != "period")
 COLUMN_OPTIONS = ("by", "slopes")
 SIZE_OPTIONS = ("m", "bounds")
-GP_OPTIONS = ("kernel", "by", "name", "approx", *SIZE_OPTIONS, "period", *KERNEL_OPTIONS)
+GP_OPTIONS = ("kernel", "by", "growth", "name", "approx", *SIZE_OPTIONS, "period", *KERNEL_OPTIONS)
 
 Part = TypeVar("Part", bound=Spec)
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpost.covariance.blocks import Block, CoefficientBlock, GroupBlock, SlopesBlock
 from gpost.covariance.effects import Effects
 from gpost.covariance.features import Covariate, Covariates, Indicators
-from gpost.covariance.multipliers import AtLevel, ByNumber, Multiplier, PerLevel
+from gpost.covariance.multipliers import AtLevel, ByNumber, Growing, Multiplier, PerLevel
 from gpost.covariance.populations import Coefficients, Curves, Population
 from gpost.covariance.processes import Clock, Factor, Process, Wander
 from gpost.covariance.products import product_covariates
@@ -158,7 +158,7 @@ class Layout:
             self._factor(kernel, term.on, centre, f"{prefix}{{}}{position + 1 if position else ''}", clocks)
             for position, kernel in enumerate(term.kernel.parts)
         )
-        return Process(str(term.name), amplitude, term.on, centre, factors, self._multiplier(term.by))
+        return Process(str(term.name), amplitude, term.on, centre, factors, self._multiplier(term))
 
     def _factor(
         self,
@@ -193,7 +193,13 @@ class Layout:
             return replace(factor, period=period, period_is_free=True)
         return replace(factor, period=period, clocks=clocks if follows_clock(kernel.period) else ())
 
-    def _multiplier(self, by: str | None) -> Multiplier | None:
+    def _multiplier(self, term: GP) -> Multiplier | None:
+        if term.growth != 1:
+            if len(term.on) > 1:
+                raise GpostError(f"{term.name} has several inputs, and `growth` needs one to grow along. Leave it out.")
+            column = self.encoding.columns[term.on[0]]
+            return Growing(term.on[0], term.growth, column.low, column.high - column.low or 1.0)
+        by = term.by
         if by is None:
             return None
         return ByNumber(by) if by in self.encoding.columns else PerLevel(by, len(self.encoding.levels[by]))

@@ -1,4 +1,4 @@
-"""What `by` does to a term: a numeric column scales it, and a column of labels gives each level a curve."""
+"""What `by` and `growth` do to a term: numbers scale it, and a column of labels gives each level a curve."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -40,6 +40,19 @@ class Multiplier(ABC):
 class ByNumber(Multiplier):
     def of(self, rows: Rows) -> Array:
         return rows.numbers[self.column]
+
+
+@dataclass(frozen=True)
+class Growing(Multiplier):
+    """A line that is 1 halfway through the training rows, and `growth` times as high at the last as at the first."""
+
+    growth: float
+    first: float
+    span: float
+
+    def of(self, rows: Rows) -> Array:
+        share = np.maximum(rows.numbers[self.column] - self.first, 0) / self.span  # it never falls to zero
+        return (1 + (self.growth - 1) * share) * (2 / (1 + self.growth))
 
 
 @dataclass(frozen=True)

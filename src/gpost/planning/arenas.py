@@ -1,4 +1,4 @@
-"""Samples of the rows on which to compare kernels. A random one would show nothing of the finer scales."""
+"""Samples of the rows on which to compare kernels and to search. A random one would show nothing of the finer scales."""
 
 import numpy as np
 from numpy.random import Generator
@@ -6,7 +6,7 @@ from numpy.random import Generator
 from gpost.data.dataset import Dataset
 from gpost.data.rows import Rows, positions_by_code
 from gpost.spec.base import Array
-from gpost.spec.terms import GP
+from gpost.spec.terms import Term
 
 MOST_SEARCHED_ROWS = 2_000_000  # beyond which the neighbours are those in the data's own sample
 CENTRES = 6
@@ -15,7 +15,7 @@ FEWEST_CURVES = 8  # that a sample must hold whole, or else it takes parts of ea
 NEARLY_ALL = 1.2  # times the size: up to here all the rows are taken
 
 
-def at_every_scale(data: Dataset, term: GP, size: int, rng: Generator) -> Rows:
+def at_every_scale(data: Dataset, term: Term, size: int, rng: Generator) -> Rows:
     """About `size` rows: some at random, and the others around a few centres, ever sparser further out."""
     rows = data.sample if data.rows is None or data.size > MOST_SEARCHED_ROWS else data.rows
     if len(rows) <= NEARLY_ALL * size:
@@ -26,7 +26,7 @@ def at_every_scale(data: Dataset, term: GP, size: int, rng: Generator) -> Rows:
         whole = np.concatenate([curves[each] for each in rng.permutation(len(curves))[:size]])
         return rows[np.sort(whole[:size])]
 
-    x = rows.matrix(term.on)
+    x = rows.matrix(term.inputs)
     x = x / np.maximum(x.std(1, keepdims=True), 1e-300)
     ranks = _ranks(int((1 - RANDOM_SHARE) * size / CENTRES), len(rows) // CENTRES)
     chosen = []

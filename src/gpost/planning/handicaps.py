@@ -10,10 +10,11 @@ from gpost.data.dataset import Dataset
 from gpost.forms.exact import MOST_DENSE_ROWS
 from gpost.forms.setting import PILOT_ROWS
 from gpost.planning.recipes import SMOOTHNESSES, Carried, OpenTerm, Recipe
-from gpost.spec.kernels import Matern12, Matern32
+from gpost.spec.kernels import Matern32
 
 # A drifting season is cheap only in a kernel matrix. Beside a state space it needs a large basis.
 OF_COSTLY_DRIFT = 10.0
+OF_GROWTH = 4.0  # for each term. Where it is less than clear, it makes forecasts too wide.
 
 
 class Handicaps(NamedTuple):
@@ -23,15 +24,21 @@ class Handicaps(NamedTuple):
     wandering_trend: float = 0.0
 
 
-# These were tuned on the odd-numbered series of M3, where two scales forecast better than their evidence says.
-ON_DATES = Handicaps((2.0, 0.0, 2.0, 3.0), second_scale=-1.0, no_trend=3.0)
+# These were tuned on the odd-numbered series of M3, where two scales and a wandering trend forecast better than
+# their evidence says.
+ON_DATES = Handicaps((2.0, 0.0, 2.0, 3.0), second_scale=-1.0, no_trend=3.0, wandering_trend=-1.0)
 ON_ONE_INPUT = Handicaps((2.0, 0.0, 1.0, 1.0), second_scale=1.5, no_trend=1.0, wandering_trend=0.5)
 ON_SEVERAL_INPUTS = Handicaps((1.0, 0.0, 0.3, 0.0), second_scale=1.5)
 # A sample that cannot tell the kernels apart says that the function is smooth, and a rougher one would cost far more.
-ON_MANY_ROWS = Handicaps((6.0, 4.5, 4.0, 0.0), second_scale=1.5, no_trend=1.0, wandering_trend=0.5)
+# So would a second scale or a wandering trend, and so many rows show them clearly where they matter.
+ON_MANY_ROWS = Handicaps((6.0, 4.5, 4.0, 0.0), second_scale=6.0, no_trend=1.0, wandering_trend=3.0)
 
 
 def handicap(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
+    return _of_kernel(term, recipe, data) + OF_GROWTH * (recipe.growth != term.term.growth)
+
+
+def _of_kernel(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
     if recipe.kernel is None:
         return 0.0
     if term.drift:
@@ -47,8 +54,7 @@ def handicap(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
 
 
 def _table(term: OpenTerm, data: Dataset) -> Handicaps:
-    needs_a_basis = term.term.approximation.smoothness[0] > Matern12.smoothness
-    if data.size > MOST_DENSE_ROWS or needs_a_basis:
+    if data.size > MOST_DENSE_ROWS or term.needs_a_basis:
         return ON_MANY_ROWS
     if len(term.term.on) > 1:
         return ON_SEVERAL_INPUTS

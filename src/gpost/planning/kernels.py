@@ -19,10 +19,12 @@ from gpost.errors import GpostError
 from gpost.forms.setting import PILOT_ROWS
 from gpost.forms.waves import MOST_AXES
 from gpost.planning.arenas import at_every_scale
+from gpost.planning.closer import MUCH_UNEXPLAINED
 from gpost.planning.defaults import fill_in, with_names
 from gpost.planning.handicaps import handicap
-from gpost.planning.planner import Planner
-from gpost.planning.recipes import SECOND, Carried, OpenTerm, Recipe, open_terms, with_recipes
+from gpost.planning.planner import Planner, Trial
+from gpost.planning.recipes import SECOND, OpenTerm, Recipe, open_terms, with_recipes
+from gpost.planning.residuals import find_clues
 from gpost.spec.base import Array
 from gpost.spec.kernels import Matern12, Matern52, SquaredExponential
 from gpost.spec.model import ModelSpec
@@ -38,6 +40,10 @@ FIELD_ROWS = {True: 700, False: 400}  # or by a larger matrix,
 BASIS_ROWS = {True: 30_000, False: 3000}  # and if they are not, on a basis.
 WORTH_A_SEQUEL = 1.5  # times the first rows
 CLEARLY_ROUGH = 4.0  # nats by which the squared exponential must lose on the first rows
+# A basis costs the cube of its size, so it is the dearer beyond this many lengthscales times the cube root of the rows.
+CELLS_PER_ROOT = 8
+CLEAR_CLUE = 5.0  # z
+SDS_ACROSS = 3.5  # evenly spread inputs
 SECOND_SCALE_RATIOS = 8.0, 1 / 8  # to the first's lengthscale, from which the second's is sought
 
 Recipes = dict[str, Recipe]
@@ -51,6 +57,7 @@ class Candidate(NamedTuple):
     recipes: Recipes
     score: float
     values: Named
+    trial: Trial | None = None
 
 
 class Choice(NamedTuple):
@@ -92,13 +99,15 @@ class Contest:
             self._try_kernels(term)
 
     def try_the_rest(self) -> None:
+        grown = {term.name: replace(self._recipe(term), growth=term.growths[-1]) for term in self.terms}
+        self.score(grown, self.best.values)  # the swings of a series grow together
         for term in self.terms:
-            before = self.best
+            before = self.best.recipes
             for isotropic in term.isotropies:
                 self._try_instead(term, replace(self._recipe(term), isotropic=isotropic))
             for trend in term.trends:
                 self._try_instead(term, replace(self._recipe(term), trend=trend))
-            if self.best is not before:
+            if self.best.recipes != before:
                 self._try_kernels(term)
             for second_scale in term.second_scales:
                 self._try_instead(term, replace(self._recipe(term), second_scale=second_scale))
@@ -124,6 +133,8 @@ class Contest:
                 self.tried[key] = self._evaluate(recipes, values)
             except GpostError:  # it has no form on these rows, or no density. If none has, the fit will say so.
                 self.tried[key] = Candidate(recipes, -np.inf, values)
+            best = self.best  # only its trial is asked for, and the others' may hold much memory
+            self.tried = {key: each if each is best else each._replace(trial=None) for key, each in self.tried.items()}
         return self.tried[key].score
 
     def _evaluate(self, recipes: Recipes, values: Named) -> Candidate:
@@ -132,59 +143,75 @@ class Contest:
         forms = planner.chooser.first_forms([piece for name in self.in_full for piece in layout.pieces[name]])
         if forms is None:
             return Candidate(recipes, -np.inf, values)
-        mode = planner.explore(forms, list(_starts(layout, values)), thorough=not values).modes[0]
+        trial = planner.explore(forms, list(_starts(layout, values)), thorough=not values)
+        mode = trial.modes[0]
         at_mode = layout.parameters.values(mode.theta)
         evidence = mode.log_mass + len(mode.theta) / 2 * log(2 * pi)
         score = evidence - sum(handicap(term, recipes[term.name], self.data) for term in self.terms)
-        return Candidate(recipes, score, {name: at_mode[slots] for name, slots in layout.parameters.slots.items()})
+        named = {name: at_mode[slots] for name, slots in layout.parameters.slots.items()}
+        return Candidate(recipes, score, named, trial)
 
-    def is_rough(self, term: OpenTerm) -> bool:
-        """Whether the squared exponential alone has clearly lost."""
+    def rough_terms(self) -> list[str]:
+        """Those for which the squared exponential alone has clearly lost."""
+        return [term.name for term in self.terms if not term.drift and self._lead_over_smooth(term) > CLEARLY_ROUGH]
+
+    def _lead_over_smooth(self, term: OpenTerm) -> float:
         smooth = [each for each in self.tried.values() if each.recipes[term.name].is_smooth]
-        if term.drift or not smooth:
-            return not term.drift
         evidences = [each.score + handicap(term, each.recipes[term.name], self.data) for each in (self.best, *smooth)]
-        return evidences[0] - max(evidences[1:]) > CLEARLY_ROUGH
+        return evidences[0] - max(evidences[1:], default=-np.inf)
 
-    def sequel(self, leading: OpenTerm, rng: Generator) -> "Contest | None":
-        """The same on more rows, where that is cheap beside the fit. Seasons are held still, to spare their bases."""
-        data = self.data
-        is_conjugate = self.model.conjugate
-        rough = [term.name for term in self.terms if self.is_rough(term)]
-        if rough:
-            size = (
-                SERIES_ROWS[is_conjugate]
-                if len(leading.term.on) == 1
-                else min(FIELD_ROWS[is_conjugate], data.size // 2)
-            )
-            rows = at_every_scale(data, leading.term, size, rng)
-        else:
-            rows = data.sample[np.sort(rng.permutation(len(data.sample))[: BASIS_ROWS[is_conjugate]])]
-        if len(rows) < WORTH_A_SEQUEL * len(self.rows) or not (rough or len(rows) > PILOT_ROWS) or leading.drift:
+    def fine_terms(self) -> list[str]:
+        """Those that change too quickly for a small basis, by their lengthscales or by what the best leaves over."""
+        trial = self.best.trial
+        most_cells = CELLS_PER_ROOT * np.cbrt(self.data.size)
+        names = []
+        for term in self.terms:
+            if trial is None or term.drift or len(term.term.on) > MOST_AXES:
+                continue
+            clues = find_clues(trial.assembly, trial.evidence, trial.best_values, term.name)
+            left = [clue.cells for clue in clues if clue.z > CLEAR_CLUE and clue.share > MUCH_UNEXPLAINED]
+            if max([_cells(trial, term), *left]) > most_cells:
+                names.append(term.name)
+        return names
+
+    def on_a_basis(self, rng: Generator) -> "Contest | None":
+        """A sequel on many rows, for smooth terms."""
+        sample = self.data.sample
+        rows = sample[np.sort(rng.permutation(len(sample))[: BASIS_ROWS[self.model.conjugate]])]
+        if len(rows) <= PILOT_ROWS:
             return None
-        terms = [self._narrowed(term, term.name in rough) for term in self.terms]
-        sequel = Contest(self.model, data, self.make_planner, terms, rows)
-        sequel.in_full = rough if data.has_all_rows else []
+        terms = [term.for_a_basis() for term in self.terms]
+        # The squared exponential must have a form on these rows, or it would lose unheard.
+        start = {term.name: term.nearest(replace(self._recipe(term), kernel=SquaredExponential)) for term in terms}
+        return self._sequel(terms, rows, [], start, self.best.values)
+
+    def in_detail(self, leading: OpenTerm, names: list[str], values: Named, rng: Generator) -> "Contest | None":
+        """A sequel on rows at every scale, on which the named terms are computed in full."""
+        is_conjugate = self.model.conjugate
+        is_series = len(leading.term.on) == 1
+        size = SERIES_ROWS[is_conjugate] if is_series else min(FIELD_ROWS[is_conjugate], self.data.size // 2)
+        rough = names if is_series else self.rough_terms()  # the squared exponential has no state space
+        terms = [
+            term.for_roughness(term.name in rough) if term.name in names else term.for_a_basis() for term in self.terms
+        ]
         start = {term.name: term.nearest(self._recipe(term)) for term in terms}
-        if not rough:  # the squared exponential must have a form on these rows, or it would lose unheard
-            start = {name: replace(each, kernel=each.kernel and SquaredExponential) for name, each in start.items()}
-        if sequel.score(start, self.best.values) == -np.inf:
+        return self._sequel(terms, at_every_scale(self.data, leading.term, size, rng), names, start, values)
+
+    def _sequel(
+        self, terms: list[OpenTerm], rows: Rows, in_full: list[str], start: Recipes, values: Named
+    ) -> "Contest | None":
+        if len(rows) < WORTH_A_SEQUEL * len(self.rows):
+            return None
+        sequel = Contest(self.model, self.data, self.make_planner, terms, rows)
+        sequel.in_full = in_full if self.data.has_all_rows else []
+        if sequel.score(start, values) == -np.inf:
             return None
         sequel.try_kernels()
-        sequel.try_the_rest()
         return sequel
-
-    def _narrowed(self, term: OpenTerm, is_rough: bool) -> OpenTerm:
-        if term.drift:
-            return replace(term, kernels=(None,))
-        if is_rough:
-            return replace(term, kernels=tuple(kind for kind in term.kernels if kind is not SquaredExponential))
-        trends = tuple(each for each in term.trends if each is not Carried.WANDERING)
-        return replace(term, trends=trends, second_scales=(False,))
 
     def note(self, term: OpenTerm) -> Note:
         others = [each for each in self.tried.values() if each.recipes[term.name] != self._recipe(term)]
-        note: Note = {"formula": term.formula(self._recipe(term)), "rows": len(self.rows)}
+        note: Note = {"rows": len(self.rows)}
         second = max(others, key=lambda each: each.score, default=None)
         if second is not None and second.score > -np.inf:
             note |= {
@@ -192,6 +219,25 @@ class Contest:
                 "lead": float(self.best.score - second.score),
             }
         return note
+
+
+def _cells(trial: Trial, term: OpenTerm) -> float:
+    """How many boxes of one lengthscale a side would cover the rows."""
+    layout = trial.assembly.layout
+    widths = [SDS_ACROSS * layout.encoding.columns[name].sd for name in term.term.on]
+    lengths = [layout.processes[term.name].scales(trial.best_values, name).shortest for name in term.term.on]
+    return float(np.maximum(np.divide(widths, lengths), 1).prod())
+
+
+def _last_round(first: Contest, leading: OpenTerm, rng: Generator) -> Contest:
+    """The contest on the most rows that are cheap beside the fit."""
+    if leading.drift:
+        return first
+    if rough := first.rough_terms():
+        return first.in_detail(leading, rough, first.best.values, rng) or first
+    smooth = first.on_a_basis(rng)
+    fine = smooth.fine_terms() if smooth and first.data.has_all_rows else []
+    return (first.in_detail(leading, fine, {}, rng) if fine else None) or smooth or first
 
 
 def _starts(layout: Layout, values: Named) -> Iterator[Array]:
@@ -225,11 +271,13 @@ def choose_kernels(model: ModelSpec, data: Dataset, make_planner: MakePlanner) -
     first = Contest(model, data, make_planner, terms, at_every_scale(data, leading.term, size, rng))
     first.score({term.name: term.first for term in terms}, {})
     first.try_kernels()
-    sequel = first.sequel(leading, rng) or first
-    if sequel is first:
-        first.try_the_rest()
+    last = _last_round(first, leading, rng)
+    last.try_the_rest()
 
-    deciding = {term.name: first if term.drift else sequel for term in terms}
-    recipes = {name: contest.best.recipes[name] for name, contest in deciding.items()}
-    notes = {term.name: deciding[term.name].note(term) for term in terms}
-    return Choice(with_recipes(model, terms, recipes, data), notes, first.best.values | sequel.best.values)
+    recipes = dict(last.best.recipes)
+    notes = {}
+    for term in terms:
+        deciding = first if term.drift else last  # a sequel holds seasons still, to spare their bases
+        recipes[term.name] = replace(recipes[term.name], kernel=deciding.best.recipes[term.name].kernel)
+        notes[term.name] = deciding.note(term) | {"formula": term.formula(recipes[term.name])}
+    return Choice(with_recipes(model, terms, recipes, data), notes, first.best.values | last.best.values)

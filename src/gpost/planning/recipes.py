@@ -9,8 +9,10 @@ from operator import mul
 
 import numpy as np
 
+from gpost.covariance.multipliers import Growing
 from gpost.data.dataset import Dataset
 from gpost.data.table import TRANSFORMED
+from gpost.forms.setting import PILOT_ROWS
 from gpost.planning.defaults import fill_in
 from gpost.spec.approximations import Approximation
 from gpost.spec.automatic import AutoKernel
@@ -29,6 +31,9 @@ MOST_MAP_INPUTS = 3  # up to so many inputs may be coordinates, and may have a s
 # Inputs may share one lengthscale if their sds are within this factor: a map may be long and thin.
 LIKE_COORDINATES, LIKE_STANDARDISED = 6.0, 2.0
 FEWEST_CYCLES, MOST_CYCLES = 3, 100  # for a season to drift: fewer cannot show it, and more would need a huge basis
+MANY_CURVES = 20
+GROWTHS = 1.0, 1.5, 2.0, 3.0, 5.0, 8.0
+CLEAR_GROWTH = 2.0  # nats
 DRIFT_SDS = 20  # the median lengthscale of a season's drift, in sds of the input: it changes by a part over the span
 
 
@@ -46,6 +51,7 @@ class Recipe:
     isotropic: bool = False
     trend: Carried = Carried.NONE
     second_scale: bool = False
+    growth: float = 1.0
 
     @property
     def is_smooth(self) -> bool:
@@ -61,6 +67,8 @@ class OpenTerm:
     isotropies: tuple[bool, ...] = (False,)
     trends: tuple[Carried, ...] = (Carried.NONE,)
     second_scales: tuple[bool, ...] = (False,)
+    growths: tuple[float, ...] = (1.0,)
+    needs_a_basis: bool = False  # and so costs far more if it is rough
     drift: LogNormal | None = None  # the prior of the lengthscale over which a season drifts
 
     @property
@@ -69,7 +77,7 @@ class OpenTerm:
 
     @property
     def first(self) -> Recipe:
-        return Recipe(self.kernels[0], self.isotropies[0], self.trends[0])
+        return Recipe(self.kernels[0], self.isotropies[0], self.trends[0], growth=self.growths[0])
 
     def nearest(self, recipe: Recipe) -> Recipe:
         """Among the options."""
@@ -78,6 +86,17 @@ class OpenTerm:
             recipe.isotropic,
             recipe.trend if recipe.trend in self.trends else self.trends[0],
             recipe.second_scale and True in self.second_scales,
+            recipe.growth,
+        )
+
+    def for_a_basis(self) -> "OpenTerm":
+        """With the options that a small basis can compute."""
+        trends = tuple(each for each in self.trends if each is not Carried.WANDERING)
+        return replace(self, kernels=(None,) if self.drift else self.kernels, trends=trends, second_scales=(False,))
+
+    def for_roughness(self, is_rough: bool) -> "OpenTerm":
+        return replace(
+            self, kernels=tuple(kind for kind in self.kernels if not is_rough or kind is not SquaredExponential)
         )
 
     def kernel(self, recipe: Recipe) -> Kernel:
@@ -92,7 +111,7 @@ class OpenTerm:
 
     def terms(self, recipe: Recipe) -> list[Term]:
         """As a user would state them."""
-        term = self.term
+        term = self.term.replace(growth=recipe.growth)
         terms: list[Term] = [term.replace(kernel=self.kernel(recipe))]
         if recipe.second_scale:
             other = Matern32 if recipe.kernel is Matern12 else Matern12
@@ -112,6 +131,7 @@ class OpenTerm:
             if isinstance(each, GP):
                 options = [columns, f"kernel={' * '.join(map(_spelt, each.kernel.parts))}"]
                 options += [f"by={_quoted(term.by)}"] if term.by else []
+                options += [f"growth={each.growth:g}"] if each.growth != 1 else []
                 options += [] if term.approx == "auto" else [f"approx={term.approx!r}"]
                 texts.append(f"gp({', '.join(options)})")
         trends = {Carried.NONE: [], Carried.LINE: [columns], Carried.WANDERING: [f"trend({columns}, level=0)"]}
@@ -152,10 +172,27 @@ def open_terms(model: ModelSpec, data: Dataset) -> Iterator[OpenTerm]:
         automatic = [part for part in term.kernel.parts if isinstance(part, AutoKernel)]
         if not automatic or any(part.lengthscale is not None for part in automatic):
             continue
+        growths = _growths(term, model, data)
         if not term.kernel.is_periodic:
-            yield _open_term(term, model, data)
-        elif season := _open_season(term, data):
-            yield season
+            yield replace(_open_term(term, model, data), growths=growths)
+        elif (season := _open_season(term, data)) and len(season.kernels) * len(growths) > 1:
+            yield replace(season, growths=growths)
+
+
+def _growths(term: GP, model: ModelSpec, data: Dataset) -> tuple[float, ...]:
+    """The stated one and, for a seasonal series, any that clearly explains the sizes of the response's steps."""
+    has_season = any(_is_season(each) and each.inputs == term.inputs for each in model.terms)
+    if term.growth != 1 or term.by or len(term.on) > 1 or not (has_season and model.conjugate):
+        return (term.growth,)
+    rows = data.sample[np.argsort(data.sample.numbers[term.on[0]], kind="stable")]
+    column = data.encoding.columns[term.on[0]]
+    steps = np.diff(rows.y)
+    if not (steps.std() and column.sd):
+        return (1.0,)
+    sds = np.array([Growing(term.on[0], each, column.low, column.high - column.low).of(rows)[1:] for each in GROWTHS])
+    # The log likelihood of normal steps whose sds are in proportion to these.
+    heights = -np.log(sds).sum(1) - len(steps) / 2 * np.log(np.square((steps - steps.mean()) / sds).mean(1))
+    return (1.0, GROWTHS[heights.argmax()]) if heights.max() > heights[0] + CLEAR_GROWTH else (1.0,)
 
 
 def _open_term(term: GP, model: ModelSpec, data: Dataset) -> OpenTerm:
@@ -177,12 +214,18 @@ def _open_term(term: GP, model: ModelSpec, data: Dataset) -> OpenTerm:
     if len(sds) == 1 and sds[0] and not term.by and is_alone and not has_line:
         trends = [Carried.LINE, Carried.NONE] + [Carried.WANDERING] * (is_free and not smooths)
     may_add_scale = is_free and is_alone and len(sds) <= MOST_MAP_INPUTS and term.amplitude is None
+    # Curves for many levels take the one structured part, and leave the other terms to a basis.
+    curves = [
+        len(data.encoding.levels.get(each.by, ())) for each in others if isinstance(each, GP) and each.by != term.by
+    ]
+    is_displaced = data.size > PILOT_ROWS and max(curves, default=0) > MANY_CURVES
     return OpenTerm(
         term,
         kernels,
         isotropies=(True, False) if may_share else (False,),
         trends=tuple(trends),
         second_scales=(False, True) if may_add_scale else (False,),
+        needs_a_basis=Matern12 not in kernels or is_displaced,
     )
 
 
@@ -203,7 +246,8 @@ def _open_season(term: GP, data: Dataset) -> OpenTerm | None:
     column = data.encoding.columns[term.on[0]]
     if len(term.on) > 1 or not isinstance(periods[0], float):
         return None
-    if not FEWEST_CYCLES <= (column.high - column.low) / periods[0] <= MOST_CYCLES:
+    cycles = (column.high - column.low) / periods[0]
+    if cycles < FEWEST_CYCLES:
         return None
     drift = LogNormal(float(f"{np.log(DRIFT_SDS * column.sd):.3g}"), 1)
-    return OpenTerm(term, (None, Matern12), drift=drift)
+    return OpenTerm(term, (None, Matern12) if cycles <= MOST_CYCLES else (None,), drift=drift)

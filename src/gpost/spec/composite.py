@@ -18,5 +18,5 @@ class Composite(GP):
 
     @property
     def pieces(self) -> tuple[Term, ...]:
-        main = GP(self.kernel, on=self.on, by=self.by, approx=self.approx, name=self.name)
+        main = GP(self.kernel, on=self.on, by=self.by, growth=self.growth, approx=self.approx, name=self.name)
         return (main, *(piece for term in self.beside for piece in term.pieces))

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY
 from enum import Enum, auto
+from math import inf
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
 from gpost.errors import GpostError, unknown
@@ -185,6 +187,9 @@ class GP(Term):
     by : str or int, optional
         A text column, for a curve per level, or a numeric one that multiplies the curve. Whole numbers that
         repeat could be either, so say which: ``by="factor(id)"`` or ``by="numeric(dose)"``.
+    growth : float, default 1
+        For one input and no `by`: how many times as large its swings are at the last row as at the first. They grow in
+        a line, which forecasts continue.
     approx : {"auto", "exact", "hsgp", "inducing", "statespace", "vecchia"} or one of their classes, default "auto"
         How it is computed. "auto" chooses from the data.
     name : str, optional
@@ -201,6 +206,7 @@ class GP(Term):
     _: KW_ONLY
     on: Any = None
     by: Any = None
+    growth: float = 1.0
     approx: Any = "auto"
 
     def __post_init__(self) -> None:
@@ -215,6 +221,11 @@ class GP(Term):
         self._set("on", term_columns(self.kernel, checked_columns(self.on)))
         if self.by is not None:
             check_column(self.by, "by")
+        if not (isinstance(self.growth, Real) and 1 <= float(self.growth) < inf):
+            raise GpostError(f"growth must be a number, 1 or more, not {self.growth!r}.")
+        if self.growth != 1 and self.by is not None:
+            raise GpostError("A GP takes `growth` or `by`, not both. Leave one out.")
+        self._set("growth", float(self.growth))
         self._set("approx", _checked_approximation(self.approx))
 
     @property
