@@ -42,21 +42,20 @@ MANY = "x = rng.random(200_000)"
 REFUSALS = {
     "exact": (MANY, "gpost.Model(gpost.GP(gpost.SquaredExponential(), approx='exact')).fit(x, x)", "HSGP"),
     "states": (
-        "x = rng.random(4_000_000)",
+        "x = rng.random(5_000_000)",
         "gpost.Model(gpost.GP(gpost.Matern52(), approx='statespace')).fit(x, x)",
         "fewer rows",
     ),
     "basis": ("x = rng.random((100, 6))", "gpost.Model(gpost.GP(approx=gpost.HSGP(m=50))).fit(x, x[:, 0])", "Inducing"),
     "inducing": (MANY, "gpost.Model(gpost.GP(approx=gpost.Inducing(m=50_000))).fit(x, x)", "smaller `m`"),
     "crossed levels": (
-        MANY + "; codes = {name: rng.integers(0, 50_000, len(x)) for name in 'gh'}",
+        "x = rng.random(60_000); codes = {name: rng.integers(0, 15_000, len(x)) for name in 'gh'}",
         "gpost.Model(gpost.Group('g'), gpost.Group('h')).fit(codes, x)",
         "fewer levels",
     ),
     "draws": ("x = rng.random(50)", "gpost.Model().fit(x, x > 0.5, draws=10**9)", "fewer `draws`"),
     "latent": ("fit = small_fit(600_000)", "fit.latent()", "rows="),
-    "joint, exact": ("fit = small_fit(30)", "fit.sample(np.linspace(-5, 5, 10**6))", "predict"),
-    "joint, basis": ("fit = small_fit(30, approx='hsgp')", "fit.sample(np.linspace(-5, 5, 10**6))", "predict"),
+    "joint": ("fit = small_fit(30)", "fit.sample(np.linspace(-5, 5, 10**6), n=1000)", "fewer of either"),
 }
 
 

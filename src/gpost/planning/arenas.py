@@ -1,4 +1,4 @@
-"""Samples of the rows on which to compare kernels and to search. A random one would show nothing of the finer scales."""
+"""Samples of the rows for choosing kernels and for the search. A random one would show nothing of finer scales."""
 
 import numpy as np
 from numpy.random import Generator

@@ -63,8 +63,7 @@ def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted
         layout = Layout(model, dataset.encoding)
         needs_pullback = follows_gradients(as_method(options.method), layout.parameters.size)
         planner = Planner(layout, dataset, rng, workers, needs_pullback)
-        if choice.values:
-            planner.hints = [theta_near(choice.values, layout.parameters)]
+        planner.hints = [theta_near(each, layout.parameters) for each in choice.modes]
         first = plan(planner)
         trial, run, thetas, sampling_seconds = sample_until_the_forms_hold(planner, first.trial, options)
         needs = planner.needs(trial, thetas)

@@ -18,6 +18,7 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.forms.setting import PILOT_ROWS
 from gpost.forms.waves import MOST_AXES
+from gpost.inference.search import Mode
 from gpost.planning.arenas import at_every_scale
 from gpost.planning.closer import MUCH_UNEXPLAINED
 from gpost.planning.defaults import fill_in, with_names
@@ -26,7 +27,7 @@ from gpost.planning.planner import Planner, Trial
 from gpost.planning.recipes import SECOND, OpenTerm, Recipe, open_terms, with_recipes
 from gpost.planning.residuals import find_clues
 from gpost.spec.base import Array
-from gpost.spec.kernels import Matern12, Matern52, SquaredExponential
+from gpost.spec.kernels import Matern12, Matern32, Matern52, SquaredExponential, Stationary
 from gpost.spec.model import ModelSpec
 from gpost.spec.parameters import Parameters
 
@@ -39,6 +40,7 @@ SERIES_ROWS = {True: 3000, False: 1500}  # then, if they are rough, as a state s
 FIELD_ROWS = {True: 700, False: 400}  # or by a larger matrix,
 BASIS_ROWS = {True: 30_000, False: 3000}  # and if they are not, on a basis.
 WORTH_A_SEQUEL = 1.5  # times the first rows
+BEATEN = 10.0  # nats behind the best
 CLEARLY_ROUGH = 4.0  # nats by which the squared exponential must lose on the first rows
 # A basis costs the cube of its size, so it is the dearer beyond this many lengthscales times the cube root of the rows.
 CELLS_PER_ROOT = 8
@@ -59,11 +61,25 @@ class Candidate(NamedTuple):
     values: Named
     trial: Trial | None = None
 
+    @property
+    def modes(self) -> list[Named]:
+        return [_named(self.trial, mode) for mode in self.trial.modes] if self.trial else []
+
+    def pieces_of(self, names: list[str]) -> list[str]:
+        return [piece for name in names for piece in self.trial.assembly.layout.pieces[name]] if self.trial else []
+
+
+def _named(trial: Trial, mode: Mode) -> Named:
+    parameters = trial.assembly.parameters
+    values = parameters.values(mode.theta)
+    return {name: values[slots] for name, slots in parameters.slots.items()}
+
 
 class Choice(NamedTuple):
     model: ModelSpec  # with every default filled in
     notes: dict[str, Note]  # for each term, as `Info.kernels`
-    values: Named  # near which the mode lies, if that is known
+    modes: list[Named]  # those of the winner, on the rows where it won
+    in_full: list[str]  # the pieces that it computed there with no basis, if those rows showed every scale
 
 
 def theta_near(values: Named, parameters: Parameters) -> Array:
@@ -88,6 +104,7 @@ class Contest:
         self.terms = terms
         self.rows = rows
         self.tried: dict[tuple[Recipe, ...], Candidate] = {}
+        self.beaten: set[tuple[str, type[Stationary] | None]] = set()  # a term's kernels that get no second hearing
         self.in_full: list[str] = []  # the terms that no basis may stand for
 
     @property
@@ -117,10 +134,13 @@ class Contest:
 
     def _try_kernels(self, term: OpenTerm) -> None:
         """Matérn 5/2 can win only where the smooth end beats the rough one."""
-        ends = [kind for kind in term.kernels if kind is not Matern52]
+        running = [kind for kind in term.kernels if (term.name, kind) not in self.beaten]
+        ends = [kind for kind in running if kind is not Matern52]
         scores = {kind: self._try_instead(term, replace(self._recipe(term), kernel=kind)) for kind in ends}
-        if Matern52 in term.kernels and scores.get(SquaredExponential, np.inf) > scores.get(Matern12, -np.inf):
+        smooth_end = scores.get(SquaredExponential, scores.get(Matern32, np.inf))
+        if Matern52 in running and smooth_end > scores.get(Matern12, -np.inf):
             self._try_instead(term, replace(self._recipe(term), kernel=Matern52))
+        self.beaten |= {(term.name, kind) for kind in ends if scores[kind] < self.best.score - BEATEN}
 
     def _try_instead(self, term: OpenTerm, recipe: Recipe) -> float:
         return self.score(self.best.recipes | {term.name: recipe}, self.best.values)
@@ -145,11 +165,9 @@ class Contest:
             return Candidate(recipes, -np.inf, values)
         trial = planner.explore(forms, list(_starts(layout, values)), thorough=not values)
         mode = trial.modes[0]
-        at_mode = layout.parameters.values(mode.theta)
         evidence = mode.log_mass + len(mode.theta) / 2 * log(2 * pi)
         score = evidence - sum(handicap(term, recipes[term.name], self.data) for term in self.terms)
-        named = {name: at_mode[slots] for name, slots in layout.parameters.slots.items()}
-        return Candidate(recipes, score, named, trial)
+        return Candidate(recipes, score, _named(trial, mode), trial)
 
     def rough_terms(self) -> list[str]:
         """Those for which the squared exponential alone has clearly lost."""
@@ -263,7 +281,7 @@ def choose_kernels(model: ModelSpec, data: Dataset, make_planner: MakePlanner) -
     if data.size < FEWEST_ROWS:
         terms = [term for term in terms if not term.drift and SquaredExponential not in term.kernels]
     if not terms:
-        return Choice(fill_in(model, data), {}, {})
+        return Choice(fill_in(model, data), {}, [], [])
     rng = np.random.default_rng(0)  # the rows are the same at every seed, and so is the choice
     leading = max(terms, key=lambda term: (not term.drift, term.term.by in data.encoding.levels))
     has_basis = data.size > PILOT_ROWS and all(len(term.term.on) <= MOST_AXES for term in terms)
@@ -280,4 +298,5 @@ def choose_kernels(model: ModelSpec, data: Dataset, make_planner: MakePlanner) -
         deciding = first if term.drift else last  # a sequel holds seasons still, to spare their bases
         recipes[term.name] = replace(recipes[term.name], kernel=deciding.best.recipes[term.name].kernel)
         notes[term.name] = deciding.note(term) | {"formula": term.formula(recipes[term.name])}
-    return Choice(with_recipes(model, terms, recipes, data), notes, first.best.values | last.best.values)
+    modes = [first.best.values | each for each in last.best.modes]
+    return Choice(with_recipes(model, terms, recipes, data), notes, modes, last.best.pieces_of(last.in_full))
