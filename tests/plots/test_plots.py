@@ -376,6 +376,19 @@ def test_a_group_is_drawn_as_its_population():
     np.testing.assert_allclose(by_subject.lines[0].get_ydata(), 4 + effects, atol=0.4)
 
 
+def test_the_band_of_a_new_observation_fans_out_with_the_slopes_of_a_group():
+    rng = np.random.default_rng(3)
+    subject, day = np.divmod(np.arange(200), 10)
+    y = rng.normal(0, 1, 20)[subject] + rng.normal(1, 1, 20)[subject] * day + rng.normal(0, 0.3, 200)
+    fit = quickly(gpost.fit, "y ~ day + group(subject, slopes=day)", {"subject": subject, "day": day, "y": y})
+    whole, _, by_subject = draw(fit)
+    x, edges = whole.collections[1].get_paths()[0].vertices.T
+    with pytest.warns(gpost.NewLevelsWarning):
+        expected = fit.predict({"day": [0, 9], "subject": 99}, "response")
+    np.testing.assert_allclose([np.ptp(edges[x == end]) for end in (0, 9)], expected.upper - expected.lower, rtol=0.05)
+    assert by_subject.get_title() == "at day = 4"
+
+
 @pytest.mark.parametrize(
     "formula",
     [

@@ -195,6 +195,8 @@ class _Part:
         ax.set_ylabel(self.label)
         if self.term.name != plain_name(sweep.name):
             canvas.title(ax, self.term.name)
+        elif held := self.term.inputs[1:]:  # those of a group's slopes
+            canvas.title(ax, self.inputs.values_of(held, sweep.name))
 
     def _centred_band(self, sweep: Sweep, frame: Frame, mean: Array) -> Band:
         """A normal band, from joint draws that have each lost their own average."""

@@ -170,10 +170,13 @@ class Inputs:
         if len(still) > MOST_NAMED_IN_TITLE:
             phrases.append(f"with {len(still)} other inputs held still")
         elif still:
-            first = self.find(varied[0])
-            one_row = self.frame({first: encoded(self.rows)[first][:1]})
-            phrases.append("at " + ", ".join(f"{name} = {_short(one_row[name][0])}" for name in still))
+            phrases.append(self.values_of(still, self.find(varied[0])))
         return ", ".join(phrases)
+
+    def values_of(self, names: Iterable[str], varied: str) -> str:
+        """In words, where some inputs are held while another varies."""
+        one_row = self.frame({varied: encoded(self.rows)[varied][:1]})
+        return "at " + ", ".join(f"{name} = {_short(one_row[name][0])}" for name in map(self.encoding.source, names))
 
     # From encoded values to the user's
 

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpost.data.rows import Rows
 from gpost.posterior.record import Posterior
+from gpost.spec.base import Array
 from gpost.spec.interactions import Interaction, is_offset
 from gpost.spec.terms import GP, Group, Term
 from gpost.spec.trend import Trend
@@ -68,10 +70,12 @@ def term_names(posterior: Posterior) -> list[str]:
     return list(posterior.assembly.layout.pieces)
 
 
-def mean_variance(posterior: Posterior, group: Group) -> float:
-    """The posterior mean of the variance between a group's levels."""
-    slots = posterior.assembly.parameters.slots[f"{group.name}.amplitude"]
-    return float(np.mean(posterior.values[:, slots] ** 2))
+def variance_between_levels(posterior: Posterior, group: Group, rows: Rows) -> Array:
+    """The posterior mean, at each row, of the variance of a new level's effect, with any slopes."""
+    effects = posterior.assembly.layout.effects[str(group.name)]
+    roots = effects.root(posterior.values)
+    covariates = effects.features.covariates(rows)
+    return (covariates * (np.mean(roots @ roots.mT, axis=0) @ covariates)).sum(0)
 
 
 def scales(posterior: Posterior, column: str, term: str | None = None) -> Scales:

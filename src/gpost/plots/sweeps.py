@@ -148,8 +148,7 @@ class Sweep:
         variance = np.zeros(len(rows))
         for group in self.inputs.pooled(self.name, self.by):
             if group in posterior.model.terms:  # and not in the model of the noise
-                multiplier = rows.numbers[group.by] if group.by else 1
-                variance += structure.mean_variance(posterior, group) * multiplier**2
+                variance += structure.variance_between_levels(posterior, group, rows)
         reach = normal_reach(level) * np.sqrt(variance)
         mean, lower, upper = self.band("response", level)
         return Band(mean, mean - np.hypot(mean - lower, reach), mean + np.hypot(upper - mean, reach))
