@@ -21,8 +21,8 @@ from gpost.spec.options import Options, as_method
 from gpost.spec.priors import Prior
 
 # A score averages over rows as well as draws, and needs no quantile of θ. So a short run serves.
-SHORT_RUN = Options(chains=4, draws=60)
-LEAST_ESS = 60  # or else the run is done again, until it passes all the checks of a fit
+RUNS = Options(chains=4, draws=60), Options(chains=4, draws=200), Options()  # the last goes on as a fit does
+LEAST_ESS = 60  # or else the next of those is tried
 STARTS_PER_MODE = 4
 FROM_THE_INPUTS = ("lengthscale", "period")  # their default priors owe nothing to the response
 
@@ -100,9 +100,9 @@ def refit(posterior: Posterior, modes: int, kept: Array, seed: int) -> Refitted:
     trial = Trial.with_forms(layout, posterior.forms, data, [])
     starts = layout.parameters.unconstrain(_starts(posterior, modes))
     trial.modes = find_modes(trial.evidence, list(starts), [], planner.workers)
-    sampled = sample_until_the_forms_hold(planner, trial, SHORT_RUN)
-    converged = sampled.run.diagnostics.ess_bulk.min(initial=np.inf) >= LEAST_ESS
-    if not converged:
-        sampled = sample_until_the_forms_hold(planner, sampled.trial, Options())
-        converged = sampled.run.ess >= LEAST_ESS
-    return Refitted(record_of(sampled.trial, sampled.run, seed), bool(converged))
+    for options in RUNS:
+        trial, run, *_ = sample_until_the_forms_hold(planner, trial, options)
+        converged = run.diagnostics.ess_bulk.min(initial=np.inf) >= LEAST_ESS
+        if converged:
+            break
+    return Refitted(record_of(trial, run, seed), bool(converged))
