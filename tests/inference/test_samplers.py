@@ -15,6 +15,8 @@ from gpost.covariance.resources import numerics
 from gpost.data.dataset import prepare
 from gpost.inference import sampling, strategies
 from gpost.inference.adaptation import DualAveraging, estimate_scales
+from gpost.inference.byfunction import TransportByFunction
+from gpost.inference.collapsed import CollapsedTransport
 from gpost.inference.hamiltonian import FixedStep, NoUTurn
 from gpost.inference.independence import JointIndependence, MarginalIndependence
 from gpost.inference.interpolated import InterpolatedIndependence
@@ -35,6 +37,7 @@ from gpost.spec.options import Options
 # Two levels whose effects f have sd exp(θ). They are independent given θ, so the posterior can be summed on a grid.
 RESPONSES = {
     "gaussian": np.array([[1.2, 2.9, 1.7], [0.3, -0.8, 0.1]]),
+    "varying noise": np.array([[1.2, 3.9, 1.7], [0.3, -0.4, 0.1]]),  # whose log has such effects too
     "few counts": np.array([[2, 5, 3], [1, 0, 2]]),
     "many counts": np.tile([[2, 5, 3], [1, 0, 2]], 200),
 }
@@ -48,6 +51,8 @@ SAMPLERS = {
     "frozen transport": (FrozenTransport(), "many counts"),
     "local transport": (LocalTransport(), "few counts"),
     "thinned transport": (LocalTransport(thinning=2), "few counts"),
+    "transport by function": (TransportByFunction(), "varying noise"),
+    "collapsed transport": (CollapsedTransport(), "varying noise"),
     "NUTS of θ": (NoUTurn(gpost.NUTS()), "gaussian"),
     "NUTS of θ and z": (NoUTurn(gpost.NUTS()), "few counts"),
     "HMC": (FixedStep(gpost.HMC(step_size=0.3, steps=3)), "gaussian"),
@@ -57,8 +62,9 @@ SAMPLERS = {
 
 def make_problem(name, seed=0, **options):
     y = RESPONSES[name].ravel()
-    likelihood = gpost.Gaussian(1.0) if name == "gaussian" else gpost.Poisson()
     term = gpost.Group("level", amplitude=gpost.LogNormal(0, PRIOR_SD))
+    noises = {"gaussian": 1.0, "varying noise": gpost.Model(term, intercept=0)}
+    likelihood = gpost.Gaussian(noises[name]) if name in noises else gpost.Poisson()
     model, data = prepare(
         gpost.Model(term, intercept=0, likelihood=likelihood), {"level": np.repeat(["a", "b"], len(y) // 2)}, y
     )
@@ -67,9 +73,29 @@ def make_problem(name, seed=0, **options):
     return Problem(trial.evidence, trial.modes, Options(**options), rng, Workers())
 
 
+def exact_moments_with_noise():
+    """Those of the two θ, and of the first level's f."""
+    theta = np.linspace(-3, 3, 61)
+    f = np.linspace(-7, 7, 1401)  # and the log of the noise
+    prior = stats.norm.pdf(f, 0, np.exp(theta)[:, None])
+    first, second = (
+        np.prod([stats.norm.pdf(each, f[:, None], np.exp(f)) for each in y], axis=0) for y in RESPONSES["varying noise"]
+    )
+    of_theta = stats.norm.pdf(theta, 0, PRIOR_SD)
+    rest = np.outer(of_theta, of_theta) * (prior @ second @ prior.T)
+    weights = [rest * (prior * f**power @ first @ prior.T) for power in range(3)]
+    sums = [
+        [weights[0].sum(1) @ theta**power, weights[0].sum(0) @ theta**power, weights[power].sum()] for power in (1, 2)
+    ]
+    means, squares = np.divide(sums, weights[0].sum())
+    return means, np.sqrt(squares - means**2)
+
+
 @cache
 def exact_moments(name):
     """The posterior means and sds of θ and of the first level's f."""
+    if name == "varying noise":
+        return exact_moments_with_noise()
     theta, f = np.meshgrid(np.linspace(-3, 3, 121), np.linspace(-4, 6, 1001), sparse=True)
 
     def joint(y):
@@ -127,11 +153,12 @@ def test_the_contract(name):
 
     np.testing.assert_equal(two_rounds(0, 3), two_rounds(0, 3))
     trace = two_rounds(1, 400)
-    assert (trace.theta.shape, trace.weights.shape) == ((3, 405, 1), (3, 405, 2))
+    functions = 2 if data == "varying noise" else 1
+    assert (trace.theta.shape, trace.weights.shape) == ((3, 405, functions), (3, 405, 2 * functions))
     assert np.isfinite(trace.named_statistics["lp"]).all()
     assert not np.array_equal(trace.theta[0], trace.theta[1])
     if sampler.exact:
-        f = np.exp(trace.theta) * trace.weights[..., :1]
+        f = np.exp(trace.theta[..., :1]) * trace.weights[..., :1]
         assert_moments(np.concatenate([trace.theta, f], axis=2), *exact_moments(data))
 
 
@@ -150,7 +177,7 @@ def test_a_round_goes_on_from_where_the_last_ended(name):
         np.testing.assert_array_equal([point.log_density for point in state.position], trace.statistics[:, -1, 0])
     elif name != "thinned transport":
         chances = trace.named_statistics["acceptance_rate"][:, 1:]
-        moves = np.count_nonzero(np.diff(trace.theta, axis=1))
+        moves = np.count_nonzero(np.diff(trace.theta, axis=1)) / trace.theta.shape[2]
         assert abs(moves - chances.sum()) <= 4.5 * np.sqrt((chances * (1 - chances)).sum()) + 1
 
 
@@ -201,6 +228,13 @@ def test_draws_that_were_learnt_from_become_warm_up():
     assert run.warmup == 10 + poor.drawn + 10
 
 
+def test_a_slow_run_that_is_half_way_there_goes_on():
+    slow, quick = Scripted(1, stay=3), Scripted(2, stay=1)
+    run = drive(Strategy("slow", slow, least_efficiency=0.9), Strategy("quick", quick))
+    assert run.diagnostics.passed
+    assert (slow.drawn > 200, quick.drawn) == (True, 0)
+
+
 def test_a_run_that_was_given_up_is_not_returned_even_if_it_was_the_best():
     better, worse = Scripted(1, stay=20), Scripted(2, stay=10_000)
     run = drive(Strategy("better", better, least_efficiency=0.5), Strategy("worse", worse))
@@ -208,7 +242,7 @@ def test_a_run_that_was_given_up_is_not_returned_even_if_it_was_the_best():
     assert (run.trace.named_statistics["lp"] == 2).all()
 
 
-@pytest.mark.parametrize(("stay", "tries"), [(200, 1), (2, 3)], ids=["never accepted", "unlucky"])
+@pytest.mark.parametrize(("stay", "tries"), [(200, 1), (8, 3)], ids=["never accepted", "unlucky"])
 def test_a_proposal_that_is_hardly_ever_accepted_goes_straight_to_nuts(stay, tries):
     failing = Scripted(1, stay)
     plan = [

@@ -129,7 +129,8 @@ def _judge(problem: Problem, strategy: Strategy, run: Run, first_round: int) -> 
     if is_last:
         stuck = run.efficiency < STUCK and run.draws > first_round
         return Verdict.KEEP if at_cap or stuck else Verdict.DRAW_MORE
-    if at_cap or run.efficiency < strategy.least_efficiency:
+    is_half_way = run.ess >= ESS_TARGET / 2  # to start again, a sampler would have to be twice as quick
+    if at_cap or (run.efficiency < strategy.least_efficiency and not is_half_way):
         return Verdict.GIVE_UP
     return Verdict.DRAW_MORE
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from gpost.inference.byfunction import TransportByFunction
+from gpost.inference.collapsed import CollapsedTransport
 from gpost.inference.hamiltonian import FixedStep, NoUTurn
 from gpost.inference.independence import JointIndependence, MarginalIndependence
 from gpost.inference.interpolated import InterpolatedIndependence
@@ -61,6 +63,8 @@ AUTOMATIC = (
     Strategy("independence, mended twice", MarginalIndependence(), _another_try, TOO_SLOW),
     Strategy("independence of θ and f", JointIndependence(), _first_try, POOR),
     Strategy("transport with frozen sites", FrozenTransport(), _first_try, POOR),
+    Strategy("collapsed transport", CollapsedTransport(), _first_try, POOR),
+    Strategy("transport by function", TransportByFunction(), _first_try, POOR),
     Strategy("transport", Transport(), _first_try, POOR),
     Strategy("transport with local moves", LocalTransport(), _another_try, TOO_SLOW),
     Strategy("thinned transport with local moves", LocalTransport(THINNING), _another_try, TOO_SLOW),

@@ -4,6 +4,7 @@ The sites give a map f(θ, z) under which z is nearly standard normal at every �
 Murray and Adams (2010). `moves.py` has the two moves.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
@@ -17,6 +18,7 @@ from gpost.inference.moves import Batch, Offer, Walk
 from gpost.inference.problem import CHAINS, Problem
 from gpost.inference.proposal import Autoregression, Proposal
 from gpost.inference.sampler import Report, Round, Sampler, State
+from gpost.inference.sites import MovingSites
 from gpost.inference.trace import Trace, whole_draws
 from gpost.spec.base import Array
 
@@ -54,6 +56,7 @@ class Tuning:
     step: float
     cost: float  # the operations for one iteration of one chain
     stride: int = 1  # one iteration in so many keeps all its weights
+    walk: Callable[[JointDensity, Batch], Walk] = Walk
 
 
 class Stretch(NamedTuple):
@@ -67,7 +70,7 @@ class Stretch(NamedTuple):
 def _iterate(tuning: Tuning, batch: Batch, n: int, adapt: bool) -> Stretch:
     """Each iteration moves z and then θ. With `adapt`, the step of z is tuned on the way."""
     joint = tuning.joint
-    walk = Walk(joint, batch)
+    walk = tuning.walk(joint, batch)
     chains = len(batch.z)
     step = tuning.step
 
@@ -136,10 +139,7 @@ class Transport(Sampler[Tuning, list[Batch]]):
 
     def _tuned(self, problem: Problem) -> State[Tuning, list[Batch]] | None:
         joint, starts = self._prepare(problem)
-        assert problem.learner is not None
-        tuning = Tuning(
-            joint, problem.learner.proposal, self._autoregression(problem), FIRST_STEP, _cost(problem, joint)
-        )
+        tuning = self._tuning(problem, joint, FIRST_STEP)
         batches = _start_batches(problem, starts)
         trusted = self._trusts_proposal(problem)
         warmup = problem.warmup(SCREENED_WARMUP if trusted else WARMUP)
@@ -164,17 +164,25 @@ class Transport(Sampler[Tuning, list[Batch]]):
         assert problem.learner is not None
         stretches = _advance(problem, state.tuning, state.position, PILOT, adapt=False)
         problem.learner.relearn(np.concatenate(Trace.join([each.trace for each in stretches]).theta))
-        tuning = replace(state.tuning, proposal=problem.learner.proposal, autoregression=self._autoregression(problem))
+        tuning = self._tuning(problem, state.tuning.joint, state.tuning.step)
         return replace(state, tuning=tuning, position=[each.batch for each in stretches], warmup=state.warmup + PILOT)
+
+    def _tuning(self, problem: Problem, joint: JointDensity, step: float) -> Tuning:
+        """With the proposals as they have been learnt so far."""
+        assert problem.learner is not None
+        return Tuning(joint, problem.learner.proposal, self._autoregression(problem), step, _cost(problem, joint))
+
+    def _sites(self, problem: Problem) -> MovingSites:
+        return problem.moving_sites(problem.regions)
 
     def _prepare(self, problem: Problem) -> tuple[JointDensity, Array]:
         """Fit the sites and the proposal. Returns the density, and a starting θ for each chain."""
-        joint = problem.joint(problem.moving_sites(problem.regions))
+        joint = problem.joint(self._sites(problem))
         draws = problem.fit_proposal(joint.approximate, _cost(problem, joint), _widening(problem))
         before = problem.regions[0]
         problem.centre_on(draws)
         if problem.cost < COSTLY_OPERATIONS or before.distance(problem.regions[0].centre) > SAME_CENTRE:
-            joint = problem.joint(problem.moving_sites(problem.regions))
+            joint = problem.joint(self._sites(problem))
         return joint, draws.resample(problem.rng, _chains(problem))
 
     def _trusts_proposal(self, problem: Problem) -> bool:
