@@ -140,7 +140,7 @@ def gpboost(load, response, inputs, covariates, options):
         arrays[f"{prefix}design"] = np.c_[np.ones(len(frame)), frame[list(covariates)].to_numpy(float)]
     with tempfile.TemporaryDirectory() as folder:
         np.savez(f"{folder}/data.npz", **arrays)
-        command = [*python("gpboost"), "-m", "benchmarks.tools.gpboost_fields", folder]
+        command = [*python("gpboost"), "-m", "benchmarks.tools.gpboost", folder]
         subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
         result = dict(np.load(f"{folder}/result.npz"))
     score = poisson_scores if "likelihood" in json.loads(options) else normal_scores

@@ -1,9 +1,7 @@
 """Fits of public data sets with default settings: one line for each, with its time, verdicts and scores."""
 
 import argparse
-import subprocess
 import sys
-import tempfile
 import time
 import warnings
 from functools import partial
@@ -12,13 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.stats import norm
 
 import gpost
 from gpost import GP, Group, HalfNormal, Linear, LogNormal, Model, Normal
 
-from .setup import installed, python
-from .workloads import DATA, ROOT, standardise
+from .workloads import DATA, standardise
 
 FOLDS = 10
 
@@ -177,64 +173,6 @@ def splits(name, response, kernel, run):
     return pd.DataFrame(scores).mean().to_dict()
 
 
-def california(additive, run):
-    """The log of the house value, scored on a random fifth of the complete rows."""
-    frame = run.read("california_housing").dropna().drop(columns="ocean_proximity")
-    skewed = ["total_rooms", "total_bedrooms", "population", "households", "median_income", "median_house_value"]
-    frame[skewed] = np.log(frame[skewed])
-    test = np.random.default_rng(0).random(len(frame)) < 0.2
-    place = GP(gpost.Matern32(isotropic=True), on=["longitude", "latitude"])
-    covariates, y = ["housing_median_age", *skewed[:-1]], frame.median_house_value.to_numpy()
-    model = Model(place, Linear(covariates, name="covariates")) if additive else Model()
-    scores = run.fit(model, frame[~test], "median_house_value").score(frame[test])
-    if not installed("gpboost"):
-        return scores | {"GPBoost, which is absent": np.nan}
-    ordered = pd.concat([frame[~test], frame[test]]).assign(one=1.0)
-    if additive:
-        inputs, linear, kernel = ordered[list(place.on)], ordered[["one", *covariates]], "matern"  # ν = 3/2
-    else:
-        inputs, linear, kernel = (
-            standardise(ordered[[*place.on, *covariates]].to_numpy()),
-            ordered[["one"]],
-            "gaussian_ard",
-        )
-    try:
-        peer = gpboost(run.options.peer_seconds, y=y[~test], inputs=inputs, covariates=linear, kernel=kernel)
-    except subprocess.TimeoutExpired as error:
-        return scores | {"GPBoost, unfinished after seconds": error.timeout}
-    theirs = normal_scores(y[test], peer["mean"], peer["sd"]) | {"seconds": float(peer["seconds"])}
-    return scores | {f"GPBoost's {name}": theirs[name] for name in ("rmse", "crps", "seconds")}
-
-
-def gpboost(seconds, **arrays):
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(path := Path(folder, "data.npz"), **arrays)
-        subprocess.run(
-            [*python("gpboost"), "-m", "benchmarks.tools.gpboost", path], cwd=ROOT, check=True, timeout=seconds
-        )
-        return dict(np.load(path))
-
-
-def heaton(run):
-    model = Model(GP(gpost.Matern32(isotropic=True), on=["lon", "lat"]), Linear(["lon", "lat"]))
-    test = run.read("heaton_satellite_test")
-    p = run.fit(model, run.read("heaton_satellite_train"), "temp").predict(test, kind="response")
-    return normal_scores(test.temp.to_numpy(), p.mean, p.sd)
-
-
-def normal_scores(y, mean, sd):
-    """Those of Heaton et al.'s table: from a normal predictive distribution, with 95% intervals."""
-    error = np.abs(y - mean)
-    z, outside = error / sd, np.maximum(error - 1.96 * sd, 0)
-    return {
-        "mae": error.mean(),
-        "rmse": np.sqrt(np.mean(error**2)),
-        "crps": np.mean(sd * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - np.pi**-0.5)),
-        "interval score": np.mean(2 * 1.96 * sd + 40 * outside),
-        "coverage": np.mean(outside == 0),
-    }
-
-
 STUDIES = {
     **{f"births{number}": partial(births, number) for number in (3, 6, 7)},
     "co2": partial(co2, gpost.SquaredExponential()),
@@ -246,9 +184,6 @@ STUDIES = {
     "concrete-splits": partial(splits, "concrete", "strength", gpost.SquaredExponential()),
     "concrete-splits-matern": partial(splits, "concrete", "strength", gpost.Matern32()),
     "energy-splits": partial(splits, "energy", "heating_load", gpost.SquaredExponential()),
-    "california": partial(california, True),
-    "california8": partial(california, False),
-    "heaton": heaton,
 }
 
 
@@ -259,7 +194,6 @@ def main():
     parser.add_argument("--splits", type=int, help="how many folds or splits to run; by default 10 and 3")
     parser.add_argument("--per-input", action="store_true", help="in the folds, give gpost a lengthscale per input")
     parser.add_argument("--figures", type=Path, help="a folder for the map of loaloa")
-    parser.add_argument("--peer-seconds", type=float, default=1800, help="how long GPBoost may take")
     parser.add_argument("--cores", type=int)
     parser.add_argument("--seed", type=int, default=1)
     options, failures = parser.parse_args(), 0

@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+import pandas as pd
 import pytest
+from support import DATA, public_data
 
 import gpost
 
@@ -39,6 +41,21 @@ def test_the_blocks_run_in_order(page, tmp_path, monkeypatch):
             exec(compile(padding + block[1], page, "exec"), vars(module))
     finally:
         plt.close("all")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::gpost.NewLevelsWarning")
+@pytest.mark.parametrize(("name", "axis"), [("chickweight", "Time"), ("sleepstudy", "Days")])
+def test_the_analyses_of_public_data_go_from_file_to_figure(name, axis, monkeypatch):
+    import matplotlib.pyplot as plt
+
+    public_data(name)
+    monkeypatch.chdir(DATA)
+    blocks = re.findall(r"^```py\n(.*?)^```$", text_of(ROOT / "docs" / "answers.md"), re.MULTILINE | re.DOTALL)
+    (block,) = (each for each in blocks if f"{name}.csv" in each)
+    exec(block, {"gpost": gpost, "pd": pd})
+    assert plt.gcf().axes[0].get_xlabel() == axis
+    plt.close("all")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

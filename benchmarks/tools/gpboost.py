@@ -1,9 +1,6 @@
-"""GPBoost's point estimate with Vecchia's approximation: python -m benchmarks.tools.gpboost FILE.npz
+"""GPBoost's point estimate of one rough field, by Vecchia's approximation with its default settings, on one thread."""
 
-The file holds y, and `inputs` and `covariates` for the training rows and then the new ones. The predictions and the
-seconds of the fit replace it.
-"""
-
+import json
 import sys
 import time
 
@@ -11,18 +8,19 @@ import gpboost
 import numpy as np
 
 
-def main(path):
-    data = dict(np.load(path))
-    y, kernel = data["y"], str(data["kernel"])
-    (inputs, new_inputs), (covariates, new_covariates) = (
-        np.split(data[name], [len(y)]) for name in ("inputs", "covariates")
-    )
+def main(folder):
+    data = np.load(f"{folder}/data.npz")
+    options = json.loads(str(data["options"]))
     started = time.perf_counter()
-    model = gpboost.GPModel(gp_coords=inputs, cov_function=kernel, gp_approx="vecchia", num_parallel_threads=1)
-    model.fit(y=y, X=covariates)
-    seconds = time.perf_counter() - started
-    result = model.predict(gp_coords_pred=new_inputs, X_pred=new_covariates, predict_var=True, predict_response=True)
-    np.savez(path, mean=result["mu"], sd=np.sqrt(result["var"]), seconds=seconds)
+    model = gpboost.GPModel(gp_coords=data["x"], gp_approx="vecchia", num_parallel_threads=1, **options)
+    model.fit(y=data["y"], X=data["design"])
+    fitted = time.perf_counter()
+    is_gaussian = "likelihood" not in options  # otherwise it is f that is predicted
+    new = model.predict(
+        gp_coords_pred=data["new_x"], X_pred=data["new_design"], predict_var=True, predict_response=is_gaussian
+    )
+    seconds = fitted - started, time.perf_counter() - fitted
+    np.savez(f"{folder}/result.npz", mean=new["mu"], variance=new["var"], seconds=seconds)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,9 @@ def frame(rows=30, seed=0):
         "n": rng.integers(5, 9, rows),
         "y": y,
         "high": y > 0,
+        "size": np.exp(y),
+        "share": 1 / (1 + np.exp(-y)),
+        "side": np.array([0, 0, 0, -1, 1])[index % 5],
         "count": np.minimum(rng.poisson(np.exp(y)), 5),
         "class": np.array(["low", "mid", "top"])[np.digitize(y, [-0.4, 0.4])],
     }
@@ -112,6 +115,14 @@ CASES = {
     "classes": (Model(curve(amplitude=2), Linear(["n", "x"]), likelihood="categorical"), "class", "auto"),
     "ordinal": (Model(Linear("x"), likelihood="ordinal"), "count", "auto"),
     "varying": (Model(curve(amplitude=1), likelihood=g.Gaussian(Model(Linear("x")))), "y", "auto"),
+    "interaction": (Model(Linear("x"), g.Interaction(["x", "site"]), likelihood="gamma"), "size", "auto"),
+    "lognormal": (Model(Linear("x"), likelihood=g.Hurdle(g.LogNormalResponse())), "count", "auto"),
+    "zeros": (Model(Linear("x"), likelihood=g.ZeroInflated(g.BetaBinomial("n"))), "count", "auto"),
+    "shares": (Model(Linear("x"), likelihood="beta"), "share", "auto"),
+    "tweedie": (Model(Linear("x"), likelihood="tweedie"), "count", "auto"),
+    "survival": (Model(Linear("x"), likelihood=g.Weibull(event="flag")), "size", "auto"),
+    "censored": (Model(Linear("x"), likelihood=g.Censored(g.Gaussian(), status="side")), "y", "auto"),
+    "weighted": (Model(Linear("x"), likelihood="poisson"), "count", "auto"),
     "custom": (Model(curve(Cauchy, amplitude=1), likelihood=Laplace()), "y", "auto"),
 }
 
@@ -120,7 +131,8 @@ CASES = {
 def fit_case(name):
     model, response, method = CASES[name]
     with warnings.catch_warnings(action="ignore", category=g.GpostWarning):  # the draws are too few to converge
-        return model.fit(frame(), response, method=method, chains=2, warmup=30, draws=20, seed=1, cores=1)
+        options = {"method": method, "chains": 2, "warmup": 30, "draws": 20, "seed": 1, "cores": 1}
+        return model.fit(frame(), response, weights="n" if name == "weighted" else None, **options)
 
 
 def answers(fit):

@@ -63,7 +63,7 @@ class Partition:
             near = [nearest, *self._around(centres, distances[:, -1])]
             near += [self.order[tree.query(centres, range(1, self.sparse_count + 1))[1]] for tree in self.sparse_trees]
             found += [Cell(own, np.unique(each)) for own, each in zip(rows, np.hstack(near), strict=True)]
-        return found
+        return sorted(found, key=lambda cell: len(cell.neighbours))  # those of one size share their packing
 
     def _around(self, centres: Array, radii: Array) -> list[Array]:
         """(cell, place): those nearest to each cell's rings, among all the places and among the first subset."""

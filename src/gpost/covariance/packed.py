@@ -3,8 +3,8 @@
 It holds one triangle, so a kernel is evaluated half as often, and it factorises as fast as a whole matrix.
 """
 
-from functools import lru_cache
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
@@ -13,26 +13,31 @@ from gpost.covariance.linalg import Singular
 from gpost.spec.base import Array
 
 
-class Packing(NamedTuple):
+@dataclass(frozen=True)
+class Packing:
     """Where each packed entry lies in the whole matrix."""
 
     flat: Array  # row · width + column
-    row: Array
-    column: Array
     diagonal: Array  # the packed place of each entry of the diagonal, in order
+
+    @cached_property
+    def row(self) -> Array:
+        return self.flat // len(self.diagonal)
+
+    @cached_property
+    def column(self) -> Array:
+        return self.flat % len(self.diagonal)
 
 
 @lru_cache(maxsize=32)
 def packing(width: int) -> Packing:
-    whole = np.arange(width * width, dtype=float).reshape(width, width)
-    flat = lapack.dtrttf(whole, "N", "L")[0].astype(np.intp)
-    row, column = np.divmod(flat, width)
-    on_diagonal = np.flatnonzero(row == column)
-    return Packing(flat, row, column, on_diagonal[np.argsort(row[on_diagonal])])
+    flat = triangle_of(np.arange(width * width, dtype=float).reshape(width, width)).astype(np.intp)
+    on_diagonal = np.flatnonzero(triangle_of(np.eye(width).T) > 0)
+    return Packing(flat, on_diagonal[np.argsort(flat[on_diagonal])])
 
 
 def triangle_of(whole: Array) -> Array:
-    """One symmetric matrix, packed."""
+    """The lower triangle of one matrix, packed."""
     return lapack.dtrttf(whole, "N", "L")[0] if len(whole) else np.empty(0)
 
 

@@ -147,6 +147,10 @@ class Form(Spec, ABC):
         """Whether going from `other` to this would be no real change. `tolerance` is relative, and may be 0."""
         return self == other
 
+    def shares_modes(self, other: "Form", process: Process) -> bool:
+        """Whether θ has one posterior under both, so that no new search is needed."""
+        return self.is_exact and other.is_exact
+
     def advice(self, need: Need, afresh: Callable[[], Need], has_missed: bool) -> Advice | None:
         """For options that the user stated: None if they give the exact GP's answer.
 

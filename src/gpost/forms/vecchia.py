@@ -191,6 +191,10 @@ class Neighbours(Form):
         is_as_large = self.count == other.count and self.reach <= other.reach
         return self.terms == other.terms and is_as_large and bool(moved < SAME_METRIC + tolerance)
 
+    def shares_modes(self, other: Form, process: Process) -> bool:
+        """The reach alters only predictions."""
+        return type(other) is type(self) and self.replace(reach=0).is_like(other, process, 0.0)
+
     def advice(self, need: Need, afresh: Callable[[], Need], has_missed: bool) -> Advice | None:
         if not need.setting.states_size or self.shortfall(need, ADEQUATE_SLACK**2) <= 1:
             return None

@@ -18,6 +18,7 @@ NEGLIGIBLE_NATS = 10.0  # a mode this much lighter than the heaviest is dropped
 LONGEST_STEP = 1.5  # in any coordinate of θ, most of which are logs
 MOST_CANDIDATES = 20  # unrelated rungs to climb from
 MOST_PEAKS = 3  # of a connected ladder's profile, to climb from
+MOST_STAND_INS = 6
 USUAL_VARIANCE = 0.1  # of a coordinate of θ, as a first guess at the curvature
 SAME_MODE = 1.5  # squared Mahalanobis distance within which a point belongs to a known mode
 # A climb stops when it expects to gain less than this many nats:
@@ -85,12 +86,20 @@ def climb(evidence: Differentiable, theta: Array, inverse: Array, calls: int, le
 def ascend(
     evidence: Evidence, theta: Array, inverse: Array, calls: int, workers: Workers
 ) -> tuple[Differentiable, Mode]:
-    """Climb on stand-ins for the evidence until they agree on the peak. Also returns the last one."""
-    for _ in range(6):
+    """Climb on stand-ins for the evidence until they agree on the peak. Also returns the last one.
+
+    Once one has led downhill, the evidence itself is climbed from the highest point so far.
+    """
+    best = Mode(theta, -np.inf, inverse)
+    for _ in range(MOST_STAND_INS):
         local = evidence.near(theta, workers)
         if local is evidence:
             break
         height = local(theta)[0]
+        if height < best.value:
+            theta = best.theta
+            break
+        best = Mode(theta, height, inverse)
         peak = climb(local, theta, inverse, calls, AT_A_PEAK)
         if not peak.value > height + 1:
             return local, peak

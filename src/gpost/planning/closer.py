@@ -4,6 +4,7 @@ Where neighbouring rows have like residuals, the search starts again at their sc
 """
 
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from gpost.covariance.processes import Factor
 from gpost.forms.base import MARGIN, UNRESOLVED_SLACK, Form
 from gpost.forms.setting import PILOT_ROWS
 from gpost.inference.search import NEGLIGIBLE_NATS, Ladder, find_modes
-from gpost.planning.ladders import clue_ladder, harmonic_ladder, ladders_beside, period_ladders
+from gpost.planning.ladders import clue_ladder, exchange_ladder, harmonic_ladder, ladders_beside, period_ladders
 from gpost.planning.planner import Planner, Trial
 from gpost.planning.residuals import Clue, find_clues, scores_at
 from gpost.spec.base import Array
@@ -61,6 +62,7 @@ class SecondLook:
 
     def at(self, trial: Trial) -> Trial:
         """The trial with any modes that its residuals point to."""
+        trial = self._for_exchanges(trial)
         for name, setting in self.planner.chooser.settings.items():
             trial = self._for_periods(trial, name)
             if setting.states_size or not setting.process.factors:
@@ -85,6 +87,21 @@ class SecondLook:
             if trial.modes[0].log_mass > before + 1:
                 break
         return trial
+
+    def _for_exchanges(self, trial: Trial) -> Trial:
+        """A first search on a basis, or on fewer rows, cannot tell which of two kernels suits the finest scale."""
+        shared = [
+            self.layout.processes[name]
+            for name in self.planner.chooser.settings
+            if trial.forms[name].solver and not trial.forms[name].holds_everywhere
+        ]
+        ladders = [
+            exchange_ladder(trial.assembly, first, second, trial.modes[0])
+            for first, second in combinations(shared, 2)
+            if first.columns == second.columns and first.smoothness != second.smoothness
+        ]
+        found = self._with_modes(trial, ladders)
+        return found if found.modes[0] is trial.modes[0] else self.planner.mended(found)
 
     def _for_twins(self, trial: Trial, name: str) -> Trial:
         """Two modes may lie within one rung of the first ladder, which then shows only one of them."""

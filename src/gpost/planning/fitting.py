@@ -25,7 +25,7 @@ from gpost.planning.closer import Plan, plan
 from gpost.planning.defaults import fill_in
 from gpost.planning.kernels import choose_kernels, theta_near
 from gpost.planning.noise import noise_warnings
-from gpost.planning.planner import Planner, Trial
+from gpost.planning.planner import Hints, Planner, Trial
 from gpost.planning.verdicts import approximation_warnings, convergence_warnings, missing_warnings
 from gpost.posterior.assembly import Assembly
 from gpost.posterior.record import Info, Posterior
@@ -63,7 +63,7 @@ def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted
         layout = Layout(model, dataset.encoding)
         needs_pullback = follows_gradients(as_method(options.method), layout.parameters.size)
         planner = Planner(layout, dataset, rng, workers, needs_pullback)
-        planner.hints = [theta_near(each, layout.parameters) for each in choice.modes]
+        planner.hints = Hints([theta_near(each, layout.parameters) for each in choice.modes], choice.in_full)
         first = plan(planner)
         trial, run, thetas, sampling_seconds = sample_until_the_forms_hold(planner, first.trial, options)
         needs = planner.needs(trial, thetas)

@@ -10,7 +10,7 @@ from gpost.data.dataset import Dataset
 from gpost.forms.exact import MOST_DENSE_ROWS
 from gpost.forms.setting import PILOT_ROWS
 from gpost.planning.recipes import SMOOTHNESSES, Carried, OpenTerm, Recipe
-from gpost.spec.kernels import Matern32
+from gpost.spec.kernels import Matern12, Matern32
 
 # A drifting season is cheap only in a kernel matrix. Beside a state space it needs a large basis.
 OF_COSTLY_DRIFT = 10.0
@@ -45,6 +45,8 @@ def _of_kernel(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
         return 0.0 if data.size <= PILOT_ROWS else OF_COSTLY_DRIFT
     table = _table(term, data)
     total = table.kernels[SMOOTHNESSES.index(recipe.kernel)]
+    if table is ON_DATES and recipe.trend is Carried.WANDERING and recipe.kernel is Matern12:
+        total = 0.0  # the trend gives a forecast its slope, and this kernel only what is left about it
     if recipe.second_scale or recipe.trend is Carried.WANDERING:  # either is at least as rough as this
         total = max(total, table.kernels[SMOOTHNESSES.index(Matern32)])
     total += table.second_scale * recipe.second_scale

@@ -28,6 +28,7 @@ TWIN_SDS = 4.0  # how far from a mode to look for its twin,
 TWIN_LEAST = 0.55  # and at least so far in log lengthscale: about half a rung
 NARROW_SD = 0.35  # from a mode wider than this, the ladder's own rungs are as close
 PERIOD_RATIOS = np.r_[1 / np.array([2, 3, 5, 7, 11, 13, 17, 19]), 2, 3]  # repeated, primes reach the other fractions
+EXCHANGE_NATS_PER_ROW = 0.02  # by which a few steps from an exchange of roles may still fall short of its peak
 FEWEST_PERIODIC_ROWS = 5  # a cubic trend takes four
 
 
@@ -55,6 +56,19 @@ def ladders_beside(parameters: Parameters, process: Process, mode: Mode) -> Iter
         if sd < NARROW_SD:
             rungs = mode.theta[coordinate] + max(TWIN_SDS * sd, TWIN_LEAST) * np.array([[-1], [1]])
             yield Ladder(np.array([coordinate]), rungs, connected=False, origin=mode.theta, within=NEGLIGIBLE_NATS)
+
+
+def exchange_ladder(assembly: Assembly, first: Process, second: Process, mode: Mode) -> Ladder:
+    """Two terms of the same inputs, each with the other's amplitude and scale: either kernel may be the short one."""
+    parameters = assembly.parameters
+    values = parameters.values(mode.theta)
+    ratio = np.exp(np.log(values[second.lengthscale_slots]).mean() - np.log(values[first.lengthscale_slots]).mean())
+    values[first.lengthscale_slots] *= ratio
+    values[second.lengthscale_slots] /= ratio
+    values[[first.amplitude, second.amplitude]] = values[[second.amplitude, first.amplitude]]
+    # The lengthscales climb too, as one number means another range under each kernel.
+    within = 3 * NEGLIGIBLE_NATS + EXCHANGE_NATS_PER_ROW * assembly.data.size
+    return Ladder(np.empty(0, int), np.empty((1, 0)), False, origin=parameters.unconstrain(values), within=within)
 
 
 def clue_ladder(assembly: Assembly, values: Array, clue: Clue) -> Ladder:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -16,6 +17,7 @@ from gpost.inference.evidence import Evidence
 from gpost.inference.proposal import Mixture
 from gpost.inference.search import Mode, find_modes
 from gpost.inference.workers import Workers
+from gpost.planning.arenas import at_every_scale
 from gpost.planning.choosing import Chooser
 from gpost.planning.ladders import ladders
 from gpost.posterior.assembly import Assembly
@@ -29,6 +31,14 @@ ROWS_PER_LEVEL = 5  # with more, a sample of the rows has nearly every level
 LIGHT_MODE_POWER = 0.7  # on the modes' masses, which are rough, so that a light one is served too
 # How far two forms may differ and still be the same, before sampling and after: a run is worth more than a small gain.
 ALIKE, ALIKE_AFTER_A_RUN = 0.1, 0.5
+SEARCHED_ROWS = 3000  # under an exact structure, a thorough search of twice as many rows looks at a sample
+
+
+class Hints(NamedTuple):
+    """What the choice of kernels has already found."""
+
+    thetas: Sequence[Array] = ()  # near which a mode lies
+    in_full: Sequence[str] = ()  # the terms that were too rough for a basis, on rows that showed every scale
 
 
 @dataclass
@@ -62,7 +72,8 @@ class Planner:
         self.rng = rng
         self.workers = workers
         self.chooser = Chooser(layout, data, needs_pullback)
-        self.hints: list[Array] = []  # values of θ near which a mode is known to lie
+        self.hints = Hints()
+        self.has_free_period = any(process.has_free_period for process in layout.processes.values())
 
     def on_fewer_rows(self, size: int, layout: Layout | None = None) -> "Planner":
         return self.on_rows(self.data.sample[np.sort(self.rng.permutation(len(self.data.sample))[:size])], layout)
@@ -78,14 +89,33 @@ class Planner:
 
     def first_look(self) -> Trial:
         """A thorough search from the prior's centre: on a sample of the rows, if no form serves on them all."""
+        if (searched := self._forms_already_searched()) is not None:
+            return self.explore(searched, self.hints.thetas, thorough=False)
         forms = self.chooser.first_forms()
         if forms is None:
             return self.on_fewer_rows(PILOT_ROWS).first_look()
         centre = self.layout.parameters.centre_and_spread()[0]
-        return self.explore(forms, [*self.hints, centre], thorough=True)
+        return self.explore(forms, [*self.hints.thetas, centre], thorough=True)
+
+    def _forms_already_searched(self) -> dict[str, Form] | None:
+        """Those under which the choice of kernels found the modes, if they serve on all the rows too."""
+        if not self.hints.in_full or self.data.size <= PILOT_ROWS or self.has_free_period:
+            return None
+        forms = self.chooser.first_forms(self.hints.in_full)
+        return forms if forms and all(forms[name].holds_everywhere for name in self.hints.in_full) else None
+
+    def _pilot_modes(self, forms: dict[str, Form], starts: Sequence[Array]) -> list[Array] | None:
+        """From a thorough search of rows at every scale, where an exact structure holds many more."""
+        exact = [name for name in self.chooser.settings if forms[name].solver and forms[name].holds_everywhere]
+        if not exact or self.data.size <= 2 * SEARCHED_ROWS or self.has_free_period:
+            return None
+        rows = at_every_scale(self.data, self.chooser.settings[exact[0]].term, SEARCHED_ROWS, self.rng)
+        return [mode.theta for mode in self.on_rows(rows).explore(forms, starts, thorough=True).modes]
 
     def explore(self, forms: dict[str, Form], starts: Sequence[Array], thorough: bool) -> Trial:
         trial = Trial.with_forms(self.layout, forms, self.data, [])
+        if thorough and (found := self._pilot_modes(forms, starts)):
+            starts, thorough = found, False
         trial.modes = find_modes(trial.evidence, starts, ladders(trial.assembly) if thorough else [], self.workers)
         return trial
 
@@ -109,6 +139,10 @@ class Planner:
         """Choose forms for the modes and find the modes again, until they agree."""
         needs = self.needs(trial)
         return self._grown(self._moved(trial, self.chooser.choose(needs, MARGIN), 0.0), trial, MARGIN)
+
+    def mended(self, trial: Trial) -> Trial:
+        """`trial` itself if its forms serve its modes, and otherwise one whose forms do."""
+        return self._grown(self._mended(trial, self.needs(trial), MARGIN, ALIKE), trial, MARGIN)
 
     def after_sampling(self, trial: Trial, thetas: Array, margin: float) -> Trial:
         """`trial` itself if its forms serve the draws, and otherwise one whose forms do."""
@@ -145,7 +179,7 @@ class Planner:
                 type(new) is type(old) and new.is_like(old, process, tolerance) for new, old, process in pairs
             ):
                 return trial
-            if all(new.is_exact and old.is_exact for new, old, _ in pairs):  # one posterior, and so the same modes
+            if all(new.shares_modes(old, process) for new, old, process in pairs):
                 return Trial.with_forms(self.layout, forms, self.data, trial.modes)
         sees_further = any(new.holds_everywhere and not old.holds_everywhere for new, old, _ in pairs)
         return self.explore(forms, [mode.theta for mode in trial.modes], thorough=sees_further)
