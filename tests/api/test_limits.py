@@ -42,8 +42,8 @@ MANY = "x = rng.random(200_000)"
 REFUSALS = {
     "exact": (MANY, "gpost.Model(gpost.GP(gpost.SquaredExponential(), approx='exact')).fit(x, x)", "HSGP"),
     "states": (
-        "x = rng.random(5_000_000)",
-        "gpost.Model(gpost.GP(gpost.Matern52(), approx='statespace')).fit(x, x)",
+        "x = rng.random(500_000)",
+        "gpost.Model(*[gpost.GP(gpost.Matern52(), approx='statespace')] * 4).fit(x, x)",
         "fewer rows",
     ),
     "basis": ("x = rng.random((100, 6))", "gpost.Model(gpost.GP(approx=gpost.HSGP(m=50))).fit(x, x[:, 0])", "Inducing"),

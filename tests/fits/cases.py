@@ -42,6 +42,7 @@ def frame(rows=30, seed=0):
         "site": np.array(["north", "süd", "=1+1"])[index % 3],
         "code": np.array([1, 2.5])[index % 2],
         "flag": index % 4 == 0,
+        "pair": index // 2,
         "n": rng.integers(5, 9, rows),
         "y": y,
         "high": y > 0,
@@ -107,6 +108,7 @@ CASES = {
         "count",
         "auto",
     ),
+    "many levels": (Model(GP(g.Matern32(), on="x", by="factor(pair)")), "y", "auto"),
     "bernoulli": (Model(curve(amplitude=g.HalfNormal(2)), likelihood=g.Bernoulli("probit")), "high", "auto"),
     "binomial": (Model(curve(approx=BASIS), likelihood=g.Binomial("n")), "count", g.HMC(steps=3)),
     "poisson": (Model(curve(approx=BASIS), likelihood=g.Poisson("n")), "count", g.NUTS(max_depth=3)),
@@ -125,6 +127,8 @@ CASES = {
     "weighted": (Model(Linear("x"), likelihood="poisson"), "count", "auto"),
     "custom": (Model(curve(Cauchy, amplitude=1), likelihood=Laplace()), "y", "auto"),
 }
+ROWS = {"many levels": 400}
+WEIGHTS = {"weighted": "n"}
 
 
 @cache
@@ -132,7 +136,7 @@ def fit_case(name):
     model, response, method = CASES[name]
     with warnings.catch_warnings(action="ignore", category=g.GpostWarning):  # the draws are too few to converge
         options = {"method": method, "chains": 2, "warmup": 30, "draws": 20, "seed": 1, "cores": 1}
-        return model.fit(frame(), response, weights="n" if name == "weighted" else None, **options)
+        return model.fit(frame(ROWS.get(name, 30)), response, weights=WEIGHTS.get(name), **options)
 
 
 def answers(fit):

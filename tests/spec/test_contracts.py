@@ -30,7 +30,8 @@ def is_needed(field):
 def each_in(registry):
     def example(kind):
         needed = [field.name for field in dataclasses.fields(kind) if is_needed(field)]
-        return kind(**{name: REQUIRED[name] for name in needed})
+        stated = {"on": ("x", "z")} if kind is g.Interaction else {}
+        return kind(**{name: REQUIRED[name] for name in needed} | stated)
 
     return [pytest.param(example(entry.kind), id=entry.name) for entry in registry]
 
@@ -174,7 +175,8 @@ def test_every_spelling_is_read():
         assert first_term(f"gp(approx={spelling})").approx == g.GP(approx=spelling).approx
     for spelling in TERMS.spellings:
         kind = TERMS.lookup(spelling)
-        assert type(first_term(f"{spelling}({'x' if kind.takes_columns else ''})")) is kind
+        columns = "x, z" if kind is g.Interaction else "x" * kind.takes_columns
+        assert type(first_term(f"{spelling}({columns})")) is kind
     for spelling in METHODS.spellings:
         assert type(read_method(spelling)) is METHODS.lookup(spelling)
     assert LIKELIHOODS.lookup("Negative-Binomial") is g.NegativeBinomial

@@ -85,4 +85,4 @@ def _product_of(gps: list[GP]) -> GP:
             raise GpostError(f"A product of GPs is one term, with one `{option}`. Give it on one factor only.")
         options[option] = stated.pop() if stated else default
     kernels = [part.replace(on=part.on or term.inputs) for term in gps for part in term.kernel.parts]
-    return GP(reduce(mul, kernels), **options)
+    return GP(reduce(mul, kernels)).replace(**options)

@@ -20,7 +20,7 @@ def at_every_scale(data: Dataset, term: Term, size: int, rng: Generator) -> Rows
     rows = data.sample if data.rows is None or data.size > MOST_SEARCHED_ROWS else data.rows
     if len(rows) <= NEARLY_ALL * size:
         return rows
-    curve = rows.codes.get(term.by, np.zeros(len(rows), np.intp))
+    curve = rows.codes.get(term.by or "", np.zeros(len(rows), np.intp))
     if len(rows) / (curve.max() + 1) * FEWEST_CURVES <= size:
         curves = positions_by_code(curve)
         whole = np.concatenate([curves[each] for each in rng.permutation(len(curves))[:size]])

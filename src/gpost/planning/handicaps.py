@@ -15,6 +15,8 @@ from gpost.spec.kernels import Matern12, Matern32
 # A drifting season is cheap only in a kernel matrix. Beside a state space it needs a large basis.
 OF_COSTLY_DRIFT = 10.0
 OF_GROWTH = 4.0  # for each term. Where it is less than clear, it makes forecasts too wide.
+# In place of Matérn 1/2's own, beside a wandering trend: a rough level and a smooth slope win a tie in a series.
+OF_LOCAL_TREND = -1.0
 
 
 class Handicaps(NamedTuple):
@@ -46,8 +48,8 @@ def _of_kernel(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
     table = _table(term, data)
     total = table.kernels[SMOOTHNESSES.index(recipe.kernel)]
     if table is ON_DATES and recipe.trend is Carried.WANDERING and recipe.kernel is Matern12:
-        total = 0.0  # the trend gives a forecast its slope, and this kernel only what is left about it
-    if recipe.second_scale or recipe.trend is Carried.WANDERING:  # either is at least as rough as this
+        total = OF_LOCAL_TREND
+    elif recipe.second_scale or recipe.trend is Carried.WANDERING:  # either is at least as rough as this
         total = max(total, table.kernels[SMOOTHNESSES.index(Matern32)])
     total += table.second_scale * recipe.second_scale
     return (

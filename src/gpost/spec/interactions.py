@@ -38,7 +38,7 @@ class Interaction(Linear):
     >>> import gpost
     >>> data = {"x": [0, 1, 2, 0, 1, 2], "arm": list("aaabbb"), "y": [0.1, 1.1, 1.9, 0.0, 3.2, 5.9]}
     >>> list(gpost.fit("y ~ x * arm", data, seed=1).summary().index)
-    ['noise', 'intercept', 'x', 'arm[b]', 'x:arm[b]']
+    ['noise', 'x', 'arm[b]', 'x:arm[b]', 'intercept']
     """
 
     _: KW_ONLY

@@ -56,7 +56,7 @@ class BetaResponse(Shares):
     >>> import gpost
     >>> data = {"x": [0, 1, 2, 3, 4, 5], "cover": [0.1, 0.3, 0.25, 0.6, 0.7, 0.9]}
     >>> list(gpost.fit("cover ~ x", data, likelihood="beta", seed=1, cores=1).summary().index)
-    ['precision', 'intercept', 'x']
+    ['precision', 'x', 'intercept']
     """
 
     precision: Foreign = None
@@ -103,7 +103,7 @@ class BetaResponse(Shares):
         return float(special.logit(y.mean())), min(float(special.logit(y).std()), LOGIT_SPREAD) or 1.0
 
     def default_at(self, name: str, scale: Scale) -> Parameter:
-        """logit y has a variance near 1 / (precision · μ(1 − μ))."""
+        # logit y has a variance near 1 / (precision · μ(1 − μ)).
         share = special.expit(scale.centre) * special.expit(-scale.centre)
         return LogNormal(log(2 / (share * scale.spread**2)), 2)
 

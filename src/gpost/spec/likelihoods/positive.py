@@ -62,7 +62,7 @@ class GammaResponse(Amounts):
     >>> import gpost
     >>> data = {"x": [0, 1, 2, 3, 4, 5], "cost": [1.2, 0.7, 2.9, 3.1, 8.0, 6.5]}
     >>> list(gpost.fit("cost ~ x", data, likelihood="gamma", seed=1, cores=1).summary().index)
-    ['shape', 'intercept', 'x']
+    ['shape', 'x', 'intercept']
     """
 
     shape: Foreign = None

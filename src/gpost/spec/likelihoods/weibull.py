@@ -39,7 +39,7 @@ class Weibull(Amounts):
     >>> data = {"age": [50, 55, 60, 65, 70, 75], "days": [900, 400, 650, 120, 300, 60], "dead": [0, 1, 0, 1, 1, 1]}
     >>> fit = gpost.fit("days ~ age", data, likelihood="weibull(event=dead)", seed=1, cores=1)
     >>> list(fit.summary().index)
-    ['shape', 'intercept', 'age']
+    ['shape', 'age', 'intercept']
     """
 
     event: Foreign = 1.0

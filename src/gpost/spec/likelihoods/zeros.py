@@ -208,7 +208,7 @@ class ExtraZeros(Wrapper):
         return [Rule((zero <= 0) | (zero >= 1), f"zero must lie between 0 and 1{as_terms('zero')}"), *rules]
 
     def latent_scales(self, y: Array, arguments: Mapping[str, Value | None]) -> tuple[Scale, ...]:
-        """Any of the zeros may be extra, so f lies between where all the rows put it and where the others do."""
+        # Any of the zeros may be extra, so f lies between where all the rows put it and where the others do.
         positive = np.flatnonzero(y)
         if not len(positive):
             raise GpostError(f"Every response is 0, which leaves {self.title} nothing to fit. Check the column.")
@@ -260,7 +260,7 @@ class Hurdle(ExtraZeros):
     >>> import gpost
     >>> data = {"x": [0, 1, 2, 3, 4, 5], "rain": [0, 0.7, 0, 3.1, 8.0, 6.5]}
     >>> list(gpost.fit("rain ~ x", data, likelihood=gpost.Hurdle("gamma"), seed=1, cores=1).summary().index)
-    ['shape', 'zero', 'intercept', 'x']
+    ['shape', 'zero', 'x', 'intercept']
     """
 
     @cached_property
