@@ -59,6 +59,18 @@ def split(name, fitted, prepare=lambda frame: frame):
     return lambda: at_random(prepare(read(name)), fitted)
 
 
+def shipped(name, fitted):
+    """One of scikit-learn's sets."""
+
+    def load():
+        from sklearn import datasets
+
+        frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
+        return at_random(frame, fitted) if fitted < len(frame) else (frame, None)
+
+    return load
+
+
 def monthly(frame):
     return pd.DataFrame({"date": pd.to_datetime(frame[["year", "month"]].assign(day=1)), "y": frame.co2})
 
@@ -122,7 +134,11 @@ ANALYSES = {
     "leukaemia": Analysis(
         "time ~ gp(xcoord, ycoord) + age + wbc + tpi", whole("leukaemia"), {"likelihood": "weibull(event=cens)"}
     ),
-    "pima": Analysis("y ~ gp()", split("pima", 614)),
+    "pima": Analysis("y ~ gp()", split("pima", 614), {"likelihood": "bernoulli"}),
+    "ionosphere": Analysis("y ~ gp()", whole("ionosphere"), {"likelihood": "bernoulli"}),
+    "iris": Analysis("target ~ gp()", shipped("iris", 150), {"likelihood": "categorical"}),
+    "wine": Analysis("target ~ gp()", shipped("wine", 178), {"likelihood": "categorical"}),
+    "cancer": Analysis("target ~ gp()", shipped("breast_cancer", 400), {"likelihood": "bernoulli"}),
     "boston": Analysis("y ~ gp()", split("boston", 350)),
     "concrete": Analysis("strength ~ gp()", split("concrete", 824)),
     "branin": Analysis("y ~ gp()", branin),

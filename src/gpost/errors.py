@@ -36,6 +36,10 @@ class NewLevelsWarning(GpostWarning):
     """New rows have levels that the fit never saw, each of which was drawn from its term's population."""
 
 
+class LongFitWarning(GpostWarning):
+    """The fit that has just begun will take more than ten minutes."""
+
+
 class ReadingNote(UserWarning):
     """What was assumed in reading a file. It is not a `GpostWarning`, as nothing seems to be wrong."""
 

@@ -101,6 +101,7 @@ CASES = {
         "auto",
     ),
     "levels": (Model(GP(g.Matern32(), on="x", by="factor(n)", approx="exact"), g.Nugget()), "y", "auto"),
+    "pooled": (Model(GP(g.Matern52(lengthscale=g.Pooled(1)), on=["x", ODD])), "y", "auto"),
     "chosen": (Model(GP(on="x")), "y", "auto"),
     "states": (Model(curve(g.Matern32, g.StateSpace()), g.Trend("x"), likelihood="poisson"), "count", "auto"),
     "slopes": (

@@ -17,6 +17,7 @@ from gpost.inference import sampling, strategies
 from gpost.inference.adaptation import DualAveraging, estimate_scales
 from gpost.inference.byfunction import TransportByFunction
 from gpost.inference.collapsed import CollapsedTransport
+from gpost.inference.guided import GuidedMarginal, GuidedTransport
 from gpost.inference.hamiltonian import FixedStep, NoUTurn
 from gpost.inference.independence import JointIndependence, MarginalIndependence
 from gpost.inference.interpolated import InterpolatedIndependence
@@ -53,6 +54,8 @@ SAMPLERS = {
     "thinned transport": (LocalTransport(thinning=2), "few counts"),
     "transport by function": (TransportByFunction(), "varying noise"),
     "collapsed transport": (CollapsedTransport(), "varying noise"),
+    "guided": (GuidedMarginal(), "gaussian"),
+    "guided transport": (GuidedTransport(), "few counts"),
     "NUTS of θ": (NoUTurn(gpost.NUTS()), "gaussian"),
     "NUTS of θ and z": (NoUTurn(gpost.NUTS()), "few counts"),
     "HMC": (FixedStep(gpost.HMC(step_size=0.3, steps=3)), "gaussian"),
@@ -124,7 +127,7 @@ def _as_if_costly_and_approximate(request, monkeypatch):
 
 def tuned_values(state):
     """As bytes, so that a change made in place shows."""
-    names = ("proposal", "autoregression", "step", "steps", "scales", "guide")
+    names = ("proposal", "local", "kernel", "step", "steps", "scales", "guide")
     parts = [getattr(state.tuning, name, None) for name in names]
     return pickle.dumps([astuple(part) if is_dataclass(part) else part for part in parts])
 
@@ -242,11 +245,11 @@ def test_a_run_that_was_given_up_is_not_returned_even_if_it_was_the_best():
     assert (run.trace.named_statistics["lp"] == 2).all()
 
 
-@pytest.mark.parametrize(("stay", "tries"), [(200, 1), (8, 3)], ids=["never accepted", "unlucky"])
+@pytest.mark.parametrize(("stay", "tries"), [(200, 2), (8, 4)], ids=["never accepted", "unlucky"])
 def test_a_proposal_that_is_hardly_ever_accepted_goes_straight_to_nuts(stay, tries):
     failing = Scripted(1, stay)
     plan = [
-        Strategy(each.name, failing, each.when, 1.0) if isinstance(each.sampler, MarginalIndependence) else each
+        Strategy(each.name, failing, each.when, 1.0) if isinstance(each.sampler, MarginalIndependence | GuidedMarginal) else each
         for each in strategies.AUTOMATIC
     ]
     run = drive(*plan, chains=2)

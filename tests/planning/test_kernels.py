@@ -21,7 +21,7 @@ def chosen(formula, data):
     model, response = parse_formula(formula, data, None)
     model, dataset = prepare(model, data, response)
     rng = np.random.default_rng(0)
-    choice = choose_kernels(model, dataset, lambda layout: Planner(layout, dataset, rng, Workers(1, False)))
+    choice = choose_kernels(model, dataset, lambda layout: Planner(layout, dataset, rng, Workers()))
     return " + ".join(note["formula"] for note in choice.notes.values())
 
 

@@ -15,7 +15,7 @@ from gpost.forms.harmonics import Harmonics
 from gpost.forms.hilbert import Hilbert
 from gpost.forms.inducing import InducingPoints
 from gpost.inference.joint import JointDensity
-from gpost.inference.sites import FrozenSites, MovingSites, Region
+from gpost.inference.sites import FrozenSites, MovingSites, Region, expand
 from gpost.inference.workers import Workers
 from gpost.planning.defaults import fill_in
 from gpost.posterior.assembly import Assembly
@@ -126,7 +126,7 @@ def test_gradient_of_each_target(terms, likelihood):
     for sites in (
         None,
         FrozenSites(evidence, centre),
-        MovingSites(evidence, [Region(centre, 0.1 * np.eye(len(centre)))], Workers()),
+        MovingSites(evidence, [expand(evidence, Region(centre, 0.1 * np.eye(len(centre))), Workers())]),
     ):
         joint = JointDensity(parameters, evidence.solver, evidence.observations, sites)
         assert_gradient(joint, np.r_[theta, 0.5 * rng.normal(size=evidence.solver.size)])
@@ -139,9 +139,8 @@ def test_a_stack_of_thetas_gives_what_each_gives_alone(terms, likelihood):
     evidence, centre = assembly.evidence(), assembly.parameters.centre_and_spread()[0]
     thetas = centre + 0.3 * np.random.default_rng(1).normal(size=(5, len(centre)))
     if not assembly.model.conjugate:
-        sites = MovingSites(
-            evidence, [Region(centre + shift, 0.1 * np.eye(len(centre))) for shift in (-0.1, 0.1)], Workers()
-        )
+        regions = [Region(centre + shift, 0.1 * np.eye(len(centre))) for shift in (-0.1, 0.1)]
+        sites = MovingSites(evidence, [expand(evidence, region, Workers()) for region in regions])
         joint = JointDensity(assembly.parameters, evidence.solver, evidence.observations, sites)
     assert evidence.solver.is_stacked
     results = []

@@ -67,7 +67,9 @@ class Model(ModelSpec, init=False):
         cores : int, optional
             The most processes to use, where that pays. It does not change the draws.
         progress : bool, optional
-            Whether long work shows a bar. By default it does, on a terminal or in a notebook.
+            Whether long work shows its stage and the time left. By default it does, on a terminal or in a notebook.
+        time_limit : float, optional
+            Stop after about so many seconds, with the draws so far and a verdict on them.
 
         Returns
         -------
@@ -167,7 +169,9 @@ def fit(
     cores : int, optional
         The most processes to use, where that pays. It does not change the draws.
     progress : bool, optional
-        Whether long work shows a bar. By default it does, on a terminal or in a notebook.
+        Whether long work shows its stage and the time left. By default it does, on a terminal or in a notebook.
+    time_limit : float, optional
+        Stop after about so many seconds, with the draws so far and a verdict on them.
 
     Returns
     -------

@@ -1,5 +1,7 @@
 """The lines that head a fit's print-out."""
 
+import numpy as np
+
 from gpost.data.encoding import Encoding
 from gpost.data.expressions import plain_name
 from gpost.posterior.record import Info, Posterior
@@ -7,6 +9,7 @@ from gpost.spec.base import show
 from gpost.spec.interactions import Interaction
 from gpost.spec.terms import GP, Linear, Term
 
+FEWEST_RANKED = 4  # inputs
 LEAST_SHOWN_SHARE = 1e-6  # of the variance that an approximation leaves out
 
 
@@ -20,7 +23,7 @@ def describe(posterior: Posterior, info: Info) -> list[tuple[str, str]]:
         ("likelihood", model.likelihood.computed.describe(encoding.labels)),
     ]
     for term in model.all_terms:
-        lines += _term_lines(term, encoding, info)
+        lines += _term_lines(term, encoding, info) + _ranking(posterior, str(term.name))
     sampler = f"{info.method}; {info.chains} × {info.draws:,} draws in {info.seconds['total']:.3g} s; seed {info.seed}"
     lines += [("intercept", show(model.intercept)), ("method", sampler), ("converged", _verdict(info))]
     if posterior.unthinned:
@@ -41,6 +44,17 @@ def _term_lines(term: Term, encoding: Encoding, info: Info) -> list[tuple[str, s
     beside = [each for each in term.pieces[1:] if isinstance(term, GP)]
     lines = [(str(term.name), _shown(term)), *(("", note) for note in dict.fromkeys(notes))]
     return lines + [(str(each.name), _shown(each)) for each in beside]
+
+
+def _ranking(posterior: Posterior, name: str) -> list[tuple[str, str]]:
+    """An input matters as its lengthscale is short beside its sd."""
+    process = posterior.assembly.layout.processes.get(name)
+    if not process or len(process.factors) != 1 or len(process.factors[0].lengths) < FEWEST_RANKED:
+        return []
+    sds = [posterior.encoding.columns[column].sd for column in process.columns]
+    relevance = np.median(sds / posterior.values[:, process.factors[0].lengths], axis=0)
+    ranked = (f"{plain_name(process.columns[at])} {relevance[at]:.2g}" for at in np.argsort(-relevance))
+    return [("", f"inputs by sd / lengthscale: {', '.join(ranked)}")]
 
 
 def _shown(term: Term) -> str:

@@ -9,6 +9,7 @@ from gpost.covariance.resources import numerics
 from gpost.data import folds as holding
 from gpost.data.columns import Foreign
 from gpost.errors import ConvergenceWarning, GpostError
+from gpost.inference.progress import Progress
 from gpost.inference.workers import Workers
 from gpost.planning.validating import score_folds
 from gpost.posterior.original import to_undo
@@ -155,7 +156,7 @@ class Validating:
     ) -> Validation:
         scoring = Scoring(fraction(level, "level"), to_undo(self.posterior, original, "response"), with_interval=True)
         with numerics():
-            workers = Workers(options.cores, options.progress)
+            workers = Workers(options.cores, Progress(options.progress))
             by_row, converged = score_folds(self.posterior, self.info, folds, scoring, workers)
             warn_if_no_rmse(by_row)
             if not all(converged):

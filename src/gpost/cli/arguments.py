@@ -164,6 +164,7 @@ def build_parser() -> Parser:
         help="hold out boxes (default: of the GP's inputs)",
     )
     add("--data", type=Path, metavar="FILE", help="the file that was fitted, for columns that the model does not use")
+    add("--time-limit", type=float, metavar="SECONDS", help="stop after about so long, with the draws so far")
     add("--seed", type=int, default=0, metavar="N", help="chooses the folds")
     _add_validating(validate)
 

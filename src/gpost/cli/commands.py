@@ -48,7 +48,7 @@ def fit(arguments: Namespace) -> Exit:
 
 
 def _fit(arguments: Namespace) -> Fit:
-    options = {name: getattr(arguments, name) for name in ("chains", "warmup", "draws", "seed", "cores")}
+    options = {name: getattr(arguments, name) for name in ("chains", "warmup", "draws", "seed", "cores", "time_limit")}
     options |= {"method": read_method(arguments.method), "progress": False if arguments.quiet else None}
     Options(**options)  # a wrong option should not wait for a large file to be read
     stated, response = read_formula(arguments.formula, arguments.likelihood, arguments.weights)

@@ -18,7 +18,7 @@ from gpost.inference.joint import JointDensity
 from gpost.inference.moves import Batch, Image, Map, Offer, SingleMap, StackedMap, Walk, overwrite
 from gpost.inference.problem import Problem
 from gpost.inference.proposal import Autoregression, Mixture, acceptance_chance
-from gpost.inference.sites import MovingSites, Region
+from gpost.inference.sites import MovingSites, Region, expand
 from gpost.inference.transport import ANTITHETIC, Transport, Tuning
 from gpost.solvers.base import Sites
 from gpost.solvers.base import Transport as Conditional
@@ -38,11 +38,10 @@ class SeparateSites(MovingSites):
         owners = _owners(problem)
         (region,) = problem.regions
         apart = Region(region.centre, region.covariance * (owners[:, None] == owners))
-        super().__init__(problem.propagation, [apart], problem.workers)
-        (expansion,) = self.expansions
+        expansion = expand(problem.propagation, apart, problem.workers)
         function_of_row = np.arange(len(problem.solver.members)).repeat(len(problem.solver.rows))
         is_own = np.tile(owners[:, None] == function_of_row, (2, 2))  # the odd and even shapes, and the two codes
-        self.expansions = [expansion._replace(slopes=expansion.slopes * is_own)]
+        super().__init__(problem.propagation, [expansion._replace(slopes=expansion.slopes * is_own)])
 
     def of_function(self, place: int, theta: Array) -> Sites:
         rows = len(self.solver.rows)
@@ -207,6 +206,6 @@ class TransportByFunction(Transport):
         return replace(
             super()._tuning(problem, joint, step),
             proposal=Margins.of(mixture.defended(problem.parameters), owners),
-            autoregression=Autoregressions(Margins.of(mixture, owners), ANTITHETIC),
+            local=Autoregressions(Margins.of(mixture, owners), ANTITHETIC),
             walk=partial(self.walk, owners),
         )

@@ -59,6 +59,10 @@ class Evidence(LogDensity):
     def precisions(self, values: Array) -> Array:
         """The sum of the sites' precisions, for each latent function."""
 
+    def fitted_sites(self, values: Array) -> Array:
+        """Their targets and precisions as (2, site), or (2, 0) where they do not depend on θ."""
+        return np.empty((2, 0))
+
     def near(self, theta: Array, workers: Workers) -> Differentiable:
         """A stand-in with the same value and gradient at θ, where one is much cheaper."""
         return self

@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from gpost.inference.adaptation import DualAveraging, estimate_scales
 from gpost.inference.problem import Problem
+from gpost.inference.progress import Stage
 from gpost.inference.sampler import Round, Sampler, State
 from gpost.inference.target import Target, non_centred, whitened
 from gpost.inference.trace import Trace
@@ -24,6 +25,8 @@ NUTS_LEAST_DRAWS = 1200  # over all the chains, which usually give 400 effective
 NUTS_TYPICAL_STEPS = 7  # in one trajectory, for judging the cost
 SCALE_SHARE = 0.6  # of warm-up, in which the scales are learnt; the rest finds the step that suits them
 SCALE_WINDOW = 10  # iterations between estimates of the scales
+
+HURRIED_SHARE = 0.15  # of the time left for warm-up, for a stage: trajectories may be several times as long as usual
 
 HMC_WARMUP = 500
 HMC_FIRST_ROUND = 500
@@ -109,12 +112,13 @@ def _warm(
     work: Callable[..., Adapted], problem: Problem, state: State[Tuning, list[Point]], n: int
 ) -> State[Tuning, list[Point]]:
     """One stage of warm-up. The chains then share their scales, which several know far better than one."""
-    jobs = _jobs(work, problem, state, n)
+    affordable = problem.workers.progress.affordable(Stage.WARM_UP, len(state.position) * state.cost, n, HURRIED_SHARE)
+    jobs = _jobs(work, problem, state, affordable)
     chains: list[Adapted] = problem.workers.map(jobs, len(jobs) * n * state.tuning.cost, "warming up")
     scales = np.exp(np.mean([np.log(chain.scales) for chain in chains], axis=0))
     tuning = replace(state.tuning, scales=scales, steps=tuple(chain.step for chain in chains))
     moved = state.moved_to([chain.point for chain in chains], sum(chain.gradients for chain in chains))
-    return replace(moved, tuning=tuning)
+    return replace(moved, tuning=tuning, warmup=state.warmup - n + affordable)
 
 
 def _starting_thetas(problem: Problem) -> Array:
@@ -135,6 +139,10 @@ class _Hamiltonian(Sampler[Tuning, list[Point]]):
     def applies(self, problem: Problem) -> bool:
         """There must be something to move."""
         return problem.is_latent or problem.parameters.size > 0
+
+    def most_modes(self, chains: int) -> float:
+        """A chain starts in each."""
+        return chains
 
     def draw(self, problem: Problem, state: State[Tuning, list[Point]], n: int) -> Round:
         jobs = _jobs(_iterate, problem, state, n)
@@ -167,7 +175,7 @@ class NoUTurn(_Hamiltonian):
         tuning = Tuning(target, kernel, cost, np.ones(target.size), (first_step,) * len(points))
         warmup = problem.warmup(NUTS_WARMUP)
         # Cheap gradients still cost Python's overhead, so NUTS earns a longer first round much later than others.
-        state = State(tuning, points, warmup, problem.first_round(100 * gradient_cost, NUTS_LEAST_DRAWS))
+        state = State(tuning, points, warmup, problem.first_round(100 * gradient_cost, NUTS_LEAST_DRAWS), cost=cost)
 
         for_scales = int(SCALE_SHARE * warmup)
         state = _warm(partial(_adapt, self.method.target_accept, SCALE_WINDOW), problem, state, for_scales)
@@ -188,4 +196,5 @@ class FixedStep(_Hamiltonian):
         cost = 3 * problem.cost * self.method.steps
         tuning = Tuning(target, kernel, cost, np.ones(target.size), (self.method.step_size,) * len(positions))
         warmup = problem.warmup(HMC_WARMUP)
-        return _warm(_burn_in, problem, State(tuning, _points(target, positions), warmup, HMC_FIRST_ROUND), warmup)
+        state = State(tuning, _points(target, positions), warmup, HMC_FIRST_ROUND, cost=cost)
+        return _warm(_burn_in, problem, state, warmup)

@@ -60,6 +60,7 @@ class _Independence(Sampler[Tuning, Position]):
             Position(np.full(problem.chains, -np.inf)),
             warmup,
             first_round=problem.first_round(cost, SCREENED_LEAST_DRAWS if screened else LEAST_DRAWS),
+            cost=cost,
         )
         return self.draw(problem, start, warmup).state
 

@@ -19,6 +19,7 @@ from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.independence import WARMUP, MarginalIndependence, Position, Tuning
 from gpost.inference.learning import LOG_ZERO, adapt
 from gpost.inference.problem import Problem
+from gpost.inference.progress import Stage
 from gpost.inference.proposal import Mixture
 from gpost.inference.sampler import State
 from gpost.inference.trace import Trace
@@ -126,7 +127,7 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
     known = compute(thetas)
     has_passed = False
     unsure_before = inf
-    while len(thetas) < MOST_COMPUTED:
+    while len(thetas) < MOST_COMPUTED and not problem.workers.progress.must_end(Stage.SAMPLING):
         emulator = Emulator(parameters, mixture.moments(), thetas, known[:, 0], known[:, 1:])
         cautious = partial(_lower_bound, emulator, known[:, 0].max())
         mixture = adapt(cautious, mixture, parameters, rng, 150 + 100 * parameters.size)[0]

@@ -56,7 +56,12 @@ def _tempered(log_weights: Array, least_size: float) -> Array:
 
 
 def adapt(
-    log_density: Callable[[Array], Array], mixture: Mixture, parameters: Parameters, rng: Generator, batch: int
+    log_density: Callable[[Array], Array],
+    mixture: Mixture,
+    parameters: Parameters,
+    rng: Generator,
+    batch: int,
+    must_end: Callable[[], bool] = bool,
 ) -> tuple[Mixture, WeightedDraws]:
     """Draw a batch and refit the mixture to all the points so far, round by round, until that stops helping."""
     proposals: list[Mixture] = []
@@ -80,6 +85,8 @@ def adapt(
 
         enough_points = effective_size(log_weights) > batch
         if efficiency > GOOD or (enough_points and (efficiency > FAIR or efficiency < PROGRESS * best)):
+            break
+        if must_end():
             break
         best = max(best, efficiency)
     return mixture, WeightedDraws(points, weights)
@@ -114,10 +121,10 @@ class Learner:
     def proposal(self) -> Proposal:
         return self.widened.defended(self.parameters)
 
-    def learn(self, log_density: Callable[[Array], Array]) -> WeightedDraws:
+    def learn(self, log_density: Callable[[Array], Array], must_end: Callable[[], bool]) -> WeightedDraws:
         if not self.parameters.size:
             return WeightedDraws.equal(np.empty((1, 0)))
-        self.mixture, draws = adapt(log_density, self.mixture, self.parameters, self.rng, self.batch)
+        self.mixture, draws = adapt(log_density, self.mixture, self.parameters, self.rng, self.batch, must_end)
         return draws
 
     def relearn(self, draws: Array) -> None:

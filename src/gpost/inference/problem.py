@@ -12,10 +12,11 @@ from gpost.data.rows import spans
 from gpost.inference.evidence import Evidence
 from gpost.inference.joint import JointDensity
 from gpost.inference.learning import Learner, WeightedDraws, longest_stay
+from gpost.inference.progress import Stage
 from gpost.inference.propagation import MANY_ROWS, Propagation
 from gpost.inference.proposal import Mixture
 from gpost.inference.search import Mode, find_modes
-from gpost.inference.sites import FrozenSites, MovingSites, Region
+from gpost.inference.sites import FrozenSites, MovingSites, Region, expand
 from gpost.inference.surrogate import SurrogateLearner
 from gpost.inference.trace import Trace
 from gpost.inference.workers import Workers
@@ -116,12 +117,12 @@ class Problem:
         return self.evidence
 
     def frozen_sites(self) -> FrozenSites:
-        self.workers.show("fitting sites")
+        self.workers.progress.stage = "fitting sites"
         return FrozenSites(self.propagation, self.regions[0].centre)
 
     def moving_sites(self, regions: list[Region]) -> MovingSites:
-        self.workers.show("fitting sites")
-        return MovingSites(self.propagation, regions, self.workers)
+        self.workers.progress.stage = "fitting sites"
+        return MovingSites(self.propagation, [expand(self.propagation, each, self.workers) for each in regions])
 
     def joint(self, sites: FrozenSites | None) -> JointDensity:
         """The density of θ and z. Without sites, z is the non-centred coordinate."""
@@ -141,7 +142,7 @@ class Problem:
         def batched(thetas: Array) -> Array:
             return np.concatenate(self.in_batches(log_density, thetas, cost, "fitting the proposal"))
 
-        return self.learner.learn(batched)
+        return self.learner.learn(batched, partial(self.workers.progress.must_end, Stage.WARM_UP))
 
     def centre_on(self, draws: WeightedDraws) -> None:
         """Move the region of a lone mode to where the mass is, which in a skewed posterior is not the peak."""

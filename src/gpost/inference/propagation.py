@@ -143,6 +143,13 @@ class Propagation(Evidence):
     def condition(self, values: Array) -> Transport:
         return self.converge(values).conditional
 
+    def fitted_sites(self, values: Array) -> Array:
+        try:
+            moments = self.converge(values).moments
+        except Singular:
+            return np.array(self.start[:2])
+        return np.array([moments.target.ravel(), moments.precision.ravel()])
+
     def precisions(self, values: Array) -> Array:
         return self.converge(values).moments.precision.sum(1)
 

@@ -39,6 +39,12 @@ class Proposal(Protocol):
         ...
 
 
+class Move(Protocol):
+    def step(self, thetas: Array, rng: Generator) -> tuple[Array, Array]:
+        """A new θ from each, and log q(old | new) − log q(new | old)."""
+        ...
+
+
 def acceptance_chance(log_ratio: Array) -> Array:
     """Metropolis's min(1, ratio), and 0 where the ratio is not a number."""
     return np.exp(np.minimum(np.fmax(log_ratio, -np.inf), 0))

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
+from math import inf
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -23,6 +24,8 @@ class State(Generic[Tuning, Position]):
     warmup: int  # the iterations of each chain that warm-up took
     first_round: int  # the draws of each chain that will probably pass the checks
     gradients: int = 0  # evaluations in θ so far, over all the chains
+    cost: float = 0.0  # the operations for one draw of one chain
+    stride: int = 1  # the fewest draws that are worth asking for
 
     def moved_to(self, position: Position, gradients: int = 0) -> Self:
         return replace(self, position=position, gradients=self.gradients + gradients)
@@ -72,6 +75,10 @@ class Sampler(ABC, Generic[Tuning, Position]):
     @abstractmethod
     def draw(self, problem: Problem, state: State[Tuning, Position], n: int) -> Round:
         """n more draws of each chain, as (chain, draw, ...)."""
+
+    def most_modes(self, chains: int) -> float:
+        """How many separate modes it can weigh, or else show by R-hat that it has not."""
+        return inf
 
     def report(self, problem: Problem, state: State[Tuning, Position], trace: Trace) -> Report:
         """The figures of a run that ended in `state`, and whose kept draws are `trace`."""

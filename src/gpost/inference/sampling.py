@@ -7,12 +7,14 @@ come from one fixed kernel. And a run that was given up is never returned, so no
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from math import ceil, inf
 
 import numpy as np
 
 from gpost.covariance.resources import require_memory
 from gpost.inference.diagnostics import ESS_TARGET, Diagnostics, diagnose
 from gpost.inference.problem import Problem
+from gpost.inference.progress import Stage, is_interactive
 from gpost.inference.sampler import State
 from gpost.inference.strategies import TOO_SLOW, Strategy, strategies
 from gpost.inference.trace import Trace, whole_draws
@@ -29,6 +31,11 @@ ESS_MARGIN = 1.3
 LEAST_GROWTH = 0.3
 MOST_GROWTH = 1.5
 
+# A round comes in parts of at least some five seconds, whose sizes depend on the clock only under a time limit.
+PART_OPERATIONS = 1e11
+MOST_PARTS = 8
+FEWEST_IN_A_PART = 10  # draws of each chain
+
 
 @dataclass(frozen=True)
 class Run:
@@ -40,6 +47,7 @@ class Run:
     warmup: int  # iterations of each chain before the first kept draw, those of runs that were given up included
     statistics: dict[str, float]  # by their names in `Info`
     elbo: Array
+    most_modes: float  # that its sampler can weigh
 
     @property
     def draws(self) -> int:
@@ -83,7 +91,7 @@ def sample(problem: Problem, watched: Array, plan: Sequence[Strategy] | None = N
         if not (strategy.sampler.applies(problem) and strategy.when(problem)):
             continue
         if discarded:
-            problem.workers.show(f"trying {strategy.name}")
+            problem.workers.progress.stage = f"trying {strategy.name}"
         state = strategy.sampler.warm_up(problem)
         if state is None:
             continue
@@ -106,15 +114,55 @@ def _check_memory(problem: Problem) -> None:
 
 
 def _run_in_rounds(problem: Problem, watched: Array, strategy: Strategy, state: State) -> tuple[Run, Verdict]:
-    trace, state = strategy.sampler.draw(problem, state, problem.options.draws or state.first_round)
+    trace, state = _draw(problem, strategy, state, problem.options.draws or state.first_round, [])
     while True:
         run = _assess(problem, watched, strategy, state, trace)
         verdict = _judge(problem, strategy, run, state.first_round)
+        # A fresh start needs time for its warm-up as well.
+        stage = Stage.WARM_UP if verdict is Verdict.GIVE_UP else Stage.SAMPLING
+        if verdict is not Verdict.KEEP and problem.workers.progress.must_end(stage):
+            has_time = problem.workers.progress.seconds_for(Stage.SAMPLING) > 0 and not problem.options.draws
+            verdict = Verdict.DRAW_MORE if has_time and run.draws < MOST_DRAWS else Verdict.KEEP
         if verdict is not Verdict.DRAW_MORE:
             return run, verdict
-        growth = np.clip(ESS_MARGIN * ESS_TARGET / max(run.ess, 1) - 1, LEAST_GROWTH, MOST_GROWTH)
-        more, state = strategy.sampler.draw(problem, state, min(int(growth * run.draws), MOST_DRAWS - run.draws))
-        trace = Trace.join([trace, more], axis=1).with_fewer_whole()
+        wanted = ESS_MARGIN * ESS_TARGET / max(run.ess, 1) - 1
+        growth = np.clip(wanted, LEAST_GROWTH, MOST_GROWTH)
+        n = min(int(growth * run.draws), MOST_DRAWS - run.draws)
+        later = max(min(wanted * run.draws, MOST_DRAWS - run.draws) - n, 0)
+        trace, state = _draw(problem, strategy, state, n, [trace], later)
+        trace = trace.with_fewer_whole()
+
+
+def _draw(
+    problem: Problem, strategy: Strategy, state: State, n: int, before: list[Trace], later: float = 0
+) -> tuple[Trace, State]:
+    """A round of n draws, after those `before`. It comes in parts, so that it can stop between them.
+
+    `later` is the draws that will probably follow it, for the estimate of the time left.
+    """
+    progress = problem.workers.progress
+    parts = list(before)
+    fewest = max(FEWEST_IN_A_PART, state.stride)
+    usual = max(ceil(n / np.clip(n * problem.chains * state.cost / PART_OPERATIONS, 1, MOST_PARTS)), fewest)
+    size = usual if progress.limit == inf else fewest
+    while n:
+        size = n if n < size + fewest else size
+        started = progress.elapsed
+        try:
+            part, state = strategy.sampler.draw(problem, state, size)
+        except KeyboardInterrupt:
+            if not (parts and is_interactive()):
+                raise
+            progress.interrupt()
+        else:
+            parts.append(part)
+            n -= size
+        if n and progress.must_end(Stage.SAMPLING):
+            break
+        seconds_each = max(progress.elapsed - started, 1e-9) / size
+        progress.expect((n + later) * seconds_each)
+        size = int(np.clip(progress.seconds_for(Stage.SAMPLING) / seconds_each, fewest, usual))
+    return Trace.join(parts, axis=1) if len(parts) > 1 else parts[0], state
 
 
 def _judge(problem: Problem, strategy: Strategy, run: Run, first_round: int) -> Verdict:
@@ -140,7 +188,8 @@ def _assess(problem: Problem, watched: Array, strategy: Strategy, state: State, 
     checked = np.concatenate([trace.theta, problem.solver.of_blocks(trace.weights, watched), f], axis=2)
     report = strategy.sampler.report(problem, state, trace)
     statistics = {"gradients": state.gradients} | _summarise(trace.named_statistics) | report.statistics
-    return Run(strategy.sampler.name, trace, diagnose(checked), state.warmup, statistics, report.elbo)
+    most_modes = strategy.sampler.most_modes(len(trace.theta))
+    return Run(strategy.sampler.name, trace, diagnose(checked), state.warmup, statistics, report.elbo, most_modes)
 
 
 def _where_free(f: Array) -> Array:

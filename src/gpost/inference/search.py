@@ -9,6 +9,7 @@ import numpy as np
 
 from gpost.errors import GpostError
 from gpost.inference.evidence import Differentiable, Evidence
+from gpost.inference.progress import Stage
 from gpost.inference.workers import Workers
 from gpost.spec.base import Array
 
@@ -161,7 +162,7 @@ class Search:
         self.calls = 40 + 5 * parameters.size
 
     def climb_from(self, theta: Array, variances: Array) -> None:
-        self.workers.show("searching")
+        self.workers.progress.stage = "searching"
         if not self._is_new(theta):
             return
         local, peak = ascend(self.evidence, theta, np.diag(variances), self.calls, self.workers)
@@ -208,7 +209,7 @@ class Search:
         inverse[ladder.coordinates] = 0
         profile: list[Mode] = []
         for rung in ladder.rungs:
-            self.workers.show("searching")
+            self.workers.progress.stage = "searching"
             theta = (profile[-1].theta if profile and ladder.connected else origin).copy()
             theta[ladder.coordinates] = rung
             calls = (3 if profile else 6) + len(theta) // 3
@@ -236,6 +237,8 @@ def find_modes(
     for start in starts:
         search.climb_from(start, search.variances)
     for ladder in ladders:
+        if search.modes and workers.progress.must_end(Stage.SEARCH):
+            break
         origin = ladder.origin
         if origin is None:
             # With several terms, each ladder keeps what the others have found. Alone, it starts afresh.

@@ -2,19 +2,22 @@
 
 from collections.abc import Sequence
 from copy import copy
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpost.covariance.linalg import Singular
 from gpost.inference.propagation import Propagation
+from gpost.inference.tilting import Moments
 from gpost.inference.workers import Workers
 from gpost.solvers.base import Pullback, Sites
 from gpost.spec.base import Array
 
 TOLERANCE = 0.03  # of EP, in sds: half the search's, since slopes in θ are differences of fitted sites
 LABEL_SPAN = 1.7  # sds in an axis under labels, whose chains would otherwise stick at high amplitudes
+REGRESSION_SPAN = 2.0  # sds in an axis, where the sites are regressed on θ
 REACH = 6.0  # axes from the centre, by which the sites level off
 
 # Under labels, the step of z follows this power of the sites' mean root precision, within these bounds on its log.
@@ -22,13 +25,14 @@ STEP_POWER = 1.3
 LOG_STEP_BOUNDS = (-2.5, 0.4)
 
 
-class Region(NamedTuple):
+@dataclass(frozen=True)
+class Region:
     """A part of the posterior of θ, as a normal."""
 
     centre: Array
     covariance: Array
 
-    @property
+    @cached_property
     def axes(self) -> Array:
         """As columns, each one sd long."""
         return np.linalg.cholesky(self.covariance)
@@ -82,11 +86,12 @@ def _shapes(x: Array) -> Array:
     return np.concatenate([x, np.sqrt(1 + 4 * x * x) - 1], -1)
 
 
-def _moments_at(propagation: Propagation, theta: Array) -> list[Array]:
-    return [each.ravel() for each in propagation.converge(propagation.parameters.values(theta), TOLERANCE).moments]
+def _moments_at(propagation: Propagation, theta: Array) -> Moments:
+    moments = propagation.converge(propagation.parameters.values(theta), TOLERANCE).moments
+    return Moments(*(each.ravel() for each in moments))
 
 
-def _moments_beside(propagation: Propagation, theta: Array) -> list[Array] | None:
+def _moments_beside(propagation: Propagation, theta: Array) -> Moments | None:
     """On a copy, so that each θ starts from the same sites wherever it is computed."""
     try:
         return _moments_at(copy(propagation), theta)
@@ -94,24 +99,38 @@ def _moments_beside(propagation: Propagation, theta: Array) -> list[Array] | Non
         return None
 
 
-def _expand(propagation: Propagation, region: Region, workers: Workers) -> Expansion:
+def _origin(propagation: Propagation, central: Moments) -> Array:
+    """Labels fix no location, and their f grows with the amplitude. Other responses pin f near its mean."""
+    return central.mean * (not propagation.observations.likelihood.labelled)
+
+
+def _encoded(target: Array, precision: Array, origin: Array) -> Array:
+    return np.concatenate([np.log(precision) / 2, (target - origin) * np.sqrt(precision)])
+
+
+def regress(propagation: Propagation, region: Region, thetas: Array, sites: Array) -> Expansion:
+    """To EP's `sites` at some typical θ. With many axes those lie far out, where steps along each mislead."""
+    origin = _origin(propagation, _moments_at(propagation, region.centre))
+    codes = np.array([_encoded(target, precision, origin) for target, precision in sites])
+    inverse_axes = np.diag(region.covariance.diagonal() ** -0.5) / REGRESSION_SPAN
+    shapes = _shapes((thetas - region.centre) @ inverse_axes)
+    gaps = shapes - shapes.mean(0)
+    slopes = np.linalg.solve(gaps.T @ gaps + np.eye(len(gaps.T)), gaps.T @ codes)  # a ridge of about one point
+    return Expansion(region.centre, inverse_axes, origin, codes.mean(0) - shapes.mean(0) @ slopes, slopes)
+
+
+def expand(propagation: Propagation, region: Region, workers: Workers) -> Expansion:
     """Through EP's sites at the centre, and at the centre ± each axis."""
     labelled = propagation.observations.likelihood.labelled
     centre = region.centre
     axes = (LABEL_SPAN if labelled else 1.0) * region.axes
 
-    def encode(moments: list[Array]) -> Array:
-        _, _, target, precision = moments
-        return np.concatenate([np.log(precision) / 2, (target - origin) * np.sqrt(precision)])
-
     central = _moments_at(propagation, centre)
-    # Labels fix no location, and their f grows with the amplitude. Other responses pin f near its mean.
-    mean = central[0]
-    origin = np.zeros(len(mean)) if labelled else mean
-    level = encode(central)
+    origin = _origin(propagation, central)
+    level = _encoded(central.target, central.precision, origin)
     jobs = [partial(_moments_beside, propagation, theta) for theta in np.r_[centre + axes.T, centre - axes.T]]
     beside = workers.map(jobs, len(jobs) * propagation.gradient_operations(centre), "fitting sites")
-    ends = [level if moments is None else encode(moments) for moments in beside]
+    ends = [level if moments is None else _encoded(moments.target, moments.precision, origin) for moments in beside]
     above, below = np.reshape(ends, (2, len(centre), len(level)))
     odd_and_even = np.r_[above - below, above + below - 2 * level] / 2
     slopes = odd_and_even / _shapes(np.ones(len(centre)))[:, None]
@@ -123,10 +142,10 @@ class MovingSites(FrozenSites):
 
     moving = True
 
-    def __init__(self, propagation: Propagation, regions: Sequence[Region], workers: Workers) -> None:
+    def __init__(self, propagation: Propagation, expansions: Sequence[Expansion]) -> None:
         self.solver = propagation.solver
         self.labelled = propagation.observations.likelihood.labelled
-        self.expansions = [_expand(propagation, region, workers) for region in regions]
+        self.expansions = list(expansions)
         self.stacked = Expansion(*(np.array(field) for field in zip(*self.expansions, strict=True)))
 
     def _nearest(self, theta: Array) -> Expansion:

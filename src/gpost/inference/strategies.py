@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpost.inference.byfunction import TransportByFunction
 from gpost.inference.collapsed import CollapsedTransport
+from gpost.inference.guided import GuidedMarginal, GuidedTransport
 from gpost.inference.hamiltonian import FixedStep, NoUTurn
 from gpost.inference.independence import JointIndependence, MarginalIndependence
 from gpost.inference.interpolated import InterpolatedIndependence
@@ -15,6 +16,8 @@ from gpost.inference.variational import Variational
 from gpost.spec.methods import ADVI, HMC, NUTS, Method
 
 MOST_INDEPENDENT = 12  # hyperparameters: with more, too few independent proposals are accepted
+FEWEST_GUIDED = 6
+WORTH_A_GUIDE = 2e7  # operations for one θ
 CAUTIOUS_ACCEPTANCE = 0.9  # NUTS's target on a posterior that has already defeated another sampler
 
 # In effective draws per draw.
@@ -46,6 +49,18 @@ def _first_try(problem: Problem) -> bool:
     return _few_hyperparameters(problem) and not problem.failures
 
 
+def _first_try_of_many(problem: Problem) -> bool:
+    """Several hyperparameters seldom lack a plateau or a bent ridge, where independent proposals are too thin."""
+    is_several = problem.parameters.size >= FEWEST_GUIDED and problem.cost > WORTH_A_GUIDE
+    is_suited = is_several and len(problem.modes) == 1 and not problem.is_latent
+    return (is_suited or not _few_hyperparameters(problem)) and not problem.failures
+
+
+def _second_try(problem: Problem) -> bool:
+    """Trajectories follow one mode wherever it leads, but cannot weigh several."""
+    return len(problem.failures) == 1 and len(problem.modes) == 1 and _few_hyperparameters(problem)
+
+
 def _another_try(problem: Problem) -> bool:
     hopeless = problem.failures and problem.failures[-1].acceptance < HOPELESS_ACCEPTANCE
     return _few_hyperparameters(problem) and not hopeless
@@ -58,7 +73,9 @@ def _lacks_pullback(problem: Problem) -> bool:
 
 AUTOMATIC = (
     Strategy("interpolated independence", InterpolatedIndependence(), _first_try, POOR),
+    Strategy("guided", GuidedMarginal(), _first_try_of_many, TOO_SLOW),
     Strategy("independence", MarginalIndependence(), _first_try, POOR),
+    Strategy("guided, after a failure", GuidedMarginal(), _second_try, TOO_SLOW),
     Strategy("independence, mended", MarginalIndependence(), _another_try, TOO_SLOW),
     Strategy("independence, mended twice", MarginalIndependence(), _another_try, TOO_SLOW),
     Strategy("independence of θ and f", JointIndependence(), _first_try, POOR),
@@ -66,6 +83,8 @@ AUTOMATIC = (
     Strategy("collapsed transport", CollapsedTransport(), _first_try, POOR),
     Strategy("transport by function", TransportByFunction(), _first_try, POOR),
     Strategy("transport", Transport(), _first_try, POOR),
+    Strategy("guided transport", GuidedTransport(), _first_try_of_many, TOO_SLOW),
+    Strategy("guided transport, after a failure", GuidedTransport(), _second_try, TOO_SLOW),
     Strategy("transport with local moves", LocalTransport(), _another_try, TOO_SLOW),
     Strategy("thinned transport with local moves", LocalTransport(THINNING), _another_try, TOO_SLOW),
     Strategy("last transport", LocalTransport(THINNING), _lacks_pullback),
@@ -78,7 +97,7 @@ DIRECT = Strategy("direct draws", MarginalIndependence())
 
 
 def follows_gradients(method: Method, hyperparameters: int) -> bool:
-    """Whether the first sampler to be tried would move θ along a gradient."""
+    """Whether the samplers that are likely to run include one that moves θ and z along a gradient."""
     return isinstance(method, NUTS | HMC | ADVI) or hyperparameters > MOST_INDEPENDENT
 
 

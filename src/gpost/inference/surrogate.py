@@ -188,8 +188,9 @@ class SurrogateLearner(Learner):
     def proposal(self) -> Proposal:
         return self.screened or self.mixture
 
-    def learn(self, log_density: Callable[[Array], Array]) -> WeightedDraws:
+    def learn(self, log_density: Callable[[Array], Array], must_end: Callable[[], bool]) -> WeightedDraws:
         self.log_density = log_density
+        self.must_end = must_end
         # A few draws can look even while a tail is missed, and more so the more axes there are.
         return self._refine(least_rounds=self.parameters.size // 3)
 
@@ -218,6 +219,8 @@ class SurrogateLearner(Learner):
             log_weights = densities[probes:] - proposal.log_density(thetas[probes:])
             efficiency = effective_size(log_weights) / len(log_weights)
             if rounds >= least_rounds and (efficiency > GOOD or FAIR < efficiency < PROGRESS * self.best_efficiency):
+                break
+            if self.must_end():
                 break
             self.best_efficiency = max(self.best_efficiency, efficiency)
         return draws

@@ -16,7 +16,8 @@ from gpost.data.rows import spans
 from gpost.inference.joint import JointDensity
 from gpost.inference.moves import Batch, Offer, Walk
 from gpost.inference.problem import CHAINS, Problem
-from gpost.inference.proposal import Autoregression, Proposal
+from gpost.inference.progress import Stage
+from gpost.inference.proposal import Autoregression, Move, Proposal
 from gpost.inference.sampler import Report, Round, Sampler, State
 from gpost.inference.sites import MovingSites
 from gpost.inference.trace import Trace, whole_draws
@@ -51,8 +52,8 @@ LOCAL = 0.85  # stays near, which frees a chain from where the independent propo
 @dataclass(frozen=True)
 class Tuning:
     joint: JointDensity
-    proposal: Proposal
-    autoregression: Autoregression | None  # makes every other proposal of θ
+    proposal: Proposal | None  # of θ, wherever the chain is
+    local: Move | None  # of θ, from where it is. If there are both, they take turns.
     step: float
     cost: float  # the operations for one iteration of one chain
     stride: int = 1  # one iteration in so many keeps all its weights
@@ -75,10 +76,11 @@ def _iterate(tuning: Tuning, batch: Batch, n: int, adapt: bool) -> Stretch:
     step = tuning.step
 
     # Independent candidates are drawn and evaluated all at once, which is much cheaper than one at a time.
-    candidates = tuning.proposal.draw(batch.rng, chains * (ceil(n / 2) if tuning.autoregression else n))
-    values, log_prior = joint.parameters.evaluate(candidates)
-    log_proposal = tuning.proposal.log_density(candidates)
-    turns = spans(len(candidates), chains)
+    if tuning.proposal:
+        candidates = tuning.proposal.draw(batch.rng, chains * (ceil(n / 2) if tuning.local else n))
+        values, log_prior = joint.parameters.evaluate(candidates)
+        log_proposal = tuning.proposal.log_density(candidates)
+        turns = spans(len(candidates), chains)
 
     is_whole = (np.arange(1, n + 1) % tuning.stride == 0) & (tuning.stride > 1)
     places = joint.solver.block_places if tuning.stride > 1 or adapt else slice(None)
@@ -91,10 +93,11 @@ def _iterate(tuning: Tuning, batch: Batch, n: int, adapt: bool) -> Stretch:
         if adapt:
             gain = 2 / np.sqrt(iteration + 4)  # 1 at first, and then falling
             step = min(LONGEST_STEP, step * np.exp(gain * (chance.mean() - TARGET_ACCEPTANCE)))
-        if tuning.autoregression and iteration % 2:
-            theta, correction = tuning.autoregression.step(walk.theta, batch.rng)
+        if tuning.local and (iteration % 2 or not tuning.proposal):
+            theta, correction = tuning.local.step(walk.theta, batch.rng)
             offer = Offer(theta, *joint.parameters.evaluate(theta), correction)
         else:
+            assert tuning.proposal is not None
             turn = next(turns)
             correction = tuning.proposal.log_density(walk.theta) - log_proposal[turn]
             offer = Offer(candidates[turn], values[turn], log_prior[turn], correction)
@@ -131,18 +134,23 @@ class Transport(Sampler[Tuning, list[Batch]]):
 
     def warm_up(self, problem: Problem) -> State[Tuning, list[Batch]] | None:
         state = self._tuned(problem)
-        if state is None or not problem.solver.needs_rows:
+        if state is None:
+            return None
+        state = replace(state, cost=self.thinning * state.tuning.cost)
+        if not problem.solver.needs_rows:
             return state
         draws = problem.options.draws or state.first_round
-        stride = min(_chains(problem) * draws // whole_draws(problem.solver.size), draws)
-        return replace(state, tuning=replace(state.tuning, stride=stride * self.thinning)) if stride > 1 else state
+        stride = min(chain_count(problem) * draws // whole_draws(problem.solver.size), draws)
+        if stride <= 1:
+            return state
+        return replace(state, tuning=replace(state.tuning, stride=stride * self.thinning), stride=stride)
 
     def _tuned(self, problem: Problem) -> State[Tuning, list[Batch]] | None:
-        joint, starts = self._prepare(problem)
-        tuning = self._tuning(problem, joint, FIRST_STEP)
+        tuning, starts = self._begin(problem, FIRST_STEP)
         batches = _start_batches(problem, starts)
         trusted = self._trusts_proposal(problem)
         warmup = problem.warmup(SCREENED_WARMUP if trusted else WARMUP)
+        warmup = problem.workers.progress.affordable(Stage.WARM_UP, len(starts) * tuning.cost, warmup)
         usual_round = STACKED_ROUND if problem.solver.is_stacked else LONG_ROUND
         state = State(tuning, batches, warmup, SHORT_ROUND if trusted else usual_round)
         if not warmup:
@@ -152,6 +160,8 @@ class Transport(Sampler[Tuning, list[Batch]]):
         tuning = replace(tuning, step=float(np.median([each.step for each in stretches])))
         state = replace(state, tuning=tuning, position=[each.batch for each in stretches])
         acceptance = np.mean([each.trace.named_statistics["acceptance_rate"] for each in stretches])
+        if problem.workers.progress.must_end(Stage.WARM_UP):
+            return state
         if acceptance < self.least_acceptance:
             return None
         if acceptance > SURE_ACCEPTANCE and tuning.cost > COSTLY_OPERATIONS:
@@ -159,6 +169,11 @@ class Transport(Sampler[Tuning, list[Batch]]):
         if acceptance > GOOD_ACCEPTANCE:
             return replace(state, first_round=SHORT_ROUND)
         return self._refit_to_pilot(problem, state) if _needs_pilot(problem, tuning) else state
+
+    def _begin(self, problem: Problem, step: float) -> tuple[Tuning, Array]:
+        """With a starting θ for each chain."""
+        joint, starts = self._prepare(problem)
+        return self._tuning(problem, joint, step), starts
 
     def _refit_to_pilot(self, problem: Problem, state: State[Tuning, list[Batch]]) -> State[Tuning, list[Batch]]:
         assert problem.learner is not None
@@ -170,7 +185,9 @@ class Transport(Sampler[Tuning, list[Batch]]):
     def _tuning(self, problem: Problem, joint: JointDensity, step: float) -> Tuning:
         """With the proposals as they have been learnt so far."""
         assert problem.learner is not None
-        return Tuning(joint, problem.learner.proposal, self._autoregression(problem), step, _cost(problem, joint))
+        return Tuning(
+            joint, problem.learner.proposal, self._autoregression(problem), step, iteration_cost(problem, joint)
+        )
 
     def _sites(self, problem: Problem) -> MovingSites:
         return problem.moving_sites(problem.regions)
@@ -178,12 +195,12 @@ class Transport(Sampler[Tuning, list[Batch]]):
     def _prepare(self, problem: Problem) -> tuple[JointDensity, Array]:
         """Fit the sites and the proposal. Returns the density, and a starting θ for each chain."""
         joint = problem.joint(self._sites(problem))
-        draws = problem.fit_proposal(joint.approximate, _cost(problem, joint), _widening(problem))
+        draws = problem.fit_proposal(joint.approximate, iteration_cost(problem, joint), _widening(problem))
         before = problem.regions[0]
         problem.centre_on(draws)
         if problem.cost < COSTLY_OPERATIONS or before.distance(problem.regions[0].centre) > SAME_CENTRE:
             joint = problem.joint(self._sites(problem))
-        return joint, draws.resample(problem.rng, _chains(problem))
+        return joint, draws.resample(problem.rng, chain_count(problem))
 
     def _trusts_proposal(self, problem: Problem) -> bool:
         """A screened proposal is so close to the posterior that no other move of θ does as well."""
@@ -212,7 +229,7 @@ class FrozenTransport(Transport):
     def _prepare(self, problem: Problem) -> tuple[JointDensity, Array]:
         joint = problem.joint(problem.frozen_sites())
         draws = problem.fit_proposal(joint.approximate, problem.cost, _widening(problem))
-        return joint, draws.resample(problem.rng, _chains(problem))
+        return joint, draws.resample(problem.rng, chain_count(problem))
 
 
 class LocalTransport(Transport):
@@ -244,7 +261,7 @@ def _needs_pilot(problem: Problem, tuning: Tuning) -> bool:
     Draws from the posterior itself mend that, unless a failed run already has or the user has set the warm-up.
     """
     fitted_to_bound = not tuning.joint.observations.likelihood.log_concave and not problem.failures
-    return fitted_to_bound and tuning.autoregression is not None and problem.options.warmup is None
+    return fitted_to_bound and bool(tuning.proposal and tuning.local) and problem.options.warmup is None
 
 
 def _widening(problem: Problem) -> float:
@@ -252,7 +269,7 @@ def _widening(problem: Problem) -> float:
     return 1 + 0.8 / max(problem.parameters.size, 2)
 
 
-def _cost(problem: Problem, joint: JointDensity) -> float:
+def iteration_cost(problem: Problem, joint: JointDensity) -> float:
     """One iteration: a conditional, which for an exact GP also factorises K, and about eight passes over the rows."""
     solver = problem.solver
     conditioning = problem.cost * solver.map_cost
@@ -260,7 +277,7 @@ def _cost(problem: Problem, joint: JointDensity) -> float:
     return conditioning + 8 * solver.pass_operations + absorbing
 
 
-def _chains(problem: Problem) -> int:
+def chain_count(problem: Problem) -> int:
     return problem.options.chains or (STACKED_CHAINS if problem.solver.is_stacked else CHAINS)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.random import Generator
 from gpost.covariance.resources import require_memory
 from gpost.inference.diagnostics import smooth_weights
 from gpost.inference.problem import Problem
+from gpost.inference.progress import Stage
 from gpost.inference.sampler import Report, Round, Sampler, State
 from gpost.inference.target import Target, non_centred
 from gpost.inference.trace import Trace
@@ -18,7 +20,6 @@ from gpost.spec.methods import ADVI
 
 DRAWS = 1000
 START_SCALE = 0.1  # a narrow start keeps the first gradients, which are the noisiest, near the mode
-STEPS_PER_TICK = 100  # of the progress bar
 
 # Adam's defaults (Kingma and Ba 2015).
 MEAN_MEMORY = 0.9
@@ -71,7 +72,7 @@ def learning_rates(method: ADVI) -> Array:
 
 
 def optimise(
-    target: Target, method: ADVI, start: Array, scales: Array, rng: Generator, tick: Callable[[int], None]
+    target: Target, method: ADVI, start: Array, scales: Array, rng: Generator, must_end: Callable[[], bool]
 ) -> tuple[Guide, Array]:
     """The fitted guide, and the estimate of the ELBO at each step."""
     size = len(start)
@@ -88,8 +89,8 @@ def optimise(
     densities = np.empty(method.samples)
     gradients = np.empty((method.samples, size))
     for step, rate in enumerate(learning_rates(method).tolist()):
-        if step % STEPS_PER_TICK == 0:
-            tick(step)
+        if step and must_end():
+            return guide, elbo[:step]
         noise = rng.standard_normal(gradients.shape)
         offsets = guide.offsets(noise)
         for sample, offset in enumerate(offsets):
@@ -125,6 +126,9 @@ class Variational(Sampler[Tuning, Array]):
     def applies(self, problem: Problem) -> bool:
         return True
 
+    def most_modes(self, chains: int) -> float:
+        return 1
+
     def warm_up(self, problem: Problem) -> State[Tuning, Array]:
         method = self.method
         mode = problem.modes[0]
@@ -133,10 +137,10 @@ class Variational(Sampler[Tuning, Array]):
             require_memory(8.0 * target.size**2, "Full-rank ADVI", "Use full_rank=False.")
         scales = np.full(target.size, START_SCALE)
         scales[: target.free] = np.minimum(np.sqrt(mode.covariance.diagonal()), START_SCALE)
-        guide, elbo = optimise(
-            target, method, start, scales, problem.rng, lambda at: problem.workers.show("optimising", at, method.steps)
-        )
-        gradients = method.steps * method.samples
+        progress = problem.workers.progress
+        progress.stage = "optimising"
+        guide, elbo = optimise(target, method, start, scales, problem.rng, partial(progress.must_end, Stage.WARM_UP))
+        gradients = len(elbo) * method.samples
         return State(Tuning(target, guide, elbo), np.empty(0), warmup=0, first_round=DRAWS, gradients=gradients)
 
     def draw(self, problem: Problem, state: State[Tuning, Array], n: int) -> Round:

@@ -1,20 +1,19 @@
-"""Independent jobs, with one progress bar. They run here, in other processes or on a cluster, with the same results."""
+"""Independent jobs. They run here, in other processes or on a cluster, with the same results."""
 
 import os
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gpost.covariance.resources import numerics
 from gpost.inference.cluster import current_client, on_cluster
+from gpost.inference.progress import Progress
 
 T = TypeVar("T")
 WORTH_PROCESSES = 4e10  # operations, about two seconds: starting processes costs about one
 WORTH_RUNNING_PROCESSES = 5e9
 MOST_DEFAULT_CORES = 8
-QUIET_SECONDS = 2.0
 WATCH_SECONDS = 0.5
 
 
@@ -36,28 +35,18 @@ def _run(job: Callable[[], T]) -> T:
 
 
 class Workers:
-    def __init__(self, cores: int | None = 1, progress: bool | None = False) -> None:
-        """With `cores=None`, long work goes to the current Dask client, or else to this machine's cores.
-
-        With `progress=None`, the bar shows on a terminal or in a notebook. It always waits for long work.
-        """
+    def __init__(self, cores: int | None = 1, progress: Progress | None = None) -> None:
+        """With `cores=None`, long work goes to the current Dask client, or else to this machine's cores."""
         self.cores = cores
-        self.started = time.monotonic()
+        self.progress = progress or Progress()
         self.in_processes = False
-        if sys.stderr is None:  # as under pythonw
-            progress = False
-        self.visible = progress if progress is not None else "ipykernel" in sys.modules or sys.stderr.isatty()
-        self._bar: Any = None
 
-    def map(self, jobs: Sequence[Callable[[], T]], operations: float, label: str) -> list[T]:
-        results = []
-        self.show(label, 0, len(jobs))
-        for result in self._results(jobs, operations):
-            results.append(result)
-            self.show(label, len(results), len(jobs))
-        return results
+    def map(self, jobs: Sequence[Callable[[], T]], operations: float, stage: str) -> list[T]:
+        self.progress.stage = stage
+        return list(self.each(jobs, operations))
 
-    def _results(self, jobs: Sequence[Callable[[], T]], operations: float) -> Iterable[T]:
+    def each(self, jobs: Sequence[Callable[[], T]], operations: float) -> Iterable[T]:
+        """The results in order, as they come."""
         worthwhile = operations > (WORTH_RUNNING_PROCESSES if self.in_processes else WORTH_PROCESSES)
         if worthwhile and self.cores != 1 and len(jobs) > 1:
             if self.cores is None and (client := current_client()):
@@ -74,17 +63,3 @@ class Workers:
                     parallel = joblib.Parallel(cores, return_as="generator", batch_size=1, max_nbytes=None)
                 return parallel(joblib.delayed(_run)(job) for job in jobs)
         return (job() for job in jobs)
-
-    def show(self, label: str, done: int = 0, total: int = 1) -> None:
-        if not self.visible or time.monotonic() - self.started < QUIET_SECONDS:
-            return
-        if self._bar is None:
-            from tqdm import tqdm
-
-            self._bar = tqdm(leave=False, bar_format="{desc} {percentage:3.0f}%|{bar:30}| {elapsed}")
-        self._bar.desc, self._bar.n, self._bar.total = f"gpost: {label}", done, total
-        self._bar.refresh()
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()

@@ -26,12 +26,14 @@ from gpost.spec.automatic import unchosen
 from gpost.spec.kernels import Kernel, Periodic, Product, Stationary, amplitude_of
 from gpost.spec.likelihoods.records import Latent, Scale
 from gpost.spec.model import ModelSpec
-from gpost.spec.priors import LKJ, LogNormal, Normal, Prior
+from gpost.spec.priors import LKJ, LogNormal, Normal, Pooled, Prior
 from gpost.spec.terms import GP, Group, Linear
 from gpost.spec.trend import Trend
 
 EVEN_ENOUGH = 3.0  # clustering up to this, as of skewed inputs, leaves the prior of a lengthscale as it is
 MOST_CLUSTERED_INPUTS = 3  # with more, clusters along one input say little about the distances between rows
+FEWEST_POOLED = 6  # inputs, from which their lengthscales have a hierarchical prior
+POOLED_SDS = 1.0, 1.0  # of each log lengthscale about the others, and of the shift that they share
 PERIODIC_LENGTHSCALE = LogNormal(0, 0.7)  # it has no unit: from a few harmonics to little more than a sine
 DRIFT_STRETCH = 2  # beside a periodic factor, as a season's shape drifts slowly
 COEFFICIENT_REACH = 2  # the prior sd of a covariate's effect over one of its sds, in spreads of f
@@ -129,7 +131,7 @@ def _fill_part(term: GP, part: Stationary, data: Dataset) -> Stationary:
     sds = [(each.sd if each.has_far_values else sd) or 1.0 for each, sd in zip(spacings, whole_sds, strict=True)]
     if isinstance(part, Periodic):
         part = part.replace(period=part.period or default_period(x[0], max(sds)))
-        defaults = [PERIODIC_LENGTHSCALE] * len(names)
+        defaults: list[Prior] = [PERIODIC_LENGTHSCALE] * len(names)
     else:
         seasons = [each for each in term.kernel.parts if each.is_periodic]
         drifts = any(set(each.inputs_among(term.on)) & set(names) for each in seasons)
@@ -145,7 +147,7 @@ def _fill_part(term: GP, part: Stationary, data: Dataset) -> Stationary:
     return filled.replace(angle=default_angle(filled, names, data)) if part.rotated and part.angle is None else filled
 
 
-def _default_lengthscales(sds: list[float], spacings: list[Spacing], isotropic: bool) -> list[LogNormal]:
+def _default_lengthscales(sds: list[float], spacings: list[Spacing], isotropic: bool) -> list[Prior]:
     """Log-normal about the typical distance between rows, which grows as the root of the number of inputs.
 
     Clustered inputs have a second scale, that within a cluster. The prior then spans both.
@@ -153,6 +155,8 @@ def _default_lengthscales(sds: list[float], spacings: list[Spacing], isotropic: 
     few = len(sds) <= MOST_CLUSTERED_INPUTS
     clustering = [spacing.clustering if few else 1.0 for spacing in spacings]
     medians = [sd * sqrt(len(sds)) for sd in sds]
+    if len(sds) >= FEWEST_POOLED and not isotropic:
+        return [Pooled(log(median), *POOLED_SDS) for median in medians]
     if isotropic:
         medians = [hypot(*sds)]
         clustering = [min(clustering)]

@@ -1,5 +1,6 @@
 """A whole fit: prepare the data, plan, sample, check, and fit again if a form fell short."""
 
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
@@ -17,12 +18,14 @@ from gpost.forms.base import LAST_MARGIN
 from gpost.forms.registry import PLAIN
 from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.problem import Problem
+from gpost.inference.progress import Progress, Stage
 from gpost.inference.sampling import Run, sample
 from gpost.inference.strategies import follows_gradients
 from gpost.inference.workers import Workers
 from gpost.planning.choosing import Chooser
 from gpost.planning.closer import Plan, plan
 from gpost.planning.defaults import fill_in
+from gpost.planning.duration import foresee, foresee_sampling
 from gpost.planning.kernels import choose_kernels, theta_near
 from gpost.planning.noise import noise_warnings
 from gpost.planning.planner import Hints, Planner, Trial
@@ -51,27 +54,30 @@ class Sampled(NamedTuple):
 
 
 def fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options) -> Fitted:
+    with closing(Progress(options.progress, options.time_limit)) as progress:
+        return _fit(model, data, y, options, progress)
+
+
+def _fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options, progress: Progress) -> Fitted:
     started = perf_counter()
     seed = int(np.random.default_rng().integers(2**32)) if options.seed is None else options.seed
     model, dataset = prepare(model, data, y)
-    workers = Workers(options.cores, options.progress)
+    workers = Workers(options.cores, progress)
     rng = np.random.default_rng(seed)
-    try:
-        choice = choose_kernels(model, dataset, partial(Planner, data=dataset, rng=rng, workers=workers))
-        choosing_seconds = perf_counter() - started
-        model = choice.model
-        layout = Layout(model, dataset.encoding)
-        needs_pullback = follows_gradients(as_method(options.method), layout.parameters.size)
-        planner = Planner(layout, dataset, rng, workers, needs_pullback)
-        planner.hints = Hints([theta_near(each, layout.parameters) for each in choice.modes], choice.in_full)
-        first = plan(planner)
-        trial, run, thetas, sampling_seconds = sample_until_the_forms_hold(planner, first.trial, options)
-        needs = planner.needs(trial, thetas)
-        coarse = approximation_warnings(planner, Plan(trial, first.unexplained), needs)
-    finally:
-        workers.close()
+    foresee(progress, model, dataset)
+    choice = choose_kernels(model, dataset, partial(Planner, data=dataset, rng=rng, workers=workers))
+    choosing_seconds = perf_counter() - started
+    model = choice.model
+    layout = Layout(model, dataset.encoding)
+    needs_pullback = follows_gradients(as_method(options.method), layout.parameters.size)
+    planner = Planner(layout, dataset, rng, workers, needs_pullback)
+    planner.hints = Hints([theta_near(each, layout.parameters) for each in choice.modes], choice.in_full)
+    first = plan(planner)
+    trial, run, thetas, sampling_seconds = sample_until_the_forms_hold(planner, first.trial, options)
+    needs = planner.needs(trial, thetas)
+    coarse = approximation_warnings(planner, Plan(trial, first.unexplained), needs)
 
-    doubts = convergence_warnings(run, options, trial)
+    doubts = convergence_warnings(run, options, trial, progress.hurried)
     noise = noise_warnings(trial.assembly, trial.assembly.parameters.values(thetas))
     warnings = missing_warnings(dataset) + noise.raised + coarse + doubts
     forms = {name: trial.forms[name] for name in needs}
@@ -123,6 +129,8 @@ def record_of(trial: Trial, run: Run, seed: int) -> Posterior:
 def sample_until_the_forms_hold(planner: Planner, trial: Trial, options: Options) -> Sampled:
     sampled = _sample(planner, trial, options)
     for margin in REFIT_MARGINS:
+        if planner.workers.progress.seconds_for(Stage.SAMPLING) < sampled.seconds:
+            break  # the verdict on the forms will say if they fell short
         grown = planner.after_sampling(sampled.trial, sampled.thetas, margin)
         if grown is sampled.trial:
             break
@@ -134,6 +142,7 @@ def sample_until_the_forms_hold(planner: Planner, trial: Trial, options: Options
 def _sample(planner: Planner, trial: Trial, options: Options) -> Sampled:
     started = perf_counter()
     problem = Problem(trial.evidence, trial.modes, options, planner.rng, planner.workers)
+    foresee_sampling(problem)
     run = sample(problem, _coefficient_places(trial.assembly))
     thetas = np.concatenate(run.trace.theta)
     thetas = thetas[:: max(len(thetas) // CHECKED_DRAWS, 1)]

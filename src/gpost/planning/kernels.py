@@ -18,6 +18,7 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.forms.setting import PILOT_ROWS
 from gpost.forms.waves import MOST_AXES
+from gpost.inference.progress import Stage
 from gpost.inference.search import Mode
 from gpost.planning.arenas import at_every_scale
 from gpost.planning.closer import MUCH_UNEXPLAINED
@@ -161,7 +162,7 @@ class Contest:
         layout = Layout(with_recipes(self.model, self.terms, recipes, self.data), self.data.encoding)
         planner = self.make_planner(layout).on_rows(self.rows)
         forms = planner.chooser.first_forms([piece for name in self.in_full for piece in layout.pieces[name]])
-        if forms is None:
+        if forms is None or (values and planner.workers.progress.must_end(Stage.SEARCH)):
             return Candidate(recipes, -np.inf, values)
         trial = planner.explore(forms, list(_starts(layout, values)), thorough=not values)
         mode = trial.modes[0]

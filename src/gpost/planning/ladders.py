@@ -186,7 +186,7 @@ def _as_coordinates(parameters: Parameters, slots: Array, rungs: Array) -> tuple
 
 def _prior_values(parameters: Parameters, z: float) -> Array:
     """Each parameter at the quantile of its prior that `z` is of the standard normal."""
-    return parameters.values(parameters.from_normal(np.full(parameters.size, z)))
+    return parameters.values(parameters.at_quantile(z))
 
 
 def _lengthscale_rungs(assembly: Assembly, process: Process, x: Array, axes: list[int]) -> Array:

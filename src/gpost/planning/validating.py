@@ -1,11 +1,13 @@
 """Refit without each fold, and score the fold."""
 
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpost.data.folds import Folds, Split
+from gpost.inference.progress import OPERATIONS_PER_SECOND
 from gpost.inference.workers import Workers
 from gpost.planning.refitting import refit
 from gpost.posterior.record import Info, Posterior
@@ -32,9 +34,14 @@ def score_folds(posterior: Posterior, info: Info, folds: Folds, scoring: Scoring
     seeds = np.random.default_rng(posterior.seed).integers(2**32, size=len(folds.splits)).tolist()
     score = partial(_score, posterior, info.modes, scoring)
     jobs = [partial(score, split, seed) for split, seed in zip(folds.splits, seeds, strict=True)]
-    try:
-        each = workers.map(jobs, len(jobs) * info.seconds["total"] * REFIT_OPERATIONS, "refitting")
-    finally:
-        workers.close()
+    operations = len(jobs) * info.seconds["total"] * REFIT_OPERATIONS
+    progress = workers.progress
+    progress.stage = "refitting"
+    progress.guess(operations / OPERATIONS_PER_SECOND)
+    each = []
+    with closing(progress):
+        for scored in workers.each(jobs, operations):
+            each.append(scored)
+            progress.guess(progress.elapsed * (len(jobs) / len(each) - 1))
     by_row = {name: np.concatenate([fold.by_row[name] for fold in each]) for name in each[0].by_row}
     return Scored(by_row, [fold.converged[0] for fold in each])

@@ -11,6 +11,7 @@ from gpost.errors import ApproximationWarning, ConvergenceWarning, GpostWarning,
 from gpost.forms.base import UNRESOLVED_SLACK
 from gpost.forms.setting import Need
 from gpost.inference.diagnostics import ESS_TARGET, RHAT_LIMIT, khat_limit
+from gpost.inference.progress import Stage
 from gpost.inference.sampling import Run
 from gpost.inference.search import Mode
 from gpost.planning.closer import Plan, SecondLook, plan
@@ -61,12 +62,17 @@ def _need_afresh(planner: Planner, name: str) -> Need:
     return planner.needs(plan(fresh).trial)[name]
 
 
-def convergence_warnings(run: Run, options: Options, trial: Trial) -> list[GpostWarning]:
-    texts = _on_the_draws(run, options) + _on_the_modes(run, trial.modes) + _on_the_periods(trial)
+def convergence_warnings(run: Run, options: Options, trial: Trial, hurried: set[Stage]) -> list[GpostWarning]:
+    texts = _on_the_draws(run, options, bool(hurried)) + _on_the_modes(run, trial.modes) + _on_the_periods(trial)
+    if Stage.SEARCH in hurried:
+        texts.append(
+            "The time limit cut short the search, which may have missed a better kernel or a heavier mode. "
+            "Give a longer `time_limit`."
+        )
     return [ConvergenceWarning(text) for text in texts]
 
 
-def _on_the_draws(run: Run, options: Options) -> list[str]:
+def _on_the_draws(run: Run, options: Options, was_stopped: bool) -> list[str]:
     chains, draws = run.trace.theta.shape[:2]
     texts = []
     if "khat" in run.statistics:
@@ -80,7 +86,9 @@ def _on_the_draws(run: Run, options: Options) -> list[str]:
     elif not run.diagnostics.passed:
         rhat, ess = run.diagnostics.worst
         remedy = "Tighten very wide priors, remove terms that duplicate each other, or ask for more `draws`."
-        if run.method == "HMC":
+        if was_stopped:
+            remedy = f"It was stopped after {draws:,} draws of each chain. Give it more time."
+        elif run.method == "HMC":
             remedy = "Change `step_size` and `steps`, or use method='auto'."
         elif options.draws:
             remedy = "Leave `draws` out, to sample until the checks pass."
@@ -99,9 +107,7 @@ def _on_the_draws(run: Run, options: Options) -> list[str]:
 
 def _on_the_modes(run: Run, found: list[Mode]) -> list[str]:
     modes = len(found)
-    # Chains start in every mode, so where there are enough of them, R-hat shows whether they mix between modes.
-    chains = len(run.trace.theta)
-    if modes > {"NUTS": chains, "HMC": chains, "ADVI": 1}.get(run.method, modes):
+    if modes > run.most_modes:
         return [
             f"The posterior has {modes} separate modes, and {run.method} cannot be relied on to weigh them. "
             "Use method='auto' with few hyperparameters, or priors that single one out."

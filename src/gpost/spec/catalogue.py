@@ -44,6 +44,7 @@ from gpost.spec.priors import (
     LogNormal,
     Normal,
     OnVariance,
+    Pooled,
     Prior,
     Shifted,
     StudentT,
@@ -67,6 +68,7 @@ PRIORS = Registry[Prior](
     Entry("LKJ", LKJ),
     Entry("OnVariance", OnVariance),
     Entry("Shifted", Shifted),
+    Entry("Pooled", Pooled),
 )
 
 KERNELS = Registry[Kernel](

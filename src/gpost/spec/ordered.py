@@ -40,12 +40,17 @@ class Ordered:
 
     def stretches(self, theta: Array) -> Array:
         """The derivatives of the mean and the gaps, each in its own coordinate."""
-        return np.concatenate([[self.spread], np.exp(theta[1:])])
+        stretches = np.exp(theta)
+        stretches[..., 0] = self.spread
+        return stretches
 
-    def prior_gradient(self, entries: Array, stretches: Array) -> Array:
+    def unmixed(self, gradient: Array) -> Array:
+        return gradient @ self.mixing
+
+    def prior_gradient(self, theta: Array) -> Array:
         """That of the log prior density of θ."""
-        gradient = self.prior.slope(entries) @ self.mixing * stretches
-        gradient[1:] += 1  # of the Jacobian
+        gradient = self.prior.slope(self.constrain(theta)[0]) @ self.mixing * self.stretches(theta)
+        gradient[..., 1:] += 1  # of the Jacobian
         return gradient
 
     def unconstrain(self, entries: Array) -> Array:
@@ -57,3 +62,6 @@ class Ordered:
         remaining = np.arange(len(self.slots), 0, -1)
         exponentials = np.cumsum(-log_ndtr(-z) / remaining, axis=-1)
         return self.unconstrain(self.prior.quantile(np.clip(-np.expm1(-exponentials), EDGE, 1 - EDGE)))
+
+    def at_quantile(self, z: float) -> Array:
+        return self.from_normal(np.full(len(self.slots), z))

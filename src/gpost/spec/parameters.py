@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import inf, log
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.special import expit, logit, ndtr
 
 from gpost.spec.base import Array
 from gpost.spec.ordered import Ordered
-from gpost.spec.priors import Parameter, Prior, quantile_spread
+from gpost.spec.pooled import PooledVector
+from gpost.spec.priors import Parameter, Pooled, Prior, quantile_spread
 
 SMALLEST = 1e-100  # of a positive value, so that its log is finite
 LARGEST = 1e100  # so that a value's square is finite
@@ -55,6 +56,32 @@ class Coordinate:
         return logit(np.clip(share, EDGE, 1 - EDGE))
 
 
+class JointVector(Protocol):
+    """Entries that depend on each other in the prior. Every θ is their own part of it, with any leading axes."""
+
+    positions: Array  # in θ
+    slots: Array  # in the values
+    spreads: Array  # about the prior's sd of each coordinate
+
+    def constrain(self, theta: Array) -> tuple[Array, Array]:
+        """The entries, and the log prior density of θ."""
+
+    def unconstrain(self, entries: Array) -> Array: ...
+
+    def prior_gradient(self, theta: Array) -> Array: ...
+
+    def stretches(self, theta: Array) -> Array: ...
+
+    def unmixed(self, gradient: Array) -> Array:
+        """A gradient in the entries is one in θ once it has been through this, and multiplied by the stretches."""
+
+    def from_normal(self, z: Array) -> Array:
+        """θ distributed as the prior if `z` is standard normal."""
+
+    def at_quantile(self, z: float) -> Array:
+        """A θ that is as far up its prior in each coordinate as z is up the standard normal."""
+
+
 class _Group(NamedTuple):
     """The sampled entries that share one prior. For a single entry the indices are integers, which is faster."""
 
@@ -85,19 +112,26 @@ class Parameters:
     free: list[int] = field(default_factory=list)  # the place in `values` of each coordinate of θ
     _positions: dict[Prior, list[int]] = field(default_factory=dict)
     _groups: list[_Group] = field(default_factory=list)
-    _ordered: dict[str, Ordered] = field(default_factory=dict)
+    _vectors: dict[str, JointVector] = field(default_factory=dict)
     _fixed: Array = field(default_factory=lambda: np.empty(0))  # NaN where sampled
 
     def add(self, name: str, entries: Sequence[Parameter], labels: Sequence[str] = ()) -> Array:
         """Add a named parameter with a prior or a number for each entry, and return their places in `values`."""
         self.slots[name] = np.arange(len(entries)) + len(self.entries)
         self.labels[name] = tuple(labels)
+        pooled: dict[int, Pooled] = {}  # by position in θ
         for entry in entries:
             assert entry is not None, "defaults are filled in first"
-            if isinstance(entry, Prior):
+            if isinstance(entry, Pooled):
+                pooled[len(self.free)] = entry
+            elif isinstance(entry, Prior):
                 self._positions.setdefault(entry, []).append(len(self.free))
+            if isinstance(entry, Prior):
                 self.free.append(len(self.entries))
             self.entries.append(entry)
+        if pooled:
+            positions = np.array(list(pooled))
+            self._vectors[name] = PooledVector(list(pooled.values()), positions, np.array(self.free)[positions])
         return self.slots[name]
 
     def add_one(self, name: str, entry: Parameter) -> int:
@@ -108,7 +142,7 @@ class Parameters:
         steps = np.arange(len(labels))
         slots = self.slots[name] = len(self.entries) + steps
         self.labels[name] = tuple(labels)
-        self._ordered[name] = Ordered(prior, self.size + steps, slots)
+        self._vectors[name] = Ordered(prior, self.size + steps, slots)
         self.free += slots.tolist()
         self.entries += [prior] * len(labels)
         return slots
@@ -120,7 +154,8 @@ class Parameters:
     def marginal_priors(self, name: str) -> tuple[Prior | None, ...]:
         """The prior of each entry by itself, or None where it is fixed or depends on the others."""
         entries = [self.entries[slot] for slot in self.slots[name]]
-        return tuple(each if isinstance(each, Prior) and name not in self._ordered else None for each in entries)
+        is_sorted = isinstance(self._vectors.get(name), Ordered)
+        return tuple(each if isinstance(each, Prior) and not is_sorted else None for each in entries)
 
     def finish(self) -> None:
         """Group the entries that share a prior, so that each group costs one vectorised call."""
@@ -143,7 +178,7 @@ class Parameters:
             value, _, log_stretch, _ = coordinate.constrain(thetas[:, positions])
             values[:, slots] = value
             log_densities[:, positions] = coordinate.prior.log_density(value) + log_stretch
-        for vector in self._ordered.values():
+        for vector in self._vectors.values():
             entries, log_density = vector.constrain(thetas[:, vector.positions])
             values[:, vector.slots] = entries
             log_densities[:, vector.positions[0]] = log_density
@@ -165,25 +200,35 @@ class Parameters:
             stretches[positions] = stretch
             log_densities[positions] = coordinate.prior.log_density(value) + log_stretch
             gradient[positions] = coordinate.prior.slope(value) * stretch + log_stretch_slope
-        for vector in self._ordered.values():
+        for vector in self._vectors.values():
             own = vector.positions
             values[vector.slots], log_densities[own[0]] = vector.constrain(theta[own])
             stretches[own] = vector.stretches(theta[own])
-            gradient[own] = vector.prior_gradient(values[vector.slots], stretches[own])
+            gradient[own] = vector.prior_gradient(theta[own])
         return Differentiated(values, log_densities.sum(), gradient, stretches)
+
+    def prior_gradient(self, thetas: Array) -> Array:
+        """That of the log prior density, for each row of `thetas`."""
+        gradient = np.empty(thetas.shape)
+        for coordinate, positions, _ in self._groups:
+            value, stretch, _, log_stretch_slope = coordinate.constrain(thetas[:, positions])
+            gradient[:, positions] = coordinate.prior.slope(value) * stretch + log_stretch_slope
+        for vector in self._vectors.values():
+            gradient[:, vector.positions] = vector.prior_gradient(thetas[:, vector.positions])
+        return gradient
 
     def pull(self, in_values: Array, stretches: Array) -> Array:
         """A gradient in the values as one in θ, given the `stretches` that `differentiate` found there."""
         gradient = in_values[self.free]
-        for vector in self._ordered.values():
-            gradient[vector.positions] = gradient[vector.positions] @ vector.mixing
+        for vector in self._vectors.values():
+            gradient[vector.positions] = vector.unmixed(gradient[vector.positions])
         return gradient * stretches
 
     def unconstrain(self, values: Array) -> Array:
         theta = np.empty((*values.shape[:-1], self.size))
         for coordinate, positions, slots in self._groups:
             theta[..., positions] = coordinate.unconstrain(values[..., slots])
-        for vector in self._ordered.values():
+        for vector in self._vectors.values():
             theta[..., vector.positions] = vector.unconstrain(values[..., vector.slots])
         return theta
 
@@ -195,14 +240,21 @@ class Parameters:
             if coordinate.low >= 0:
                 value = np.clip(value, SMALLEST, LARGEST)
             theta[..., positions] = coordinate.unconstrain(value)
-        for vector in self._ordered.values():
+        for vector in self._vectors.values():
             theta[..., vector.positions] = vector.from_normal(z[..., vector.positions])
+        return theta
+
+    def at_quantile(self, z: float) -> Array:
+        """θ with each coordinate as far up its own prior as z is up the standard normal."""
+        theta = self.from_normal(np.full(self.size, z))
+        for vector in self._vectors.values():
+            theta[vector.positions] = vector.at_quantile(z)
         return theta
 
     def centre_and_spread(self) -> tuple[Array, Array]:
         """The prior's median in θ, and a width to match its central 95%."""
         low, centre, high = self.from_normal(np.outer([-2, 0, 2], np.ones(self.size)))
         spread = (high - low) / 4
-        for vector in self._ordered.values():
+        for vector in self._vectors.values():
             spread[vector.positions] = vector.spreads
         return centre, np.minimum(spread, WIDEST_SPREAD)

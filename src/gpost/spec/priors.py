@@ -1,7 +1,7 @@
 """Prior distributions: a log density, its slope and a quantile function each."""
 
 from abc import ABC, abstractmethod
-from math import inf, lgamma, log, pi
+from math import hypot, inf, lgamma, log, pi
 from typing import ClassVar, TypeAlias
 
 import numpy as np
@@ -150,6 +150,49 @@ class LogNormal(Prior):
 
     def quantile(self, p: Array) -> Array:
         return np.exp(self.mu + self.sigma * special.ndtri(p))
+
+
+class Pooled(Prior):
+    """A log-normal prior for the lengthscales of many inputs, whose logs share one unknown shift.
+
+    log x = mu + shift + Normal(0, sigma), where shift ~ Normal(0, shared) is the same for all the lengthscales of a
+    kernel. If most inputs do not matter the shift grows, and they drop out together. It is integrated out, and so is
+    not among the draws. The methods are those of one entry by itself.
+
+    Parameters
+    ----------
+    mu : float, default 0
+        The mean of log x.
+    sigma : float, default 1
+        The standard deviation of log x, given the shift.
+    shared : float, default 1
+        The standard deviation of the shift.
+
+    Examples
+    --------
+    >>> import gpost
+    >>> gpost.Matern32(lengthscale=gpost.Pooled(1, 0.5))
+    Matern32(lengthscale=Pooled(1, 0.5, 1))
+    """
+
+    mu: float = 0.0
+    sigma: float = 1.0
+    shared: float = 1.0
+
+    _signed = ("mu",)
+
+    @property
+    def _alone(self) -> LogNormal:
+        return LogNormal(self.mu, hypot(self.sigma, self.shared))
+
+    def log_density(self, x: Array) -> Array:
+        return self._alone.log_density(x)
+
+    def slope(self, x: Array) -> Array:
+        return self._alone.slope(x)
+
+    def quantile(self, p: Array) -> Array:
+        return self._alone.quantile(p)
 
 
 class HalfNormal(Prior):

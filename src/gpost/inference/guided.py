@@ -1,0 +1,294 @@
+"""Hamiltonian trajectories along a `Guide`, each judged by one value of the true density (Rasmussen 2003).
+
+A gradient of the evidence costs several values of it, and a trajectory takes several gradients. Here only warm-up
+computes any: they are what the guide is fitted to.
+"""
+
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from gpost.inference.adaptation import DualAveraging
+from gpost.inference.evidence import Evidence, GaussianEvidence
+from gpost.inference.guide import Guide, fit_guide
+from gpost.inference.problem import Problem
+from gpost.inference.progress import Stage
+from gpost.inference.proposal import Mixture, acceptance_chance
+from gpost.inference.sampler import Round, Sampler, State
+from gpost.inference.sites import MovingSites, Region, regress
+from gpost.inference.trace import Trace
+from gpost.inference.transport import Transport, Tuning, chain_count, iteration_cost
+from gpost.spec.base import Array
+
+MOST_GUIDED = 60  # hyperparameters. The guide has half the square of that many coefficients.
+FIRST_SPREAD = 0.8  # of the first θ about the modes, in their sds
+REHEARSED_CHAINS, REHEARSALS = 50, 15
+OLD_SHARE = 0.1  # of a metric, that is kept from the one before
+ROUNDS = 3  # of warm-up, each with a guide fitted to those before
+FAR_NATS = 6  # below the usual density, beyond which a θ counts for ever less in the fit
+
+LONGEST_TRAJECTORY = 2.2  # in sds, before jitter: a little beyond a quarter turn
+LOG_JITTER = (-0.9, 1.0)  # its short end frees a chain from where the guide is poor, and its long end crosses plateaus
+TRAJECTORY_OPERATIONS = 2e7  # about what one costs. Where θ costs more, a proposal is made of several,
+MOST_TRAJECTORIES = 4  # up to so many
+FIRST_STEP = 0.3
+LONGEST_STEP = 0.6
+MOST_STEPS = 25
+GUIDE_ACCEPTANCE = 0.9  # steps are cheap, so few trajectories should be lost to them
+LEAST_ACCEPTANCE = 0.45  # by the true density, below which trajectories are shortened
+SHORTENING = 0.7  # by at most the square of this in a round
+LEAST_JOINT_ACCEPTANCE = 0.1  # where f moves too, below which NUTS is quicker
+MOST_SITES = 50_000  # as warm-up keeps those of every θ
+LEAST_DRAWS = 1200
+TOGETHER_BELOW = 1e8  # operations for one θ, below which the chains share Python's overhead
+
+
+class Proposed(NamedTuple):
+    thetas: Array
+    correction: Array  # the log of the guide's density at the old θ over that at the new
+    chance: Array  # that each trajectory had, under the guide
+
+
+@dataclass(frozen=True)
+class Trajectories:
+    """Transitions of Hamiltonian Monte Carlo on the guide, which together are reversible for it."""
+
+    guide: Guide
+    region: Region  # whose covariance is the metric
+    step_size: float
+    length: float  # of them all
+
+    def propose(self, thetas: Array, rng: Generator) -> Proposed:
+        count = ceil(self.length / LONGEST_TRAJECTORY)
+        density = before = self.guide.log_density(thetas)
+        chances = np.zeros(len(thetas))
+        for _ in range(count):
+            length = self.length / count * np.exp(rng.uniform(*LOG_JITTER))
+            thetas, density, chance = self._transition(thetas, density, length, rng)
+            chances += chance / count
+        return Proposed(thetas, before - density, chances)
+
+    def _transition(self, thetas: Array, density: Array, length: float, rng: Generator) -> tuple[Array, Array, Array]:
+        """The new θ, the guide's density there, and the chance of acceptance."""
+        steps = min(ceil(length / self.step_size), MOST_STEPS)
+        stride = min(length / steps, self.step_size) * self.region.axes
+        momentum = rng.standard_normal(thetas.shape)
+        kinetic = np.vecdot(momentum, momentum) / 2
+        new = thetas
+        momentum += self.guide.gradient(new) @ stride / 2
+        for steps_left in range(steps, 0, -1):
+            new = new + momentum @ stride.T
+            momentum += self.guide.gradient(new) @ stride / (1 if steps_left > 1 else 2)
+        new_density = self.guide.log_density(new)
+        chance = acceptance_chance(kinetic - np.vecdot(momentum, momentum) / 2 + new_density - density)
+        moved = rng.random(len(thetas)) < chance
+        return np.where(moved[:, None], new, thetas), np.where(moved, new_density, density), chance
+
+    def step(self, thetas: Array, rng: Generator) -> tuple[Array, Array]:
+        """Where the guide itself has rejected the move, so does the caller."""
+        new, correction, _ = self.propose(thetas, rng)
+        return new, np.where((new == thetas).all(1), -np.inf, correction)
+
+
+class Points(NamedTuple):
+    thetas: Array
+    densities: Array
+    gradients: Array
+    sites: Array
+
+    @classmethod
+    def at(cls, evidence: Evidence, thetas: Array) -> "Points":
+        found = [(*evidence(theta), evidence.fitted_sites(evidence.parameters.values(theta))) for theta in thetas]
+        return cls(thetas, *map(np.array, zip(*found, strict=True)))
+
+    @classmethod
+    def join(cls, parts: list["Points"]) -> "Points":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def select(self, index: Array | slice) -> "Points":
+        return Points(*(each[index] for each in self))
+
+
+def _points_apart(evidence: Evidence, thetas: Array, rng: Generator) -> Points:
+    """On a copy, as EP starts from its last sites, and no job may depend on which others ran before it."""
+    return Points.at(copy(evidence), thetas)
+
+
+class Explored(NamedTuple):
+    """A stretch of one chain's warm-up."""
+
+    tried: Points
+    held: Points
+    acceptance: float
+
+
+def _explore(evidence: Evidence, kernel: Trajectories, held: Points, n: int, rng: Generator) -> Explored:
+    evidence = copy(evidence)
+    tried, path, chances = [], [], []
+    for _ in range(n):
+        thetas, correction = kernel.step(held.thetas, rng)
+        new = Points.at(evidence, thetas)
+        chances.append(acceptance_chance(new.densities - held.densities + correction)[0])
+        held = new if rng.random() < chances[-1] else held
+        tried.append(new)
+        path.append(held)
+    return Explored(Points.join(tried), Points.join(path), float(np.mean(chances)))
+
+
+def _tuned(problem: Problem, tried: Points, usual: Points, region: Region, length: float) -> Trajectories:
+    """With a guide fitted to the θ `tried`, and the step and metric that suit many chains on that guide alone."""
+    tried = tried.select(np.isfinite(tried.densities))
+    weights = np.maximum((np.median(usual.densities) - tried.densities) / FAR_NATS, 1) ** -4
+    guide = fit_guide(problem.parameters, tried.thetas, tried.gradients, weights, region.covariance)
+    too_high = guide.log_density(usual.thetas).max() + problem.parameters.size / 2 + FAR_NATS
+    starts = thetas = problem.rng.choice(usual.thetas, REHEARSED_CHAINS)
+    kernel = Trajectories(guide, region, FIRST_STEP, LONGEST_TRAJECTORY)
+    for is_last in False, True:
+        averaging = DualAveraging(kernel.step_size, GUIDE_ACCEPTANCE)
+        drawn = [usual.thetas]
+        for _ in range(REHEARSALS):
+            thetas, _, chance = replace(kernel, step_size=min(averaging.step, LONGEST_STEP)).propose(
+                thetas, problem.rng
+            )
+            averaging.update(float(chance.mean()))
+            # Far from its points a guide may rise without end.
+            thetas = np.where(guide.log_density(thetas)[:, None] < too_high, thetas, starts)
+            drawn.append(thetas)
+        if not is_last:
+            draws = np.concatenate(drawn)
+            region = Region(draws.mean(0), (1 - OLD_SHARE) * np.cov(draws.T) + OLD_SHARE * region.covariance)
+        kernel = replace(kernel, region=region, step_size=min(averaging.settled_step, LONGEST_STEP))
+    return replace(kernel, length=length)
+
+
+class Learnt(NamedTuple):
+    kernel: Trajectories
+    thetas: Array  # where the chains ended
+    iterations: int  # of each chain
+    tried: Points
+
+
+def learn_guide(problem: Problem, chains: int) -> Learnt:
+    """Fit a guide about the mode, and then again to the θ that chains try as they follow it."""
+    size = problem.parameters.size
+    cost = problem.evidence.gradient_operations(problem.modes[0].theta)
+    region = problem.regions[0]
+    first = Mixture.around(problem.modes).widened(FIRST_SPREAD**2).draw(problem.rng, 20 + 2 * size, heavy=False)
+    tried = Points.join(problem.in_batches(partial(_points_apart, problem.evidence), first, cost, "warming up"))
+    path = tried.select(np.argsort(-tried.densities)[: len(first) // 2])
+    peaks = _points_apart(problem.evidence, np.array([mode.theta for mode in problem.modes]), problem.rng)
+    held = peaks.select(np.arange(chains) % len(problem.modes))
+    kernel = _tuned(problem, tried, path, region, LONGEST_TRAJECTORY)
+    longest = LONGEST_TRAJECTORY * min(round(problem.cost / TRAJECTORY_OPERATIONS) + 1, MOST_TRAJECTORIES)
+
+    warmup = problem.warmup(ROUNDS * (30 + size) // chains)
+    done = 0
+    while done < warmup and not problem.workers.progress.must_end(Stage.WARM_UP):
+        n = min(ceil(warmup / ROUNDS), warmup - done)
+        done += n
+        starts = [held.select(slice(chain, chain + 1)) for chain in range(chains)]
+        pairs = zip(starts, problem.rng.spawn(chains), strict=True)
+        jobs = [partial(_explore, problem.evidence, kernel, start, n, rng) for start, rng in pairs]
+        explored: list[Explored] = problem.workers.map(jobs, chains * n * cost, "warming up")
+        held = Points.join([each.held.select(slice(-1, None)) for each in explored])
+        tried = Points.join([tried, *(each.tried for each in explored)])
+        path = Points.join([path, *(each.held for each in explored)])
+        acceptance = np.mean([each.acceptance for each in explored])
+        length = kernel.length * max(acceptance / LEAST_ACCEPTANCE, SHORTENING) ** 2
+        kernel = _tuned(problem, tried, path, kernel.region, min(length, longest))
+    return Learnt(kernel, held.thetas, done, tried)
+
+
+def _applies(problem: Problem) -> bool:
+    return 0 < problem.parameters.size <= MOST_GUIDED
+
+
+class Batch(NamedTuple):
+    """Chains that move together, with their current draws."""
+
+    log_density: Array
+    draws: Trace
+    rng: Generator
+
+
+class Marginal(NamedTuple):
+    evidence: GaussianEvidence
+    kernel: Trajectories
+
+
+def _iterate(tuning: Marginal, batch: Batch, n: int) -> tuple[Trace, Batch]:
+    log_density, held, rng = batch
+    path = []
+    for _ in range(n):
+        thetas, correction = tuning.kernel.step(held.theta, rng)
+        new_density, new = tuning.evidence.weigh(thetas, rng)
+        chance = acceptance_chance(new_density - log_density + correction)
+        moved = rng.random(len(thetas)) < chance
+        log_density = np.where(moved, new_density, log_density)
+        held = Trace.join([held, new]).select(np.arange(len(thetas)) + len(thetas) * moved)
+        recorded = held.with_statistics(lp=log_density, acceptance_rate=chance)
+        path.append(Trace(*(each[:, None] for each in recorded[:4])))
+    return Trace.join(path, axis=1), Batch(log_density, held, rng)
+
+
+class GuidedMarginal(Sampler[Marginal, list[Batch]]):
+    """For a Gaussian likelihood, under which the density of θ is known exactly."""
+
+    name = "guided sampler, with f integrated out"
+
+    def applies(self, problem: Problem) -> bool:
+        return not problem.is_latent and _applies(problem)
+
+    def most_modes(self, chains: int) -> float:
+        """A chain starts in each."""
+        return chains
+
+    def warm_up(self, problem: Problem) -> State[Marginal, list[Batch]]:
+        assert isinstance(problem.evidence, GaussianEvidence)
+        learnt = learn_guide(problem, problem.chains)
+        groups = [learnt.thetas] if problem.cost < TOGETHER_BELOW else list(learnt.thetas[:, None])
+        pairs = zip(groups, problem.rng.spawn(len(groups)), strict=True)
+        batches = [Batch(*problem.evidence.weigh(thetas, rng), rng) for thetas, rng in pairs]
+        first_round = problem.first_round(problem.cost + TOGETHER_BELOW, LEAST_DRAWS)
+        return State(
+            Marginal(problem.evidence, learnt.kernel),
+            batches,
+            learnt.iterations,
+            first_round,
+            len(learnt.tried.thetas),
+            problem.cost,
+        )
+
+    def draw(self, problem: Problem, state: State[Marginal, list[Batch]], n: int) -> Round:
+        jobs = [partial(_iterate, state.tuning, batch, n) for batch in state.position]
+        traces, batches = zip(*problem.workers.map(jobs, problem.chains * n * problem.cost, "sampling"), strict=True)
+        return Round(Trace.join(traces), state.moved_to(list(batches)))
+
+
+class GuidedTransport(Transport):
+    """The transport sampler with every move of θ along a guide, which is fitted to EP's evidence."""
+
+    name = "guided transport sampler"
+    least_acceptance = LEAST_JOINT_ACCEPTANCE
+
+    def applies(self, problem: Problem) -> bool:
+        sites = len(problem.solver.rows) * len(problem.solver.members)
+        is_suited = problem.is_latent and problem.propagation.observations.likelihood.log_concave
+        return is_suited and _applies(problem) and sites <= MOST_SITES
+
+    def most_modes(self, chains: int) -> float:
+        """A chain starts in each."""
+        return chains
+
+    def _begin(self, problem: Problem, step: float) -> tuple[Tuning, Array]:
+        learnt = learn_guide(problem, chain_count(problem))
+        tried = learnt.tried
+        typical = tried.select(tried.densities > np.median(tried.densities) - 2 * FAR_NATS)
+        expansion = regress(problem.propagation, learnt.kernel.region, typical.thetas, typical.sites)
+        joint = problem.joint(MovingSites(problem.propagation, [expansion]))
+        return Tuning(joint, None, learnt.kernel, step, iteration_cost(problem, joint)), learnt.thetas
