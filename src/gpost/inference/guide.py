@@ -23,6 +23,7 @@ NO_KNEE = -50.0  # so far off that h is a line
 SWEEPS = 2  # over the coordinates, to choose their warps
 KNOTS = np.linspace(0.05, 0.95, 5)  # of each curve, as quantiles of h
 RIDGE = 1e-5  # times the sum of squares of each feature
+FLAT = 0.1  # of the largest dh/dθ: on a plateau flatter than this, a gradient in θ says little of that in h
 OUTLIER = 2.0  # times the median residual, beyond which a point counts for less
 
 
@@ -90,13 +91,14 @@ def fit_guide(parameters: Parameters, thetas: Array, gradients: Array, weights: 
     root = np.linalg.cholesky(covariance)
     guide = _least_squares(parameters, shape, thetas, targets, weights, covariance)
     residuals = np.linalg.norm((guide.gradient(thetas) - gradients) @ root, axis=1)
-    weights = weights / np.maximum(residuals / (OUTLIER * np.median(residuals) + 1e-300), 1) ** 2
-    guide = _least_squares(parameters, shape, thetas, targets, weights, covariance)
+    robust = weights / np.maximum(residuals / (OUTLIER * np.median(residuals) + 1e-300), 1) ** 2
+    guide = _least_squares(parameters, shape, thetas, targets, robust, covariance)
     # Along any direction in which it curved upwards it would rise without end. The remainder takes that over.
     curvatures, directions = np.linalg.eigh(guide.quadratic)
     guide = replace(guide, quadratic=directions * np.minimum(curvatures, 0) @ directions.T)
     h, stretch = shape.at(thetas)
-    return replace(guide, remainder=fit_remainder(h, (gradients - guide.gradient(thetas)) / stretch, weights))
+    in_h = (gradients - guide.gradient(thetas)) * stretch / (stretch**2 + (FLAT * stretch.max(0)) ** 2)
+    return replace(guide, remainder=fit_remainder(h, in_h, np.sqrt(weights * robust)))
 
 
 def _chosen_warp(thetas: Array, targets: Array, weights: Array) -> Warp:

@@ -29,7 +29,8 @@ MOST_GUIDED = 60  # hyperparameters. The guide has half the square of that many 
 FIRST_SPREAD = 0.8  # of the first θ about the modes, in their sds
 REHEARSED_CHAINS, REHEARSALS = 50, 15
 OLD_SHARE = 0.1  # of a metric, that is kept from the one before
-ROUNDS = 3  # of warm-up, each with a guide fitted to those before
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # of warm-up, each with a guide fitted to those before,
+GOOD_ACCEPTANCE = 0.78  # until the true density accepts so much
 FAR_NATS = 6  # below the usual density, beyond which a θ counts for ever less in the fit
 
 LONGEST_TRAJECTORY = 2.2  # in sds, before jitter: a little beyond a quarter turn
@@ -42,7 +43,7 @@ MOST_STEPS = 25
 GUIDE_ACCEPTANCE = 0.9  # steps are cheap, so few trajectories should be lost to them
 LEAST_ACCEPTANCE = 0.45  # by the true density, below which trajectories are shortened
 SHORTENING = 0.7  # by at most the square of this in a round
-LEAST_JOINT_ACCEPTANCE = 0.1  # where f moves too, below which NUTS is quicker
+LEAST_JOINT_ACCEPTANCE = 0.25  # where f moves too, below which NUTS is quicker
 MOST_SITES = 50_000  # as warm-up keeps those of every θ
 LEAST_DRAWS = 1200
 TOGETHER_BELOW = 1e8  # operations for one θ, below which the chains share Python's overhead
@@ -186,10 +187,12 @@ def learn_guide(problem: Problem, chains: int) -> Learnt:
     kernel = _tuned(problem, tried, path, region, LONGEST_TRAJECTORY)
     longest = LONGEST_TRAJECTORY * min(round(problem.cost / TRAJECTORY_OPERATIONS) + 1, MOST_TRAJECTORIES)
 
-    warmup = problem.warmup(ROUNDS * (30 + size) // chains)
+    each_round = ceil((30 + size) * (1 + len(problem.failures)) / chains)
+    warmup = problem.warmup(MOST_ROUNDS * each_round)
+    least = problem.warmup(FEWEST_ROUNDS * each_round)
     done = 0
     while done < warmup and not problem.workers.progress.must_end(Stage.WARM_UP):
-        n = min(ceil(warmup / ROUNDS), warmup - done)
+        n = min(ceil(least / FEWEST_ROUNDS), warmup - done)
         done += n
         starts = [held.select(slice(chain, chain + 1)) for chain in range(chains)]
         pairs = zip(starts, problem.rng.spawn(chains), strict=True)
@@ -201,6 +204,8 @@ def learn_guide(problem: Problem, chains: int) -> Learnt:
         acceptance = np.mean([each.acceptance for each in explored])
         length = kernel.length * max(acceptance / LEAST_ACCEPTANCE, SHORTENING) ** 2
         kernel = _tuned(problem, tried, path, kernel.region, min(length, longest))
+        if done >= least and acceptance > GOOD_ACCEPTANCE:
+            break
     return Learnt(kernel, held.thetas, done, tried)
 
 

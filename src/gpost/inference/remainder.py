@@ -12,11 +12,11 @@ from scipy.sparse.linalg import LinearOperator, cg
 from gpost.spec.base import Array
 
 RELEVANCE_POWER = 0.75
-LENGTH = 3.0  # of the kernel, in sds times the root of the coordinates
-NOISE = 0.003  # as a share of a gradient's prior variance
+LENGTH = 2.5  # of the kernel, in sds times the root of the coordinates
+NOISE = 0.005  # as a share of a gradient's prior variance
 PRECONDITIONER_NOISE = 0.1  # stands for the part of the matrix that mixes the coordinates
-MOST_ITERATIONS = 80
-TOLERANCE = 0.02
+MOST_ITERATIONS = 500
+TOLERANCE = 0.01
 
 
 class Remainder(NamedTuple):

@@ -25,6 +25,7 @@ POOR = 0.04  # below this, starting again with what the run has shown is quicker
 TOO_SLOW = 0.02  # below this, four chains would reach the most draws before they passed the checks
 
 HOPELESS_ACCEPTANCE = 0.05  # a run that moved θ less often did not fail by one stuck chain, which another try mends
+LOW_ACCEPTANCE = 0.2  # below which local moves would fail too, unless they were thinned
 THINNING = 4  # for the last try: NUTS takes some fifty gradients of z a draw, so even slow transport is quicker
 
 
@@ -58,12 +59,18 @@ def _first_try_of_many(problem: Problem) -> bool:
 
 def _second_try(problem: Problem) -> bool:
     """Trajectories follow one mode wherever it leads, but cannot weigh several."""
-    return len(problem.failures) == 1 and len(problem.modes) == 1 and _few_hyperparameters(problem)
+    if problem.is_latent and problem.parameters.size < FEWEST_GUIDED:  # it was the sites that failed
+        return False
+    return len(problem.failures) == 1 and (len(problem.modes) == 1 or not _few_hyperparameters(problem))
 
 
 def _another_try(problem: Problem) -> bool:
     hopeless = problem.failures and problem.failures[-1].acceptance < HOPELESS_ACCEPTANCE
     return _few_hyperparameters(problem) and not hopeless
+
+
+def _needs_no_thinning(problem: Problem) -> bool:
+    return _another_try(problem) and all(each.acceptance > LOW_ACCEPTANCE for each in problem.failures)
 
 
 def _lacks_pullback(problem: Problem) -> bool:
@@ -85,7 +92,7 @@ AUTOMATIC = (
     Strategy("transport", Transport(), _first_try, POOR),
     Strategy("guided transport", GuidedTransport(), _first_try_of_many, TOO_SLOW),
     Strategy("guided transport, after a failure", GuidedTransport(), _second_try, TOO_SLOW),
-    Strategy("transport with local moves", LocalTransport(), _another_try, TOO_SLOW),
+    Strategy("transport with local moves", LocalTransport(), _needs_no_thinning, TOO_SLOW),
     Strategy("thinned transport with local moves", LocalTransport(THINNING), _another_try, TOO_SLOW),
     Strategy("last transport", LocalTransport(THINNING), _lacks_pullback),
     Strategy("cautious NUTS", NoUTurn(NUTS(target_accept=CAUTIOUS_ACCEPTANCE)), _few_hyperparameters),
