@@ -249,7 +249,9 @@ def test_a_run_that_was_given_up_is_not_returned_even_if_it_was_the_best():
 def test_a_proposal_that_is_hardly_ever_accepted_goes_straight_to_nuts(stay, tries):
     failing = Scripted(1, stay)
     plan = [
-        Strategy(each.name, failing, each.when, 1.0) if isinstance(each.sampler, MarginalIndependence | GuidedMarginal) else each
+        Strategy(each.name, failing, each.when, 1.0)
+        if isinstance(each.sampler, MarginalIndependence | GuidedMarginal)
+        else each
         for each in strategies.AUTOMATIC
     ]
     run = drive(*plan, chains=2)

@@ -28,10 +28,12 @@ from gpost.spec.base import Array
 MOST_GUIDED = 60  # hyperparameters. The guide has half the square of that many coefficients.
 FIRST_SPREAD = 0.8  # of the first θ about the modes, in their sds
 REHEARSED_CHAINS, REHEARSALS = 50, 15
+PROBE_SDS = 0.7
+MOST_PROBES = 16  # in a round
 OLD_SHARE = 0.1  # of a metric, that is kept from the one before
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # of warm-up, each with a guide fitted to those before,
 GOOD_ACCEPTANCE = 0.78  # until the true density accepts so much
-FAR_NATS = 6  # below the usual density, beyond which a θ counts for ever less in the fit
+FAR_NATS = 8  # below the usual density, beyond which a θ counts for ever less in the fit
 
 LONGEST_TRAJECTORY = 2.2  # in sds, before jitter: a little beyond a quarter turn
 LOG_JITTER = (-0.9, 1.0)  # its short end frees a chain from where the guide is poor, and its long end crosses plateaus
@@ -141,7 +143,19 @@ def _explore(evidence: Evidence, kernel: Trajectories, held: Points, n: int, rng
     return Explored(Points.join(tried), Points.join(path), float(np.mean(chances)))
 
 
-def _tuned(problem: Problem, tried: Points, usual: Points, region: Region, length: float) -> Trajectories:
+class Tuned(NamedTuple):
+    kernel: Trajectories
+    probes: Array  # θ beyond the guide's own tails, which chains that follow it would never try
+
+
+def _probes(draws: Array, region: Region, rng: Generator) -> Array:
+    """From the furthest draw along each axis and each way, a little further, with the others following."""
+    furthest = draws[np.r_[draws.argmax(0), draws.argmin(0)]]
+    steps = region.covariance / np.sqrt(region.covariance.diagonal())[:, None]
+    return rng.permutation(furthest + PROBE_SDS * np.r_[steps, -steps])[:MOST_PROBES]
+
+
+def _tuned(problem: Problem, tried: Points, usual: Points, region: Region, length: float) -> Tuned:
     """With a guide fitted to the θ `tried`, and the step and metric that suit many chains on that guide alone."""
     tried = tried.select(np.isfinite(tried.densities))
     weights = np.maximum((np.median(usual.densities) - tried.densities) / FAR_NATS, 1) ** -4
@@ -164,7 +178,7 @@ def _tuned(problem: Problem, tried: Points, usual: Points, region: Region, lengt
             draws = np.concatenate(drawn)
             region = Region(draws.mean(0), (1 - OLD_SHARE) * np.cov(draws.T) + OLD_SHARE * region.covariance)
         kernel = replace(kernel, region=region, step_size=min(averaging.settled_step, LONGEST_STEP))
-    return replace(kernel, length=length)
+    return Tuned(replace(kernel, length=length), _probes(np.concatenate(drawn), region, problem.rng))
 
 
 class Learnt(NamedTuple):
@@ -179,15 +193,19 @@ def learn_guide(problem: Problem, chains: int) -> Learnt:
     size = problem.parameters.size
     cost = problem.evidence.gradient_operations(problem.modes[0].theta)
     region = problem.regions[0]
+
+    def compute(thetas: Array) -> Points:
+        return Points.join(problem.in_batches(partial(_points_apart, problem.evidence), thetas, cost, "warming up"))
+
     first = Mixture.around(problem.modes).widened(FIRST_SPREAD**2).draw(problem.rng, 20 + 2 * size, heavy=False)
-    tried = Points.join(problem.in_batches(partial(_points_apart, problem.evidence), first, cost, "warming up"))
+    tried = compute(first)
     path = tried.select(np.argsort(-tried.densities)[: len(first) // 2])
-    peaks = _points_apart(problem.evidence, np.array([mode.theta for mode in problem.modes]), problem.rng)
+    peaks = compute(np.array([mode.theta for mode in problem.modes]))
     held = peaks.select(np.arange(chains) % len(problem.modes))
-    kernel = _tuned(problem, tried, path, region, LONGEST_TRAJECTORY)
+    kernel, probes = _tuned(problem, tried, path, region, LONGEST_TRAJECTORY)
     longest = LONGEST_TRAJECTORY * min(round(problem.cost / TRAJECTORY_OPERATIONS) + 1, MOST_TRAJECTORIES)
 
-    each_round = ceil((30 + size) * (1 + len(problem.failures)) / chains)
+    each_round = ceil((14 + 2 * size) * (1 + len(problem.failures)) / chains)
     warmup = problem.warmup(MOST_ROUNDS * each_round)
     least = problem.warmup(FEWEST_ROUNDS * each_round)
     done = 0
@@ -199,11 +217,11 @@ def learn_guide(problem: Problem, chains: int) -> Learnt:
         jobs = [partial(_explore, problem.evidence, kernel, start, n, rng) for start, rng in pairs]
         explored: list[Explored] = problem.workers.map(jobs, chains * n * cost, "warming up")
         held = Points.join([each.held.select(slice(-1, None)) for each in explored])
-        tried = Points.join([tried, *(each.tried for each in explored)])
+        tried = Points.join([tried, compute(probes), *(each.tried for each in explored)])
         path = Points.join([path, *(each.held for each in explored)])
         acceptance = np.mean([each.acceptance for each in explored])
         length = kernel.length * max(acceptance / LEAST_ACCEPTANCE, SHORTENING) ** 2
-        kernel = _tuned(problem, tried, path, kernel.region, min(length, longest))
+        kernel, probes = _tuned(problem, tried, path, kernel.region, min(length, longest))
         if done >= least and acceptance > GOOD_ACCEPTANCE:
             break
     return Learnt(kernel, held.thetas, done, tried)

@@ -34,6 +34,8 @@ ON_SEVERAL_INPUTS = Handicaps((1.0, 0.0, 0.3, 0.0), second_scale=1.5)
 # A sample that cannot tell the kernels apart says that the function is smooth, and a rougher one would cost far more.
 # So would a second scale or a wandering trend, and so many rows show them clearly where they matter.
 ON_MANY_ROWS = Handicaps((6.0, 4.5, 4.0, 0.0), second_scale=6.0, no_trend=1.0, wandering_trend=3.0)
+# A long series is judged on thousands of rows, where a second scale that gains less than this changes no prediction.
+ON_A_LONG_SERIES = ON_MANY_ROWS._replace(second_scale=12.0)
 
 
 def handicap(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
@@ -59,7 +61,7 @@ def _of_kernel(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
 
 def _table(term: OpenTerm, data: Dataset) -> Handicaps:
     if data.size > MOST_DENSE_ROWS or term.needs_a_basis:
-        return ON_MANY_ROWS
+        return ON_MANY_ROWS if len(term.term.on) > 1 else ON_A_LONG_SERIES
     if len(term.term.on) > 1:
         return ON_SEVERAL_INPUTS
     return ON_DATES if "date" in data.encoding.columns[term.term.on[0]].kind else ON_ONE_INPUT
