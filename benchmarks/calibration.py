@@ -20,6 +20,7 @@ import gpost
 from .workloads import CLASSES, ROOT, TRIALS
 
 ROWS = 25
+FUNCTIONS = "smooth", "rough", "trending"  # of the study of coverage, in turn
 KEPT = 99  # draws, evenly thinned, among which the truth is ranked
 ORDER = 4  # of the smooth test: shift, spread, skew and tails
 SIGNIFICANCE = 0.01
@@ -310,13 +311,22 @@ def draw(results, path):
     figure.savefig(path, dpi=110)
 
 
+def kind_of(seed):
+    return FUNCTIONS[seed % len(FUNCTIONS)]
+
+
 def coverage(seed, new=200):
     """For one regression with nothing stated: the share of new responses in their 90% intervals, and the verdicts."""
     rng = np.random.default_rng(seed)
     rows, inputs = int(30 * 100 ** rng.random()), int(rng.integers(1, 4))
     x = rng.uniform(-1, 1, (rows + new, inputs))
     frequencies = rng.normal(size=(inputs, 300)) / rng.uniform(0.25, 1, (inputs, 1)) / np.sqrt(inputs)
+    if kind_of(seed) == "rough":  # Student's t is the spectrum of Matérn 1/2 or 3/2
+        freedom = rng.choice([1, 3])
+        frequencies /= np.sqrt(rng.chisquare(freedom, 300) / freedom)
     f = np.cos(x @ frequencies + rng.uniform(0, 2 * np.pi, 300)) @ rng.normal(size=300) / np.sqrt(150)
+    if kind_of(seed) == "trending":
+        f += x @ rng.normal(0, 5, inputs)
     y = (f + 0.03 * 30 ** rng.random() * rng.normal(size=len(f)) + rng.normal(0, 10)) * 10 ** rng.uniform(-3, 3)
     x = (x + rng.normal(0, 10, inputs)) * 10 ** rng.uniform(-3, 3, inputs)
     fit = quiet_fit(gpost.Model(), x[:rows], y[:rows], seed=seed)
@@ -330,6 +340,9 @@ def report_coverage(replicates, jobs):
         f"90% intervals cover {covered.mean():.1%} (se {stats.sem(covered):.1%}) over {replicates} data sets; "
         f"{converged.mean():.1%} converged, {resolved.mean():.1%} resolved"
     )
+    for first, kind in enumerate(FUNCTIONS):
+        own = covered[first :: len(FUNCTIONS)]
+        print(f"  {kind}: {own.mean():.1%} (se {stats.sem(own):.1%})")
     return 0.88 <= covered.mean() <= 0.92
 
 
