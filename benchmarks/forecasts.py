@@ -22,6 +22,7 @@ from .workloads import ROOT
 
 SERIES = 3003
 PROBABILITIES = np.arange(0.025, 1, 0.05)
+SCORED_DRAWS = 500  # all of them would double the time of the study
 STEPS = {"yearly": "YS", "quarterly": "QS", "monthly": "MS", "other": "D"}
 
 
@@ -45,8 +46,8 @@ def scored(series):
     started = time.process_time()
     fit = gpost.fit(formula, {"date": dates[: len(past)], "y": past}, seed=1, cores=1, progress=False)
     seconds = time.process_time() - started
-    forecast = fit.predict({"date": dates[len(past) :]}, kind="response")
-    quantiles = np.array([forecast.quantile(each) for each in PROBABILITIES])
+    forecast = fit.predict({"date": dates[len(past) :]}, kind="response", draws=SCORED_DRAWS)
+    quantiles = forecast.quantile(PROBABILITIES)
     return {
         "number": series["number"],
         "frequency": series["frequency"],

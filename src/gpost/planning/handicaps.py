@@ -17,6 +17,7 @@ OF_COSTLY_DRIFT = 10.0
 OF_GROWTH = 4.0  # for each term. Where it is less than clear, it makes forecasts too wide.
 # In place of Matérn 1/2's own, beside a wandering trend: a rough level and a smooth slope win a tie in a series.
 OF_LOCAL_TREND = -1.0
+OF_A_THIRD_PART = 1.5  # a second scale beside those two
 
 
 class Handicaps(NamedTuple):
@@ -50,8 +51,8 @@ def _of_kernel(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
     table = _table(term, data)
     total = table.kernels[SMOOTHNESSES.index(recipe.kernel)]
     if table is ON_DATES and recipe.trend is Carried.WANDERING and recipe.kernel is Matern12:
-        total = OF_LOCAL_TREND
-    elif recipe.second_scale or recipe.trend is Carried.WANDERING:  # either is at least as rough as this
+        return OF_LOCAL_TREND + table.wandering_trend + OF_A_THIRD_PART * recipe.second_scale
+    if recipe.second_scale or recipe.trend is Carried.WANDERING:  # either is at least as rough as this
         total = max(total, table.kernels[SMOOTHNESSES.index(Matern32)])
     total += table.second_scale * recipe.second_scale
     return (
