@@ -9,7 +9,7 @@ from pathlib import Path
 PEERS_DIR = Path(os.environ.get("PEERS_DIR", "~/.cache/gpost-peers")).expanduser().resolve()
 # peer: (conda-forge packages, or none for a plain venv; PyPI packages)
 PACKAGES = {
-    "numpyro": ([], ["numpyro==0.22.0", "jax==0.10.2", "celerite2==0.3.3", "tinygp==0.3.1"]),
+    "numpyro": ([], ["numpyro==0.23.0", "jax==0.12.2", "celerite2==0.3.3", "tinygp==0.3.1"]),
     "stan": (["python=3.11", "cmdstan=2.39.0", "cmdstanpy=1.3.0", "numpy", "scipy"], []),
     "pymc": (["python=3.13", "pip"], ["pymc==6.4.0", "nutpie==0.16.11", "numba==0.68.0"]),
     "pyro": ([], ["torch==2.13.0", "pyro-ppl==1.9.2", "numpy", "scipy"]),

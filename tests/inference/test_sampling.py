@@ -298,8 +298,8 @@ def test_a_model_with_no_sampled_hyperparameter_can_retry(monkeypatch):
 
 
 @pytest.mark.slow
-def test_many_hyperparameters_converge_by_nuts():
+def test_many_hyperparameters_converge():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((40, 12))
     result = fit(gpost.Model(gpost.GP(approx="exact")), x, np.sin(x[:, 0]) + 0.3 * rng.standard_normal(40))
-    assert (result.info.method, result.info.converged) == ("NUTS", True)
+    assert result.info.converged and "guided" in result.info.method

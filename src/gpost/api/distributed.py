@@ -4,7 +4,6 @@ import operator
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TypeVar
 
 from gpost.data.columns import Foreign
 from gpost.data.dataset import Source
@@ -12,7 +11,6 @@ from gpost.data.table import Table
 from gpost.errors import GpostError
 
 HEAD_ROWS = 1000  # enough to show what kind of values each column holds
-T = TypeVar("T")
 
 
 def is_dask(data: object) -> bool:
@@ -45,7 +43,7 @@ class DaskSource(Source):
         used = {table.source(table.resolve(name)) for name in names}
         return DaskSource(self.frame[[column for column in self.frame.columns if str(column) in used]])
 
-    def sum(self, function: Callable[[Foreign, int], T]) -> T:
+    def sum[T](self, function: Callable[[Foreign, int], T]) -> T:
         from dask import delayed
 
         gather = delayed(function, traverse=False)

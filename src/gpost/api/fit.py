@@ -448,8 +448,8 @@ class Fit(Averaging, Forecasting, Validating, Checking, Surviving):
 
         Returns
         -------
-        arviz.InferenceData or xarray.DataTree
-            The first under ArviZ 0.x, and otherwise the second.
+        xarray.DataTree
+            As ArviZ takes it.
 
         Examples
         --------

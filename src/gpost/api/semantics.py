@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from functools import reduce
 from operator import mul
-from typing import Any, TypeVar
+from typing import Any
 
 from gpost.api.crossing import Factors, crossed, expand, key_of
 from gpost.api.syntax import Call, Cross, Name, Node, Product, Sum
@@ -33,8 +33,6 @@ KERNEL_OPTIONS = tuple(name for name in KERNEL_FIELDS if name != "period")
 COLUMN_OPTIONS = ("by", "slopes")
 SIZE_OPTIONS = ("m", "bounds")
 GP_OPTIONS = ("kernel", "by", "growth", "name", "approx", *SIZE_OPTIONS, "period", *KERNEL_OPTIONS)
-
-Part = TypeVar("Part", bound=Spec)
 
 
 def model_from(node: Node) -> ModelSpec:
@@ -170,7 +168,7 @@ def _approximation(node: Node, sizes: Mapping[str, object]) -> Approximation | s
     return _with(approximation, sizes)
 
 
-def _with(spec: Part, changes: Mapping[str, object]) -> Part:
+def _with[Part: Spec](spec: Part, changes: Mapping[str, object]) -> Part:
     """`spec` with options that were written beside it, not inside it."""
     for field in dataclasses.fields(spec):
         if field.name in changes and getattr(spec, field.name) != field.default:
@@ -178,7 +176,7 @@ def _with(spec: Part, changes: Mapping[str, object]) -> Part:
     return spec.replace(**changes)
 
 
-def build(node: Node, registry: Registry[Part]) -> Part:
+def build[Part: Spec](node: Node, registry: Registry[Part]) -> Part:
     """One of a registry's parts, from its name or a call of it."""
     match node:
         case Call():
@@ -216,7 +214,7 @@ def likelihood_from(node: Node) -> Likelihood:
     return _construct(kind, Call(node.function, arguments[1:], own), family=inner)
 
 
-def _construct(kind: type[Part], call: Call, **built: object) -> Part:
+def _construct[Part: Spec](kind: type[Part], call: Call, **built: object) -> Part:
     """`built` has the leading options that are objects already."""
     fields = [field for field in dataclasses.fields(kind) if field.name not in built]
     positional = [field.name for field in fields if not field.kw_only]

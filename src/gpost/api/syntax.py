@@ -95,7 +95,7 @@ def parse(text: str) -> list[Node]:
             atoms.append(_atom(token))
     try:
         return [_tree(ast.parse(side.strip(), mode="eval").body, atoms) for side in sides]
-    except (SyntaxError, RecursionError, MemoryError):
+    except SyntaxError, RecursionError, MemoryError:
         cause = "Its brackets do not match." if depth else "Join terms with +, and back-quote names that hold spaces."
         raise GpostError(f"Cannot read {text!r}. {cause} An example: y ~ gp(x1, x2) + `body mass`.") from None
 

@@ -114,6 +114,7 @@ def build_parser() -> Parser:
     add("--warmup", type=int, metavar="N", help="warm-up steps for each chain")
     add("--draws", type=int, metavar="N", help="draws for each chain (default: until converged)")
     add("--cores", type=int, metavar="N", help="the most processes to use")
+    add("--time-limit", type=float, metavar="SECONDS", help="stop after about so long, with the draws so far")
     add("--out", type=Path, metavar="FIT", help="save the fit, as in fit.nc")
     add("--report", type=Path, metavar="PAGE", help="write pictures and checks, as in report.html")
     add("--scheduler", metavar="ADDRESS", help="gather a Gaussian model's statistics on this Dask cluster")
@@ -164,7 +165,6 @@ def build_parser() -> Parser:
         help="hold out boxes (default: of the GP's inputs)",
     )
     add("--data", type=Path, metavar="FILE", help="the file that was fitted, for columns that the model does not use")
-    add("--time-limit", type=float, metavar="SECONDS", help="stop after about so long, with the draws so far")
     add("--seed", type=int, default=0, metavar="N", help="chooses the folds")
     _add_validating(validate)
 

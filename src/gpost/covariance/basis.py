@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gpost.covariance.features import Features, Tensor, as_dense
-from gpost.covariance.lazy import lazy
 from gpost.data.rows import Rows, spans
 from gpost.spec.base import Array
 
@@ -56,7 +56,7 @@ class DeferredStatistics:
         self.projection = np.matvec(self.scaled, whitened)
         self.squares = np.vecdot(whitened, whitened)
 
-    @lazy
+    @cached_property
     def gram(self) -> Array:
         return self.scaled @ self.scaled.mT
 
@@ -89,11 +89,11 @@ class Chunk:
         self.features = features
         self.rows = rows
 
-    @lazy
+    @cached_property
     def tensors(self) -> list[Tensor]:
         return [each.on(self.rows) for each in self.features]
 
-    @lazy
+    @cached_property
     def moments(self) -> dict[int, Tensor]:
         return {index: each.moments(self.rows) for index, each in enumerate(self.features) if each.has_moments}
 

@@ -6,7 +6,7 @@ gradient in S: its diagonal for scales, and its lower triangle for a matrix.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,10 +26,8 @@ LEAST_LOG_DENSITY = -100  # keeps subnormal numbers, which are slow, out of the 
 # little the data say of the other directions is lost, so the error of the draws falls as this rises.
 INFORMED_MARGIN = 1000
 
-Work = TypeVar("Work")
 
-
-class Root(NamedTuple, Generic[Work]):
+class Root[Work](NamedTuple):
     """A block's S, and whatever of its making the gradient can reuse."""
 
     factor: Array

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.random import Generator
@@ -22,7 +22,6 @@ FEWEST_ROWS = 512  # below this, Python's overhead and a slower BLAS cost more t
 PATH_ROWS = 4096
 DRAWN_TOLERANCE = 0.1  # times a block's `undrawn_share`: what may stay undrawn once the rows' matrix is paid for
 
-T = TypeVar("T")
 
 Information = Callable[[Block], Array]
 """About ΦᵀWΦ of a block, over the training rows."""
@@ -42,7 +41,7 @@ class NewRows:
         self.structured = [process for process in function.structured if process.term in query.terms]
         self._memory: dict[Hashable, object] = {}
 
-    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """For a solver's work on these rows that does not depend on θ."""
         if key not in self._memory:
             self._memory[key] = compute()

@@ -50,7 +50,7 @@ class Timeline:
 
     def steps_in(self, lengths: Array | float) -> Array:
         """How many steps reach so far."""
-        return np.maximum(np.ceil(lengths / self.step - SPARE), 1)
+        return np.asarray(np.maximum(np.ceil(lengths / self.step - SPARE), 1))
 
     def count(self, ahead: Foreign) -> int:
         """The steps in a number of them, or in a duration."""

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ NEAR_OVERFLOW = 1e300  # a whole number beyond this may not convert to a float
 SECONDS = 86_400  # in a day
 
 Level = bool | int | float | str
-Foreign: TypeAlias = Any
+type Foreign = Any
 """A frame, column or index of the user's, from whichever library. Those libraries share no type."""
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -27,7 +27,6 @@ from gpost.spec.terms import GP, Nugget, Role, Term
 SAMPLE_ROWS = 30_000  # rows held for default priors, pilot fits and pictures
 MULTIPLYING_PAIRS = ({0, 1}, {-1, 1})  # as `by`, they switch a curve on or flip it
 FEWEST_CODES = 3  # so many whole numbers that each repeat may be labels, whatever else the column holds
-T = TypeVar("T")
 
 
 class Source(ABC):
@@ -38,7 +37,7 @@ class Source(ABC):
         """A small frame with the columns and types of every part."""
 
     @abstractmethod
-    def sum(self, function: Callable[[Foreign, int], T]) -> T:
+    def sum[T](self, function: Callable[[Foreign, int], T]) -> T:
         """function(frame, index) of each part, added with `+` in the parts' order."""
 
     def select(self, names: Sequence[str]) -> "Source":
@@ -107,7 +106,7 @@ class Dataset:
         """In memory, if only as the sample."""
         return self.rows is not None or len(self.sample) == self.size
 
-    def sum(self, function: Callable[[Rows], T]) -> T:
+    def sum[T](self, function: Callable[[Rows], T]) -> T:
         """`function` of all the rows, or the sum of it over their parts."""
         if self.stream and self.rows is None:
             return self.stream(function)
@@ -205,7 +204,7 @@ class _Parts:
             raise _changed(f"Part {index} of the data")
         return _encode(self.reader, self.encoding, table)[0]
 
-    def apply(self, function: Callable[[Rows], T], frame: Foreign, index: int) -> T:
+    def apply[T](self, function: Callable[[Rows], T], frame: Foreign, index: int) -> T:
         return function(self.rows(frame, index))
 
     def pick(self, chosen: Array, frame: Foreign, index: int) -> Rows:
@@ -293,7 +292,7 @@ def prepare(model: ModelSpec, data: Foreign, y: Foreign) -> tuple[ModelSpec, Dat
         if len(sample) < len(chosen):
             raise _changed("The number of parts of the data")
 
-        def stream(function: Callable[[Rows], T]) -> T:
+        def stream[T](function: Callable[[Rows], T]) -> T:
             return source.sum(partial(parts.apply, function))
 
         left_out = np.empty(0, np.intp)  # a stream's rows have no positions

@@ -192,7 +192,7 @@ def to_numbers(raw: Raw, name: str, keep: Array, kind: str = "number") -> Array:
 def _spells_number(value: Level) -> bool:
     try:
         float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return True
 
@@ -205,5 +205,5 @@ def _parse_dates(raw: Raw, name: str) -> Raw:
         found = [re.search(r":.*(Z|[+-]\d\d(:?\d\d)?)$", str(each)) for each in raw.values[~raw.missing]]
         mixed = all(found) and len({match[1] for match in found if match}) > 1
         return read(pd.to_datetime(pd.Series(raw.values).mask(raw.missing), format="ISO8601", utc=mixed), name)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise GpostError(f"{name!r} must hold dates. Convert it, or write them as in 2024-03-31.") from None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from gpost.data.spacing import Spacing
 from gpost.spec.base import Array
 from gpost.spec.terms import GP
 from gpost.spec.trend import Walk
-
-T = TypeVar("T")
 
 PILOT_ROWS = 800  # up to here a search on the kernel matrix takes seconds
 PATCHY = 20  # an input's range, over the length that its values would take at their usual gap
@@ -90,7 +88,7 @@ class Summands:
         """All of them if they are in memory, and otherwise the sample."""
         return self.data.sample if self.data.rows is None else self.data.rows
 
-    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """For a form's work on the rows, as it is asked for claims several times."""
         if key not in self._memory:
             self._memory[key] = compute()
@@ -106,7 +104,7 @@ class Need:
     information: float  # W: the sum of the precisions of the rows that one curve of the term sees
     _memory: dict[Hashable, object] = field(default_factory=dict, init=False)
 
-    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """For a form's work at these draws, as it is asked about them several times."""
         if key not in self._memory:
             self._memory[key] = compute()

@@ -63,7 +63,7 @@ class Spectrum:
         by_the_data = np.quantile(radii[:, None] / self.lengths, effort.share_served, axis=0)
         # A rough kernel's spectrum falls so slowly that it must be let off more.
         prior_share = PRIOR_SHARE * effort.slack * (1 + 6 / self.factor.kernel.smoothness**2)
-        bands = (self.shares[::-1].cumsum()[::-1] > prior_share).sum()
+        bands = int((self.shares[::-1].cumsum()[::-1] > prior_share).sum())
         by_the_prior = RADII[min(bands, len(RADII) - 1)] / np.median(self.lengths, axis=0)
         return np.maximum(by_the_data, by_the_prior)
 

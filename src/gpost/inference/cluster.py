@@ -2,14 +2,12 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, cast
 
 from gpost.covariance.resources import numerics
 
 if TYPE_CHECKING:
     from distributed import Client
-
-T = TypeVar("T")
 
 
 def current_client() -> "Client | None":
@@ -47,7 +45,7 @@ def _run(pickled: bytes) -> object:
         return cloudpickle.loads(pickled)()
 
 
-def on_cluster(client: "Client", jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
+def on_cluster[T](client: "Client", jobs: Sequence[Callable[[], T]]) -> Iterator[T]:
     """The results, in order. Each run of a job unpickles it anew, so one that is repeated gives the same result."""
     import cloudpickle
 

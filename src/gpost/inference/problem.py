@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from math import ceil
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -23,7 +23,6 @@ from gpost.inference.workers import Workers
 from gpost.spec.base import Array
 from gpost.spec.options import Options
 
-T = TypeVar("T")
 LogDensity = Callable[[Array, Generator], Array]
 
 CHAINS = 4  # the fewest on which R-hat is reliable (Vehtari et al. 2021)
@@ -91,7 +90,7 @@ class Problem:
         total = int(np.clip(ROUND_OPERATIONS / cost, least, LARGEST_FIRST_ROUND))
         return ceil(total / (ROUND_MULTIPLE * self.chains)) * ROUND_MULTIPLE
 
-    def in_batches(self, work: Callable[[Array, Generator], T], thetas: Array, cost: float, label: str) -> list[T]:
+    def in_batches[T](self, work: Callable[[Array, Generator], T], thetas: Array, cost: float, label: str) -> list[T]:
         """`work` on batches of θ whose sizes and seeds depend on the problem alone. `cost` is that of one θ."""
         operations = len(thetas) * cost
         most = 8 if len(thetas) > 400 else 4  # each batch is sent the whole model, which a few θ do not repay

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -11,12 +11,9 @@ from gpost.inference.problem import Problem
 from gpost.inference.trace import Trace
 from gpost.spec.base import Array
 
-Tuning = TypeVar("Tuning")
-Position = TypeVar("Position")
-
 
 @dataclass(frozen=True)
-class State(Generic[Tuning, Position]):
+class State[Tuning, Position]:
     """Chains that are ready to draw."""
 
     tuning: Tuning  # all that warm-up chose, such as a proposal or a step size
@@ -46,7 +43,7 @@ class Report:
     elbo: Array = field(default_factory=lambda: np.empty(0))
 
 
-class Sampler(ABC, Generic[Tuning, Position]):
+class Sampler[Tuning, Position](ABC):
     """One way to draw from a posterior. It knows of no other sampler, and never decides when to stop.
 
     The contract, which `tests/inference/test_samplers.py` checks for every implementation:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from gpost.inference.evidence import Differentiable, Evidence
 from gpost.inference.progress import Stage
 from gpost.inference.workers import Workers
 from gpost.spec.base import Array
-
-T = TypeVar("T")
 
 NEGLIGIBLE_NATS = 10.0  # a mode this much lighter than the heaviest is dropped
 LONGEST_STEP = 1.5  # in any coordinate of θ, most of which are logs
@@ -108,7 +106,7 @@ def ascend(
     return evidence, climb(evidence, theta, inverse, calls, AT_A_PEAK)
 
 
-def _apart(work: Callable[[Differentiable, Array], T], evidence: Differentiable, theta: Array) -> T:
+def _apart[T](work: Callable[[Differentiable, Array], T], evidence: Differentiable, theta: Array) -> T:
     """On a copy, as EP starts from its last sites: so no job depends on which others ran in the same process."""
     return work(copy(evidence), theta)
 

@@ -4,13 +4,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from gpost.covariance.resources import numerics
 from gpost.inference.cluster import current_client, on_cluster
 from gpost.inference.progress import Progress
 
-T = TypeVar("T")
 WORTH_PROCESSES = 4e10  # operations, about two seconds: starting processes costs about one
 WORTH_RUNNING_PROCESSES = 5e9
 MOST_DEFAULT_CORES = 8
@@ -29,7 +27,7 @@ def _end_with(parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
-def _run(job: Callable[[], T]) -> T:
+def _run[T](job: Callable[[], T]) -> T:
     with numerics():
         return job()
 
@@ -41,11 +39,11 @@ class Workers:
         self.progress = progress or Progress()
         self.in_processes = False
 
-    def map(self, jobs: Sequence[Callable[[], T]], operations: float, stage: str) -> list[T]:
+    def map[T](self, jobs: Sequence[Callable[[], T]], operations: float, stage: str) -> list[T]:
         self.progress.stage = stage
         return list(self.each(jobs, operations))
 
-    def each(self, jobs: Sequence[Callable[[], T]], operations: float) -> Iterable[T]:
+    def each[T](self, jobs: Sequence[Callable[[], T]], operations: float) -> Iterable[T]:
         """The results in order, as they come."""
         worthwhile = operations > (WORTH_RUNNING_PROCESSES if self.in_processes else WORTH_PROCESSES)
         if worthwhile and self.cores != 1 and len(jobs) > 1:

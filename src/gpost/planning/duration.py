@@ -20,10 +20,7 @@ MANY_CLASSES = 5
 
 def _seconds(cost: float, hyperparameters: int, is_conjugate: bool) -> float:
     """From the `cost` of one θ."""
-    if hyperparameters <= MOST_INDEPENDENT:
-        factorisations = 2000
-    else:
-        factorisations = 5000 if hyperparameters <= MOST_GUIDED else 60_000
+    factorisations = 2000 if hyperparameters <= MOST_INDEPENDENT else 5000 if hyperparameters <= MOST_GUIDED else 60000
     return cost * factorisations * (1 if is_conjugate else LATENT_COST) / OPERATIONS_PER_SECOND
 
 

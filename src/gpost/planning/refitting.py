@@ -1,7 +1,7 @@
 """A fit again, to some of its rows. It starts from the fit, and is as long as a score needs."""
 
 from dataclasses import fields, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +26,6 @@ LEAST_ESS = 60  # or else the next of those is tried
 STARTS_PER_MODE = 4
 FROM_THE_INPUTS = ("lengthscale", "period")  # their default priors owe nothing to the response
 
-T = TypeVar("T")
-
 
 class Refitted(NamedTuple):
     posterior: Posterior
@@ -38,7 +36,7 @@ def _is_prior(value: object) -> bool:
     return isinstance(value, Prior) or (isinstance(value, tuple) and all(map(_is_prior, value)) and bool(value))
 
 
-def _without_priors(value: T) -> T:
+def _without_priors[T](value: T) -> T:
     """A description with every prior left out that a default could have supplied."""
     if isinstance(value, tuple):
         return tuple(map(_without_priors, value))  # type: ignore[return-value]
@@ -53,12 +51,12 @@ def _without_priors(value: T) -> T:
     return value.replace(**changes)
 
 
-def _swapped(value: T, old: T, new: T) -> T:
+def _swapped[T](value: T, old: T, new: T) -> T:
     """`value` with the prior of `new` wherever it has that of `old`."""
     if _is_prior(value):
         return new if value == old else value
     if isinstance(value, tuple) and isinstance(old, tuple) and isinstance(new, tuple):
-        return tuple(map(_swapped, value, old, new)) if len(value) == len(old) == len(new) else value  # type: ignore
+        return tuple(map(_swapped, value, old, new, strict=False)) if len(value) == len(old) == len(new) else value  # type: ignore
     if not isinstance(value, Spec) or type(value) is not type(old):
         return value
     names = [field.name for field in fields(value)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Draws one panel. Listing these first tells how many axes to make, before anything is predicted.
-Painter: TypeAlias = Callable[["Axes"], object]
+type Painter = Callable[["Axes"], object]
 
 TERM_PANEL = Size(4.8, 3.2)
 MOST_IN_TWO_COLUMNS = 6

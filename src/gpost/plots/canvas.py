@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from math import ceil
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure, FigureBase
 
 # Where to draw: enough axes, a figure or subfigure to fill, a function that makes a figure, or None for pyplot's.
-Target: TypeAlias = "Axes | Sequence[Axes] | Array | FigureBase | Callable[..., Figure] | None"
-Drawn: TypeAlias = "Axes | Array"  # one axes, or a flat array of several
-Legend: TypeAlias = "dict[str, Artist | Container]"
-Style: TypeAlias = dict[str, Any]  # keyword arguments for Matplotlib
+type Target = "Axes | Sequence[Axes] | Array | FigureBase | Callable[..., Figure] | None"
+type Drawn = "Axes | Array"  # one axes, or a flat array of several
+type Legend = "dict[str, Artist | Container]"
+type Style = dict[str, Any]  # keyword arguments for Matplotlib
 
 
 class Size(NamedTuple):

@@ -1,7 +1,7 @@
 """What pictures need of a `Fit`, which lives in the package above this one."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 from gpost.errors import GpostError
 from gpost.posterior.prediction import Prediction
@@ -9,8 +9,8 @@ from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array
 
 # A frame, a mapping of columns, an array or a column's name, as a user gave it. Only `gpost.data` looks inside.
-UserData: TypeAlias = Any
-Names: TypeAlias = str | Iterable[str]
+type UserData = Any
+type Names = str | Iterable[str]
 
 SEED = 0x6770_6F73  # not one that simulated data are likely to share, which would put a pattern in the jitter
 
@@ -50,7 +50,7 @@ class Fitted(Protocol):
     def description(self) -> list[tuple[str, str]]: ...
 
 
-Fits: TypeAlias = Fitted | Mapping[str, Fitted]
+type Fits = Fitted | Mapping[str, Fitted]
 
 
 def one_fit(fit: Fits) -> Fitted:

@@ -42,7 +42,7 @@ def rings(outline: UserData) -> Iterator[Array]:
         raise GpostError(OUTLINE_HELP)
     try:
         points = np.array(outline, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         points = None
     if points is None or points.ndim > 2:
         for part in outline:

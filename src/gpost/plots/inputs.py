@@ -6,7 +6,7 @@ An *input* is a name that a term reads, such as "log(x)" or "factor(id)". Its *s
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,8 +27,8 @@ from gpost.spec.terms import Group
 if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
-Frame: TypeAlias = dict[str, UserData]  # by source and in the user's units, as `predict` takes it
-Varied: TypeAlias = dict[str, Array]  # by input, and encoded
+type Frame = dict[str, UserData]  # by source and in the user's units, as `predict` takes it
+type Varied = dict[str, Array]  # by input, and encoded
 
 MOST_DOTS = 3000  # more only darken a scatter
 MOST_NAMED_IN_TITLE = 8  # inputs held still, whose values fit on a few lines

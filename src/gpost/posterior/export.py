@@ -1,4 +1,4 @@
-"""A fit as ArviZ holds one: an InferenceData for ArviZ 0.x, and otherwise an xarray DataTree."""
+"""A fit as ArviZ holds one: an xarray DataTree."""
 
 from collections.abc import Callable, Iterable
 from importlib import metadata
@@ -15,7 +15,6 @@ from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array
 
 if TYPE_CHECKING:
-    import arviz
     import xarray as xr
 
 SAMPLE: tuple[str, ...] = ("chain", "draw")
@@ -35,7 +34,7 @@ class Group(NamedTuple):
     coordinates: dict[str, Array]  # the labels along each axis
 
 
-def to_arviz(posterior: Posterior, info: Info, log_likelihood: bool) -> "arviz.InferenceData | xr.DataTree":
+def to_arviz(posterior: Posterior, info: Info, log_likelihood: bool) -> "xr.DataTree":
     import xarray as xr
 
     attributes = {
@@ -48,7 +47,7 @@ def to_arviz(posterior: Posterior, info: Info, log_likelihood: bool) -> "arviz.I
     datasets = {name: xr.Dataset(group.variables, group.coordinates, attributes) for name, group in groups.items()}
     if posterior.encoding.labels and "observed_data" in datasets:
         datasets["observed_data"].attrs["labels"] = list(map(str, posterior.encoding.labels))
-    return _container(datasets)
+    return xr.DataTree.from_dict(datasets)
 
 
 def _groups(posterior: Posterior, log_likelihood: bool) -> dict[str, Group]:
@@ -89,20 +88,6 @@ def labelled_draws(posterior: Posterior, legal: Callable[[str], str], reserved: 
             axes[name] = (*SAMPLE, axis)
     variables = {_claim(legal(name), taken): Variable(axes[name], each.squeezed) for name, each in named.items()}
     return Group(variables, coordinates)
-
-
-def _container(datasets: dict[str, "xr.Dataset"]) -> "arviz.InferenceData | xr.DataTree":
-    """Only ArviZ 0.x has a container of its own, and only it is ever imported."""
-    import xarray as xr
-
-    if any(each.version.startswith("0.") for each in metadata.distributions(name="arviz")):
-        try:
-            import arviz
-        except OSError:  # 0.23 writes to the user's cache folder when imported, so it cannot be used without one
-            pass
-        else:
-            return arviz.InferenceData(attrs=None, warn_on_custom_groups=False, **datasets)
-    return xr.DataTree.from_dict(datasets)
 
 
 def _legal(name: str) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -39,7 +39,7 @@ NAMES = {kind: name for name, kind in CLASSES.items()}
 DTYPES = {"f": "<f8", "i": "<i8", "u": "<i8", "b": "i1"}  # in the file, for each of NumPy's kinds
 KEY_LETTERS = 40  # of a dict's key that go into a path: netCDF allows a name 256 bytes
 
-Json: TypeAlias = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
+type Json = bool | int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
 
 
 class CustomClassError(GpostError):

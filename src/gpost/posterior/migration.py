@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 from collections.abc import Iterator, Sequence
 from math import inf, prod
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit, ndtr
@@ -23,7 +23,7 @@ from gpost.spec.model import ModelSpec
 from gpost.spec.priors import Normal, Parameter, Prior
 from gpost.spec.terms import GP, Group, Linear, Nugget
 
-Node: TypeAlias = dict[str, Any]
+type Node = dict[str, Any]
 """An object of the manifest's JSON."""
 
 SAMPLER_COLUMNS = {

@@ -166,7 +166,7 @@ class Patterns:
         series = _keys([self.runs, *levels, *places], len(times))
         order = np.lexsort((times, series))
         pairs = []
-        for lag in range(1, min(MOST_LAGS, max(np.bincount(series).max() // 3, 1)) + 1):
+        for lag in range(1, min(MOST_LAGS, max(int(np.bincount(series).max()) // 3, 1)) + 1):
             is_pair = series[order[lag:]] == series[order[:-lag]]
             if is_pair.sum() >= FEWEST_PAIRS:
                 pairs.append((order[:-lag][is_pair], order[lag:][is_pair]))

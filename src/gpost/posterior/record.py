@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from gpost.inference.trace import Trace
 from gpost.posterior.assembly import Assembly
 from gpost.spec.base import Array
 from gpost.spec.model import ModelSpec
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -196,7 +194,7 @@ class Posterior:
     def _memory(self) -> dict[Hashable, object]:
         return {}
 
-    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         """For results that cost much and depend on the record alone. Two threads may both compute one."""
         if key not in self._memory:
             self._memory[key] = compute()

@@ -7,7 +7,6 @@ terms, as a classifier's contrasts do, they lie along an axis called `function`.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -25,9 +24,8 @@ from gpost.spec.parameters import Parameters
 ROUNDING = 1e-12  # relative: more than two machines' exp and log differ by, and far less than any two maps do
 SHADOWED = ""  # stands for parameters whose name a later one took, as a custom likelihood's `scale` does a kernel's
 
-Terms: TypeAlias = tuple[str, ...]
+type Terms = tuple[str, ...]
 """The names of some terms, sorted."""
-Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -146,7 +144,7 @@ def _weight_places(assembly: Assembly, is_whole: bool) -> dict[Terms, Array]:
     return {terms: assembly.solver.block_places.searchsorted(own) for terms, own in places.items()}
 
 
-def _gather(named: Mapping[Key, Array], places: Mapping[Key, Array], leading: tuple[int, ...]) -> Array:
+def _gather[Key](named: Mapping[Key, Array], places: Mapping[Key, Array], leading: tuple[int, ...]) -> Array:
     """One array (*leading, place), with each of `named` at its `places`."""
     if named.keys() != places.keys():
         raise ValueError(f"the file has {list(named)}, but the model has {list(places)}")

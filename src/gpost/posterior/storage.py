@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,7 @@ MOST_SAVED_ROWS = 200_000  # where the statistics can stand in for the rows
 NAME_LETTERS = 60  # netCDF allows a name 256 bytes, and a letter may take four
 UNWRITABLE = r"[\x00-\x1f\x7f\ud800-\udfff]"  # control characters, and the halves of pairs that UTF-8 cannot encode
 
-FilePath: TypeAlias = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 
 class FileError(GpostError):
@@ -166,7 +166,7 @@ def load(path: FilePath, model_class: type[ModelSpec], custom: Sequence[type] = 
             contents = _read(stream, path, source.stat().st_size)
             with numerics():
                 return _rebuild(contents.version, Unpacker(contents.arrays, model_class, classes))
-        except (FileError, CustomClassError, TooLargeError, ImportError):
+        except FileError, CustomClassError, TooLargeError, ImportError:
             raise
         except Exception as error:  # HDF5 and the records' constructors each fail in many ways
             raise GpostError(
@@ -209,7 +209,7 @@ def _read(stream: BinaryIO, path: FilePath, file_size: int) -> Contents:
 
 
 def _version(file: "h5py.File", path: FilePath) -> int:
-    mark = file.attrs["format"] if "format" in file.attrs else None  # noqa: SIM401  (`get` hides damage)
+    mark = file.attrs["format"] if "format" in file.attrs else None
     if not isinstance(mark, bytes) or mark != FORMAT:
         raise _foreign(path)
     version = np.asarray(file.attrs["format_version"]).item()

@@ -5,6 +5,7 @@ H = I + LᵀZᵀWZL = RRᵀ. So u has the covariance CCᵀ, with C = LR⁻ᵀ, a
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,7 +14,6 @@ from numpy.random import Generator
 from gpost.covariance import batches
 from gpost.covariance.basis import Basis, Statistics, consecutive
 from gpost.covariance.features import as_dense
-from gpost.covariance.lazy import lazy
 from gpost.covariance.query import Query
 from gpost.data.rows import Rows
 from gpost.solvers.members import CurvesMember, GroupMember, Member, pairs_within
@@ -72,7 +72,7 @@ class Tiles(Structure[Sums, "Crossed"]):
     def placed(self) -> list[tuple[Member, slice]]:
         return list(zip(self.members, self.parts, strict=True))
 
-    @lazy
+    @cached_property
     def _outer_products(self) -> "csc_array":
         """(place among the tiles, row): the product of each pair of weights that a row loads on."""
         from scipy.sparse import csc_array
@@ -121,7 +121,7 @@ class Tiles(Structure[Sums, "Crossed"]):
     def latent(self, weights: Array) -> Array:
         return (self._by_row @ weights.T).T
 
-    @lazy
+    @cached_property
     def _by_row(self) -> "csr_array":
         """Z."""
         return self.design.T.tocsr()
@@ -228,11 +228,11 @@ class Tiled(Factor[Crossed]):
     def log_determinant(self) -> float:
         return self._log_determinant
 
-    @lazy
+    @cached_property
     def _precision(self) -> Array:
         return self.sums.precision * self.scale
 
-    @lazy
+    @cached_property
     def _transposes(self) -> tuple["csc_array", "csc_array"]:
         return self.root.T, self.shrinking.T
 

@@ -3,12 +3,12 @@
 The state at the row before is carried forward to the new row, and then corrected for all that comes after.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from gpost.covariance.lazy import lazy
 from gpost.covariance.normal import draw_prior
 from gpost.covariance.query import Query
 from gpost.solvers.markov import Markov, gaps_between, inverse_roots, noise_roots
@@ -75,7 +75,7 @@ class Bridges(Placement):
                 variance[rows] += self.query[rows].variance(process, values)
         return variance
 
-    @lazy
+    @cached_property
     def _across(self) -> Gaps:
         return Gaps.between(self.key_before, self.key_after)
 
@@ -104,7 +104,7 @@ class Bridges(Placement):
         explained = apply(self._whitening(values)[1], reading.after)
         return np.maximum(reading.variance - dot(explained, explained), 0) + self.unreached_variance(values)
 
-    @lazy
+    @cached_property
     def _walk(self) -> "_Walk":
         order = np.argsort(self.keys, kind="stable")
         keys = self.keys[order]

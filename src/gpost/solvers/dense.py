@@ -1,7 +1,7 @@
 """The dense solver, whose structured part is a kernel matrix K. A = [F, L]: the blocks' columns, then chol(K)."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +10,6 @@ from numpy.random import Generator
 from gpost.covariance import linalg
 from gpost.covariance.basis import feature_matrix
 from gpost.covariance.latent import BlockPrior, LatentFunction, Section
-from gpost.covariance.lazy import lazy
 from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
 from gpost.covariance.newrows import Information, NewRows, block_representers
 from gpost.covariance.processes import Process
@@ -43,11 +42,11 @@ class DenseSolver(Solver):
         matrices = MATRICES + sum(len(process.columns) + 2 for process in structured)
         require_memory(matrices * (rows + block_weights) ** 2, f"The exact GP on {rows:,} rows", remedy)
 
-    @lazy
+    @cached_property
     def features(self) -> Array:
         return feature_matrix(self.function.features, self.rows)
 
-    @lazy
+    @cached_property
     def kernel(self) -> KernelMatrix:
         return KernelMatrix([Triangle(each, each.inputs(self.rows), self.rows) for each in self.function.structured])
 
@@ -87,21 +86,21 @@ class DensePrior(BlockPrior):
         super().__init__(solver.function, values)
         self.solver = solver
 
-    @lazy
+    @cached_property
     def evaluated(self) -> list[Evaluated]:
         return self.solver.kernel.evaluate(self.values)
 
-    @lazy
+    @cached_property
     def root(self) -> Array:
         """L."""
         return self.solver.kernel.root(self.evaluated)
 
-    @lazy
+    @cached_property
     def columns(self) -> Array:
         """F."""
         return self.load(self.solver.features).swapaxes(0, 1)
 
-    @lazy
+    @cached_property
     def offset(self) -> Array | float:
         return self.function.level + (0.0 if self.mean is None else self.mean @ self.solver.features)
 
@@ -128,12 +127,12 @@ class DenseConditional(Whitened):
     def _noisy_kernel(self) -> Array:
         return linalg.add_to_diagonal(self.solver.kernel.matrix(self.prior.evaluated), 1 / self.sites.precision)
 
-    @lazy
+    @cached_property
     def _noisy_factor(self) -> Array:
         matrix = self._noisy_kernel()
         return linalg.cholesky(linalg.add_outer(matrix, self.prior.columns) if self.blocks else matrix)
 
-    @lazy
+    @cached_property
     def _whitened_target(self) -> Array:
         gap = np.broadcast_to(self.sites.target - self.prior.offset, (*self.prior.stack, self.solver.width))
         return linalg.solve(self._noisy_factor, gap.T).T
@@ -239,7 +238,7 @@ class DenseConditional(Whitened):
 
     # The map from z.
 
-    @lazy
+    @cached_property
     def factor(self) -> Array:  # type: ignore[override]
         # Rows of zeros above [F, L] make it triangular, which a third of the usual work squares.
         blocks = self.blocks
@@ -249,7 +248,7 @@ class DenseConditional(Whitened):
         np.multiply(self.prior.root.T, root_precision, out=padded[..., blocks:, blocks:])
         return linalg.cholesky(linalg.add_to_diagonal(linalg.triangular_gram(padded.T), 1))
 
-    @lazy
+    @cached_property
     def centre(self) -> Array:  # type: ignore[override]
         weighted = self.sites.precision * (self.sites.target - self.prior.offset)
         return linalg.solve(self.factor, self._gather(weighted).T).T

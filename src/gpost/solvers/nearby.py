@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar, Generic, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -18,7 +18,7 @@ from gpost.covariance.simulation import Field
 from gpost.covariance.sums import runs
 from gpost.covariance.vecchia import Covariance, Whitening, factorised, roughness_of
 from gpost.data.rows import Rows
-from gpost.solvers.structure import Digest, Placement, Structure
+from gpost.solvers.structure import Placement, Structure
 from gpost.spec.base import Array
 
 LEAST_VARIANCE = 1e-5  # of the largest roughness, where a multiplier is zero
@@ -84,7 +84,7 @@ class Merged(NamedTuple):
     within: Array  # (column, column): the weighted products of the rows' departures from those means
 
 
-class NearbyStructure(Structure[Digest, "NearbyPlacement"], Generic[Digest]):
+class NearbyStructure[Digest](Structure[Digest, "NearbyPlacement"]):
     """Its weights start with g at each place."""
 
     coarse_share: ClassVar[float] = 0.0  # of the places, which get twice the neighbours

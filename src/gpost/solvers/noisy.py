@@ -6,13 +6,13 @@ mean, whose noise variance N is the reciprocal of their total precision, and the
 
 from collections.abc import Sequence
 from copy import copy
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from gpost.covariance.basis import Basis, Statistics
 from gpost.covariance.kriging import Kriged
-from gpost.covariance.lazy import lazy
 from gpost.covariance.neighbours import Blocks
 from gpost.covariance.processes import Process
 from gpost.covariance.vecchia import Whitening, factorised
@@ -106,15 +106,15 @@ class NoisyFactor(Factor[NearbyPlacement]):
     def statistics(self) -> Statistics:
         return as_statistics(self._gram)
 
-    @lazy
+    @cached_property
     def _whitening(self) -> Whitening:
         return self.structure.whitening(self.values, self.noise)
 
-    @lazy
+    @cached_property
     def _of_prior(self) -> Whitening:
         return self.structure.whitening(self.values)
 
-    @lazy
+    @cached_property
     def _shares(self) -> Array:
         """Of each row in its place's mean."""
         return self.sites.precision / self.places.spread(self.sites.total)

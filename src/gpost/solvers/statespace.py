@@ -10,12 +10,12 @@ See Durbin and Koopman (2012), chapter 4.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpost.covariance.basis import Basis, Statistics
-from gpost.covariance.lazy import lazy
 from gpost.covariance.linalg import Singular
 from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
@@ -111,7 +111,9 @@ class States(Structure[Ordered, Bridges]):
         gaps = markov.gap_of_row[markov.knots]
         states = weights.reshape(len(weights), -1, markov.states)
         innovations = states - apply_to_each(matrix[..., gaps], np.roll(states, 1, axis=1))
-        own = np.r_[tuple(each.states for each in markov.components if each.process.term == term)]
+        own = np.concatenate(
+            [np.arange(markov.states)[each.states] for each in markov.components if each.process.term == term]
+        )
         return apply_to_each(inverse_roots(noise)[own][..., gaps], innovations).reshape(len(weights), -1)
 
     def operations(self, features: int) -> float:
@@ -152,7 +154,7 @@ class Filtered(Factor[Bridges]):
         means = self.recursion.forward(spread(self._gain_before, np.roll(columns, 1, axis=1)))
         return means, columns - gather(self.markov.loading, means)
 
-    @lazy
+    @cached_property
     def _gain_before(self) -> Array:
         return np.roll(self.gain, 1, axis=1)
 
@@ -186,7 +188,7 @@ class Filtered(Factor[Bridges]):
     def solve(self, columns: Array) -> Array:
         return self.markov.as_given(self._solve(self.markov.in_order(columns)))
 
-    @lazy
+    @cached_property
     def _adjoint_variance(self) -> Array:
         """N."""
         loading = self.markov.loading
@@ -197,7 +199,7 @@ class Filtered(Factor[Bridges]):
         later = dot(self.gain, apply(np.roll(self._adjoint_variance, -1, axis=2), self.gain))
         return self.markov.as_given(1 / self.variance + later)
 
-    @lazy
+    @cached_property
     def _prior(self) -> tuple[Array, Linear]:
         """The root of each row's process noise, and the recursion that it drives."""
         return noise_roots(self.transitions.noise).take(self.markov.gap_of_row, axis=2), Linear(self.onward)

@@ -5,7 +5,7 @@ as states or effects. A *column* is a vector over the training rows, and several
 """
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -31,10 +31,6 @@ class Placement(ABC):
         """A joint draw for each line of `weights` (..., weight). For one seed, the terms' add up to the whole's."""
 
 
-Placed = TypeVar("Placed", bound=Placement)
-Digest = TypeVar("Digest")
-
-
 class Pulled(NamedTuple):
     """A gradient in g at the training rows, as gradients in what g was drawn from."""
 
@@ -42,7 +38,7 @@ class Pulled(NamedTuple):
     column: Array
 
 
-class Factor(ABC, Generic[Placed]):
+class Factor[Placed: Placement](ABC):
     """The part at one θ, given the sites' precisions. It raises `Singular` where it cannot be computed."""
 
     @property
@@ -80,7 +76,7 @@ class Factor(ABC, Generic[Placed]):
         """Their variance, which is the same for any targets."""
 
 
-class Structure(ABC, Generic[Digest, Placed]):
+class Structure[Digest, Placed: Placement](ABC):
     """Some terms of one latent function on the training rows."""
 
     size: int  # of u

@@ -6,7 +6,7 @@ them, from statistics under B⁻¹: this is Woodbury's identity. A nugget only a
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -15,7 +15,6 @@ from numpy.random import Generator
 from gpost.covariance import linalg
 from gpost.covariance.basis import Basis, consecutive
 from gpost.covariance.latent import BlockPrior, LatentFunction
-from gpost.covariance.lazy import lazy
 from gpost.covariance.newrows import Information, NewRows, block_representers
 from gpost.covariance.sums import runs
 from gpost.data.rows import Rows, spans
@@ -124,12 +123,12 @@ class StructuredConditional(Conditional):
             scale = 1.0
         return self.solver.structure.factor(self.prior.values, digest, scale)
 
-    @lazy
+    @cached_property
     def _kept(self) -> Array:
         """The share of each site's precision that the nugget leaves it."""
         return 1 / (1 + self.nugget * self.sites.precision)
 
-    @lazy
+    @cached_property
     def _nugget_sd(self) -> Array:
         """Given all else."""
         return np.sqrt(self.nugget * self._kept)
@@ -139,7 +138,7 @@ class StructuredConditional(Conditional):
         digesting = self.solver.blocks.absorb_operations + 300 * self.solver.width if self.solver.nuggets else 0
         return self.solver.structure.operations(self.solver.function.block_size) + self.blocks.operations + digesting
 
-    @lazy
+    @cached_property
     def log_evidence(self) -> Array:  # type: ignore[override]
         of_nugget = np.log(self._kept).sum() if self.solver.nuggets else 0.0
         return self.blocks.log_evidence + (of_nugget - self.factor.log_determinant) / 2
@@ -160,7 +159,7 @@ class StructuredConditional(Conditional):
 
     # At the training rows.
 
-    @lazy
+    @cached_property
     def _residual(self) -> Array:
         """The targets, less the blocks' posterior mean."""
         return self.sites.target - self.blocks.latent(self.blocks.mean)
@@ -178,7 +177,7 @@ class StructuredConditional(Conditional):
         alpha = self.factor.solve(self._residual[None])[0]
         return Cavity.from_inverse(self.sites, alpha, inverse_diagonal)
 
-    @lazy
+    @cached_property
     def _exact_cavities(self) -> Cavity:
         return self._cavities(np.eye(self.solver.function.block_size))
 

@@ -27,7 +27,7 @@ def padded_sizes(sizes: Array) -> Array:
     padded = distinct.copy()
     waste = 0.0
     for place in range(len(distinct) - 2, -1, -1):
-        waste += counts[place] * (tile_operations(padded[place + 1]) - tile_operations(distinct[place]))
+        waste += float(counts[place] * (tile_operations(padded[place + 1]) - tile_operations(distinct[place])))
         if waste < CALL_OPERATIONS:
             padded[place] = padded[place + 1]
         else:

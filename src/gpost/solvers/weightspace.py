@@ -1,6 +1,7 @@
 """The weight-space solver, for latent functions made of blocks alone. Given the statistics, it never sees a row."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -9,7 +10,6 @@ from numpy.random import Generator
 from gpost.covariance import linalg
 from gpost.covariance.basis import Basis, DeferredStatistics, Statistics, feature_matrix
 from gpost.covariance.latent import BlockPrior, LatentFunction, Section
-from gpost.covariance.lazy import lazy
 from gpost.covariance.newrows import Information, NewRows, block_representers
 from gpost.data.rows import Rows
 from gpost.solvers.base import Chosen, Conditional, EvidenceGradient, Normal, Predictor, Scale, Sites, Solver
@@ -35,7 +35,7 @@ class WeightSolver(Solver):
         self.size = self.z_size = self.width = function.block_size
         self._chosen: tuple[Chosen, Basis] | None = None
 
-    @lazy
+    @cached_property
     def basis(self) -> Basis:
         return Basis(self.function.features, self.rows)
 

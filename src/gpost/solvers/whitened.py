@@ -5,12 +5,12 @@ o = R⁻¹AᵀW(y − offset), turns a standard normal z into a draw. Without si
 """
 
 from abc import abstractmethod
+from functools import cached_property
 
 import numpy as np
 
 from gpost.covariance import linalg
 from gpost.covariance.latent import Section
-from gpost.covariance.lazy import lazy
 from gpost.solvers.base import Conditional, Pullback
 from gpost.spec.base import Array
 
@@ -48,7 +48,7 @@ class Whitened(Conditional):
         # A triangular root is made, and multiplies both sides.
         return factor_operations(size, factorisations=8 if self.prior.triangles else 1)
 
-    @lazy
+    @cached_property
     def _log_jacobian(self) -> Array:
         """log |∂u/∂z|."""
         return np.zeros(()) if self.sites is None else -linalg.log_determinant(self.factor)

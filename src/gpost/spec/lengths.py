@@ -52,7 +52,7 @@ def days(duration: object, name: str) -> float:
     try:
         spelt = _as_pandas_spells(duration) if isinstance(duration, str) else duration
         return float(pd.Timedelta(spelt) / pd.Timedelta(days=1))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise GpostError(
             f"{name} got {duration!r}, which is not a duration. Write a number and its unit, "
             "as in '1Y', '1Q', '3M', '1W', '10D', '12h' or '30min'."

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import islice
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from gpost.errors import GpostError
 from gpost.spec.base import Spec, show
@@ -101,10 +101,7 @@ class ModelSpec(Spec, SumOfTerms, init=False):
         return self.with_functions(functions)
 
 
-AnyModel = TypeVar("AnyModel", bound=ModelSpec)
-
-
-def weighted(model: AnyModel, weights: object) -> AnyModel:
+def weighted[AnyModel: ModelSpec](model: AnyModel, weights: object) -> AnyModel:
     """The model with each row counted `weights` times, in place of any weights that it had. None changes nothing."""
     if weights is None:
         return model

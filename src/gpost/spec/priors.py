@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from math import hypot, inf, lgamma, log, pi
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -539,7 +539,7 @@ class Shifted(Prior):
         return self.prior.quantile(p) + self.by
 
 
-Parameter: TypeAlias = Prior | float | None
+type Parameter = Prior | float | None
 """A prior (sampled), a number (fixed) or None (a default prior scaled to the data)."""
 
 

@@ -1,16 +1,12 @@
 """The list of the parts of one kind, from which formulas, saved files and the public names are derived."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import NamedTuple
 
 from gpost.errors import unknown
 
-Part = TypeVar("Part", covariant=True)
 
-
-@dataclass(frozen=True)
-class Entry(Generic[Part]):
+class Entry[Part](NamedTuple):
     """One class, and what it is called.
 
     `name` is its name in saved files, and so never changes. If `public`, it is also `gpost.<name>`.
@@ -38,15 +34,15 @@ def _folded(text: str) -> str:
     return text.lower().replace("_", "").replace("-", "")
 
 
-class Registry(Generic[Part]):
+class Registry[Part]:
     """Every built-in part of one kind. `what` is the word for that kind in errors."""
 
     def __init__(self, what: str, *entries: Entry[Part]) -> None:
         self.what = what
-        self.entries = entries
+        self._entries = entries
 
     def __iter__(self) -> Iterator[Entry[Part]]:
-        return iter(self.entries)
+        return iter(self._entries)
 
     @property
     def spellings(self) -> tuple[str, ...]:

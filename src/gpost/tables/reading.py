@@ -106,7 +106,7 @@ def _is_separator(sep: object) -> bool:
 def _is_encoding(name: str) -> bool:
     try:
         "".encode(name)
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         return False
     return True
 
@@ -114,7 +114,7 @@ def _is_encoding(name: str) -> bool:
 def _is_zone(name: str) -> bool:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, TypeError, OSError):
+    except KeyError, ValueError, TypeError, OSError:
         return False
     return True
 

@@ -8,7 +8,7 @@ from itertools import chain
 from operator import add
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -19,7 +19,6 @@ from gpost.tables.doubts import Census
 from gpost.tables.reading import note
 
 STREAM_ABOVE = 64 << 20  # bytes of the used columns
-T = TypeVar("T")
 
 
 class Parts(Source):
@@ -30,7 +29,7 @@ class Parts(Source):
     def head(self) -> pd.DataFrame:
         return self._head
 
-    def sum(self, function: Callable[[Any, int], T]) -> T:
+    def sum[T](self, function: Callable[[Any, int], T]) -> T:
         return reduce(add, (function(part, index) for index, part in enumerate(self.read())))
 
 
@@ -88,7 +87,7 @@ def _connect(scheduler: str) -> Any:
         raise GpostError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from None
 
 
-def _on_cluster(read: Callable[[T], pd.DataFrame], pieces: list[T], head: pd.DataFrame) -> Any:
+def _on_cluster[T](read: Callable[[T], pd.DataFrame], pieces: list[T], head: pd.DataFrame) -> Any:
     import dask.dataframe as dd
 
     return dd.from_map(read, pieces, meta=head.iloc[:0], enforce_metadata=False)

@@ -101,7 +101,7 @@ class TextFile(File):
         except UnicodeError:
             option = self.reading.option("encoding")
             raise GpostError(f"{self.path} is not {stated} throughout. Give its true `{option}`.") from None
-        except (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile):
+        except EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile:
             raise GpostError(f"{self.path} cannot be unpacked: it is damaged or cut short. Copy it again.") from None
 
     def _measure(self, rows: list[list[str]]) -> None:

@@ -41,7 +41,7 @@ class Workbook(File):
                 for sheet in book.worksheets:
                     sheet.reset_dimensions()  # some programs record a size that is too small
                 yield {sheet.title: sheet for sheet in book.worksheets}
-        except (zipfile.BadZipFile, KeyError, SyntaxError):
+        except zipfile.BadZipFile, KeyError, SyntaxError:
             raise GpostError(f"{self.path} is not an xlsx workbook, or is damaged or locked. Save it again.") from None
 
     def _values(self, sheet: Any) -> Iterator[list[Any]]:

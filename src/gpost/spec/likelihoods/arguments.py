@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from functools import cache
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from gpost.spec.likelihoods.links import ParameterLink
 from gpost.spec.likelihoods.records import Scale, Vector
 from gpost.spec.priors import Parameter, Prior, parameter
 
-Foreign: TypeAlias = Any
+type Foreign = Any
 """What the user gave for an argument, perhaps a column of any library. A field holds it in its checked form."""
 
-Own: TypeAlias = Any
+type Own = Any
 """Each family names its own arguments. Only `*args` and `**arguments` of this type let an override do so."""
 
 Value = Array | float
@@ -185,7 +185,7 @@ def _per_row(values: Foreign, name: str) -> Array:
         if hasattr(values, "isna"):  # pandas' NA has no float
             values = values.to_numpy(dtype=float, na_value=np.nan)
         return np.ma.array(values, dtype=float, copy=True).filled(np.nan)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise GpostError(f"{name} must hold a number for each row. Convert it, or give a column's name.") from None
 
 

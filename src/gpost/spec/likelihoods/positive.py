@@ -143,7 +143,7 @@ class LogNormalResponse(Amounts):
         return np.exp(f + sigma**2 / 2)
 
     def moments(self, f: Array, sigma: Value) -> tuple[Value, Value]:
-        return log_normal_moments(f, np.square(sigma))
+        return log_normal_moments(f, np.asarray(sigma) ** 2)
 
     def averaged_moments(self, mean: Array, variance: Array, sigma: Value) -> Moments:
         return log_normal_moments(mean, variance + sigma**2)
