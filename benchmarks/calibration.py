@@ -238,11 +238,12 @@ def can_be_fitted(case, y):
 def simulate_and_fit(case, seed, rng):
     model = case.model
     x = rng.uniform(-1.5, 1.5, case.rows)
-    prior = model.prior(x)
+    record = RECORDINGS.get(case.likelihood, lambda y: (y, {}))
+    prior = model.prior({"x": x} | record(np.ones(case.rows))[1])  # it simulates responses before any censoring
     truth = prior.simulate(seed=rng)
     while not can_be_fitted(case, truth.response):  # selecting on the data leaves the ranks uniform
         truth = prior.simulate(seed=rng)
-    y, columns = RECORDINGS.get(case.likelihood, lambda y: (y, {}))(truth.response[0])
+    y, columns = record(truth.response[0])
     sizes = SHORT_NUTS if case.method == "nuts" else {"draws": case.draws}
     fit = quiet_fit(model, {"x": x} | columns, y, method=case.method, seed=seed, **sizes)
     kept = np.unique(np.linspace(0, fit.info.chains * fit.info.draws, KEPT, endpoint=False).astype(int))

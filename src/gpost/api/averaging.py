@@ -1,6 +1,6 @@
 """`Fit.average` and `Fit.contrast`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 

@@ -48,7 +48,7 @@ class Source(ABC):
 class Stream(Protocol):
     """A pass over all the rows: the sum of `function` over their parts."""
 
-    def __call__(self, function: Callable[[Rows], T]) -> T: ...
+    def __call__[T](self, function: Callable[[Rows], T]) -> T: ...
 
 
 def known_arguments(likelihood: Likelihood, rows: Rows) -> dict[str, Array | float | None]:

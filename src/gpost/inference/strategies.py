@@ -17,7 +17,7 @@ from gpost.spec.methods import ADVI, HMC, NUTS, Method
 
 MOST_INDEPENDENT = 12  # hyperparameters: with more, too few independent proposals are accepted
 FEWEST_GUIDED = 5
-WORTH_A_GUIDE = 5e7  # operations for one θ
+WORTH_A_GUIDE = 5e7  # operations for one θ, from which so many are guided; one more always are
 CAUTIOUS_ACCEPTANCE = 0.9  # NUTS's target on a posterior that has already defeated another sampler
 
 # In effective draws per draw.
@@ -52,7 +52,7 @@ def _first_try(problem: Problem) -> bool:
 
 def _first_try_of_many(problem: Problem) -> bool:
     """Several hyperparameters seldom lack a plateau or a bent ridge, where independent proposals are too thin."""
-    is_several = problem.parameters.size >= FEWEST_GUIDED and problem.cost > WORTH_A_GUIDE
+    is_several = problem.parameters.size >= FEWEST_GUIDED + (problem.cost < WORTH_A_GUIDE)
     is_suited = is_several and len(problem.modes) == 1 and not problem.is_latent
     return (is_suited or not _few_hyperparameters(problem)) and not problem.failures
 

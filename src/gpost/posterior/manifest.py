@@ -33,8 +33,8 @@ RECORDS: dict[str, type] = {
     "SavedFit": SavedFit,
     "Info": Info,
 }
-CLASSES: dict[str, type] = {name: kind for parts in (*MODEL_PARTS, FORMS) for name, kind in parts.stored.items()}
-CLASSES |= RECORDS
+CLASSES: dict[str, type] = {name: kind for parts in MODEL_PARTS for name, kind in parts.stored.items()}
+CLASSES |= FORMS.stored | RECORDS
 NAMES = {kind: name for name, kind in CLASSES.items()}
 DTYPES = {"f": "<f8", "i": "<i8", "u": "<i8", "b": "i1"}  # in the file, for each of NumPy's kinds
 KEY_LETTERS = 40  # of a dict's key that go into a path: netCDF allows a name 256 bytes

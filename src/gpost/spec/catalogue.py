@@ -4,6 +4,8 @@ The first text of an entry, and the names of its class's fields, are the file fo
 one. The approximations are listed in `terms`, because `GP` reads their spellings.
 """
 
+from typing import Any
+
 from gpost.spec.automatic import AutoKernel
 from gpost.spec.base import refuse_class
 from gpost.spec.composite import Composite
@@ -125,8 +127,8 @@ METHODS = Registry[Method](
     Entry("ADVI", ADVI, ("advi",)),
 )
 
-MODEL_PARTS: tuple[Registry[object], ...] = (PRIORS, KERNELS, TERMS, APPROXIMATIONS, LIKELIHOODS)  # a file holds these
-REGISTRIES: tuple[Registry[object], ...] = (*MODEL_PARTS, METHODS)
+MODEL_PARTS: tuple[Registry[Any], ...] = (PRIORS, KERNELS, TERMS, APPROXIMATIONS, LIKELIHOODS)  # a file holds these
+REGISTRIES: tuple[Registry[Any], ...] = (*MODEL_PARTS, METHODS)
 
 
 def as_likelihood(value: object) -> Likelihood:

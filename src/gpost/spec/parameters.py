@@ -182,7 +182,7 @@ class Parameters:
             entries, log_density = vector.constrain(thetas[:, vector.positions])
             values[:, vector.slots] = entries
             log_densities[:, vector.positions[0]] = log_density
-        return values, np.fmax(log_densities.sum(axis=1), -inf)  # NaN, from an overflow, counts as impossible
+        return values, np.asarray(np.fmax(log_densities.sum(1), -inf))  # NaN, from an overflow, counts as impossible
 
     def values(self, theta: Array) -> Array:
         """The values at one θ, or at each of a stack of them."""

@@ -35,7 +35,7 @@ COUNTS = Support(_log_of_count, _count_of_log, example=0.0, has_zero=True)
 
 
 def not_counts(y: Array | float) -> Array:
-    return np.less(y, 0) | (y != np.floor(y))
+    return np.asarray(np.less(y, 0) | (y != np.floor(y)))
 
 
 def response_rule(y: Array, broken: Array, what: str) -> Rule:
