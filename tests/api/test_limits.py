@@ -11,6 +11,7 @@ PROGRAM = """
 import resource, time
 import numpy as np
 import gpost
+from gpost import Model  # the package imports its modules on first use, which is not to be timed
 
 rng = np.random.default_rng(0)
 

@@ -99,7 +99,11 @@ def test_a_category_tells_the_label_that_never_occurs():
         (CODE > 0, "True", (True, False)),
         (np.array(["a", "it's (b), base=1", "c"])[CODE], '''"it's (b), base=1"''', ("it's (b), base=1", "a", "c")),
         (pd.Categorical.from_codes(CODE, DOSES), "'20mg'", ("20mg", "5mg", "10mg")),
-        (np.datetime64("2024-01-01") + CODE, "'2024-01-02'", ("2024-01-02", "2024-01-01", "2024-01-03")),
+        (
+            np.datetime64("2024-01-01") + CODE * np.timedelta64(1, "D"),
+            "'2024-01-02'",
+            ("2024-01-02", "2024-01-01", "2024-01-03"),
+        ),
     ],
 )
 def test_a_stated_base_comes_first(column, base, levels):

@@ -1,6 +1,6 @@
 """`Fit.average` and `Fit.contrast`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -172,7 +172,7 @@ class Averaging:
             rows = joined(posterior, [query.rows for query in queries], tables, complete)
             query, first, second = _paired(replace(queries[0], rows=rows), complete, used)
             quantity = Quantity(posterior, query, kind, to_undo(posterior, original, kind, query.derivative))
-            pooled: Callable[[Array], Array] = grouping.apply if grouping else np.asarray
+            pooled = grouping.apply if grouping else lambda values: values
             size = _size(draws, len(query.rows), len(grouping.is_empty if grouping else used))
             rng = _generator(seed)
             result = quantity.draws_of(

@@ -93,12 +93,13 @@ def fit_guide(parameters: Parameters, thetas: Array, gradients: Array, weights: 
     residuals = np.linalg.norm((guide.gradient(thetas) - gradients) @ root, axis=1)
     robust = weights / np.maximum(residuals / (OUTLIER * np.median(residuals) + 1e-300), 1) ** 2
     guide = _least_squares(parameters, shape, thetas, targets, robust, covariance)
-    # Along any direction in which it curved upwards it would rise without end. The remainder takes that over.
-    curvatures, directions = np.linalg.eigh(guide.quadratic)
-    guide = replace(guide, quadratic=directions * np.minimum(curvatures, 0) @ directions.T)
     h, stretch = shape.at(thetas)
     in_h = (gradients - guide.gradient(thetas)) * stretch / (stretch**2 + (FLAT * stretch.max(0)) ** 2)
-    return replace(guide, remainder=fit_remainder(h, in_h, np.sqrt(weights * robust)))
+    # Along any direction in which it curved upwards it would rise without end. The remainder takes that over.
+    curvatures, directions = np.linalg.eigh(guide.quadratic)
+    upward = directions * np.maximum(curvatures, 0) @ directions.T
+    remainder = fit_remainder(h, in_h + h @ upward, np.sqrt(weights * robust))
+    return replace(guide, quadratic=guide.quadratic - upward, remainder=remainder)
 
 
 def _chosen_warp(thetas: Array, targets: Array, weights: Array) -> Warp:

@@ -37,8 +37,8 @@ FAR_NATS = 8  # below the usual density, beyond which a θ counts for ever less 
 
 LONGEST_TRAJECTORY = 2.2  # in sds, before jitter: a little beyond a quarter turn
 LOG_JITTER = (-0.9, 1.0)  # its short end frees a chain from where the guide is poor, and its long end crosses plateaus
-TRAJECTORY_OPERATIONS = 2e7  # about what one costs. Where θ costs more, a proposal is made of several,
-MOST_TRAJECTORIES = 4  # up to so many
+TRAJECTORY_OPERATIONS = 2e7  # about what one costs. The more a θ costs, the more of them make a proposal,
+TRAJECTORIES = 2, 4  # within these bounds
 FIRST_STEP = 0.3
 LONGEST_STEP = 0.6
 MOST_STEPS = 25
@@ -203,7 +203,7 @@ def learn_guide(problem: Problem, chains: int) -> Learnt:
     peaks = compute(np.array([mode.theta for mode in problem.modes]))
     held = peaks.select(np.arange(chains) % len(problem.modes))
     kernel, probes = _tuned(problem, tried, path, region, LONGEST_TRAJECTORY)
-    longest = LONGEST_TRAJECTORY * min(round(problem.cost / TRAJECTORY_OPERATIONS) + 1, MOST_TRAJECTORIES)
+    longest = LONGEST_TRAJECTORY * np.clip(round(problem.cost / TRAJECTORY_OPERATIONS) + 1, *TRAJECTORIES)
 
     each_round = ceil((14 + 2 * size) * (1 + len(problem.failures)) / chains)
     warmup = problem.warmup(MOST_ROUNDS * each_round)
