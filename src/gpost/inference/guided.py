@@ -5,7 +5,7 @@ computes any: they are what the guide is fitted to.
 """
 
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import ceil
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from gpost.inference.adaptation import DualAveraging
 from gpost.inference.evidence import Evidence, GaussianEvidence
-from gpost.inference.guide import Guide, fit_guide
+from gpost.inference.guide import fit_guide
 from gpost.inference.problem import Problem
 from gpost.inference.progress import Stage
 from gpost.inference.proposal import Mixture, acceptance_chance
+from gpost.inference.rehearsal import LONGEST_TRAJECTORY, Trajectories, rehearse
 from gpost.inference.sampler import Round, Sampler, State
 from gpost.inference.sites import MovingSites, Region, regress
 from gpost.inference.trace import Trace
@@ -27,75 +27,20 @@ from gpost.spec.base import Array
 
 MOST_GUIDED = 60  # hyperparameters. The guide has half the square of that many coefficients.
 FIRST_SPREAD = 0.8  # of the first θ about the modes, in their sds
-REHEARSED_CHAINS, REHEARSALS = 50, 15
 PROBE_SDS = 0.7
 MOST_PROBES = 16  # in a round
-OLD_SHARE = 0.1  # of a metric, that is kept from the one before
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # of warm-up, each with a guide fitted to those before,
 GOOD_ACCEPTANCE = 0.78  # until the true density accepts so much
 FAR_NATS = 8  # below the usual density, beyond which a θ counts for ever less in the fit
 
-LONGEST_TRAJECTORY = 2.2  # in sds, before jitter: a little beyond a quarter turn
-LOG_JITTER = (-0.9, 1.0)  # its short end frees a chain from where the guide is poor, and its long end crosses plateaus
 TRAJECTORY_OPERATIONS = 2e7  # about what one costs. The more a θ costs, the more of them make a proposal,
 TRAJECTORIES = 2, 4  # within these bounds
-FIRST_STEP = 0.3
-LONGEST_STEP = 0.6
-MOST_STEPS = 25
-GUIDE_ACCEPTANCE = 0.9  # steps are cheap, so few trajectories should be lost to them
 LEAST_ACCEPTANCE = 0.45  # by the true density, below which trajectories are shortened
 SHORTENING = 0.7  # by at most the square of this in a round
 LEAST_JOINT_ACCEPTANCE = 0.25  # where f moves too, below which NUTS is quicker
 MOST_SITES = 50_000  # as warm-up keeps those of every θ
 LEAST_DRAWS = 1200
 TOGETHER_BELOW = 1e8  # operations for one θ, below which the chains share Python's overhead
-
-
-class Proposed(NamedTuple):
-    thetas: Array
-    correction: Array  # the log of the guide's density at the old θ over that at the new
-    chance: Array  # that each trajectory had, under the guide
-
-
-@dataclass(frozen=True)
-class Trajectories:
-    """Transitions of Hamiltonian Monte Carlo on the guide, which together are reversible for it."""
-
-    guide: Guide
-    region: Region  # whose covariance is the metric
-    step_size: float
-    length: float  # of them all
-
-    def propose(self, thetas: Array, rng: Generator) -> Proposed:
-        count = ceil(self.length / LONGEST_TRAJECTORY)
-        density = before = self.guide.log_density(thetas)
-        chances = np.zeros(len(thetas))
-        for _ in range(count):
-            length = self.length / count * np.exp(rng.uniform(*LOG_JITTER))
-            thetas, density, chance = self._transition(thetas, density, length, rng)
-            chances += chance / count
-        return Proposed(thetas, before - density, chances)
-
-    def _transition(self, thetas: Array, density: Array, length: float, rng: Generator) -> tuple[Array, Array, Array]:
-        """The new θ, the guide's density there, and the chance of acceptance."""
-        steps = min(ceil(length / self.step_size), MOST_STEPS)
-        stride = min(length / steps, self.step_size) * self.region.axes
-        momentum = rng.standard_normal(thetas.shape)
-        kinetic = np.vecdot(momentum, momentum) / 2
-        new = thetas
-        momentum += self.guide.gradient(new) @ stride / 2
-        for steps_left in range(steps, 0, -1):
-            new = new + momentum @ stride.T
-            momentum += self.guide.gradient(new) @ stride / (1 if steps_left > 1 else 2)
-        new_density = self.guide.log_density(new)
-        chance = acceptance_chance(kinetic - np.vecdot(momentum, momentum) / 2 + new_density - density)
-        moved = rng.random(len(thetas)) < chance
-        return np.where(moved[:, None], new, thetas), np.where(moved, new_density, density), chance
-
-    def step(self, thetas: Array, rng: Generator) -> tuple[Array, Array]:
-        """Where the guide itself has rejected the move, so does the caller."""
-        new, correction, _ = self.propose(thetas, rng)
-        return new, np.where((new == thetas).all(1), -np.inf, correction)
 
 
 class Points(NamedTuple):
@@ -161,24 +106,8 @@ def _tuned(problem: Problem, tried: Points, usual: Points, region: Region, lengt
     weights = np.maximum((np.median(usual.densities) - tried.densities) / FAR_NATS, 1) ** -4
     guide = fit_guide(problem.parameters, tried.thetas, tried.gradients, weights, region.covariance)
     too_high = guide.log_density(usual.thetas).max() + problem.parameters.size / 2 + FAR_NATS
-    starts = thetas = problem.rng.choice(usual.thetas, REHEARSED_CHAINS)
-    kernel = Trajectories(guide, region, FIRST_STEP, LONGEST_TRAJECTORY)
-    for is_last in False, True:
-        averaging = DualAveraging(kernel.step_size, GUIDE_ACCEPTANCE)
-        drawn = [usual.thetas]
-        for _ in range(REHEARSALS):
-            thetas, _, chance = replace(kernel, step_size=min(averaging.step, LONGEST_STEP)).propose(
-                thetas, problem.rng
-            )
-            averaging.update(float(chance.mean()))
-            # Far from its points a guide may rise without end.
-            thetas = np.where(guide.log_density(thetas)[:, None] < too_high, thetas, starts)
-            drawn.append(thetas)
-        if not is_last:
-            draws = np.concatenate(drawn)
-            region = Region(draws.mean(0), (1 - OLD_SHARE) * np.cov(draws.T) + OLD_SHARE * region.covariance)
-        kernel = replace(kernel, region=region, step_size=min(averaging.settled_step, LONGEST_STEP))
-    return Tuned(replace(kernel, length=length), _probes(np.concatenate(drawn), region, problem.rng))
+    kernel, draws = rehearse(guide, usual.thetas, region, too_high, problem.rng)
+    return Tuned(replace(kernel, length=length), _probes(draws, kernel.region, problem.rng))
 
 
 class Learnt(NamedTuple):
