@@ -102,7 +102,7 @@ class Neighbours(Form):
             need = max((needs[each.name] for each in settings), key=lambda each: each.information)
             form = cls(_names(settings), cls.counts[0], cls.least_reach, np.median(need.values, axis=0))
             is_asked_for = any(map(_is_asked_for, settings))
-            could_win = is_asked_for or form._claim(summands, settings).operations(0) < to_beat
+            could_win = is_asked_for or form._costs_less(summands, settings, to_beat)
             if could_win and cls.suits(summands, partial(form._probe, need)):
                 yield from form._sized(summands, settings, need, margin, np.inf if is_asked_for else to_beat)
 
@@ -141,6 +141,12 @@ class Neighbours(Form):
         """Over its tolerance."""
         tolerance = PREDICTION_ERROR * _lenience(probe) ** 2
         return probe.prediction_error(reach, is_noisy=self.solver is NoisySolver) / tolerance
+
+    def _costs_less(self, summands: Summands, settings: list[Setting], to_beat: float) -> bool:
+        """The sample's places are a lower bound, which often spares a count of millions."""
+        processes = [each.process for each in settings]
+        least = HANDICAP * self.operations(Places(processes, summands.data.sample).size, processes, 0)
+        return least < to_beat and self._claim(summands, settings).operations(0) < to_beat
 
     def _claim(self, summands: Summands, settings: list[Setting]) -> Claim:
         processes = [each.process for each in settings]
@@ -254,7 +260,7 @@ class FieldNeighbours(Neighbours):
 
     def tolerance(self, setting: Setting) -> float:
         """Predictions move by √(2 tolerance) sds. Where f is sampled, that is about their Monte Carlo error."""
-        return 1.5e-4 if setting.is_conjugate else 1e-3
+        return 4e-5 if setting.is_conjugate else 1e-3
 
     def describe(self, setting: Setting) -> str:
         return f"Vecchia's approximation to f, with {self.count} neighbours"
