@@ -7,6 +7,7 @@ import numpy as np
 
 from gpost.covariance import linalg
 from gpost.covariance.linalg import Singular
+from gpost.inference.guide import NO_KNEE, Warp
 from gpost.inference.proposal import Moments
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
@@ -17,6 +18,8 @@ LENGTHS = (1.0, 2.0, 4.0)
 VARIANCES = 10.0 ** np.arange(-4, 6)
 AXIS_SHARES = (0.03, 3.0)
 AXIS_LENGTH = 2.5
+WIDE_SD = 0.15  # of a coordinate of θ, beyond which it may reach a plateau
+PLATEAUS = (2.0, 3.0), (2.0, 0.0), (-1.0, 1.0)  # the rates and knees, in sds, of the warps that are tried
 NOISE_SD = 2e-3  # nats, at the peak
 # A θ that lies this many nats below the peak, and one more for each axis, counts as having an error of a tenth of a
 # nat. Further down that grows quickly, so that such θ mark where the mass ends and do not bend the fit where it lies.
@@ -44,6 +47,12 @@ class Pairs(NamedTuple):
     along_axes: Array
 
 
+class Candidate(NamedTuple):
+    evidence: float
+    kernel: Kernel
+    factor: Array
+
+
 class Estimate(NamedTuple):
     log_density: Array
     sd: Array
@@ -66,35 +75,58 @@ class Emulator:
         noise = NOISE_SD**2 + 0.01 * drops[kept] ** 8
         targets = np.c_[densities[kept] - parameters.evaluate(self.thetas)[1], summaries[kept]]
         self.levels = np.median(targets, axis=0)
+        self.warp = Warp(np.ones(parameters.size), self.centre + NO_KNEE)
+        kernels = list(map(Kernel._make, product(LENGTHS, VARIANCES, AXIS_SHARES)))
+        best = self._best_of(kernels, targets[:, 0] - self.levels[0], noise)
+        wide = np.flatnonzero(self.sds > WIDE_SD)
+        for axis, (rate, sds) in product(wide[np.argsort(-self.sds[wide])], PLATEAUS):
+            before = self.warp
+            is_axis = np.arange(parameters.size) == axis
+            knee = self.centre + np.sign(rate) * sds * self.sds
+            self.warp = Warp(np.where(is_axis, rate, before.rate), np.where(is_axis, knee, before.knee))
+            smaller = best.kernel._replace(variance=best.kernel.variance / 10)
+            found = self._best_of([best.kernel, smaller], targets[:, 0] - self.levels[0], noise)
+            if found.evidence > best.evidence:
+                best = found
+            else:
+                self.warp = before
+        _, self.kernel, self.factor = self._best_of(kernels, targets[:, 0] - self.levels[0], noise)
+        if not self.factor.size:
+            raise Singular
+        self.whitened = linalg.solve(self.factor, targets - self.levels)
+
+    def _best_of(self, kernels: list[Kernel], targets: Array, noise: Array) -> "Candidate":
         pairs = self._pairs(self.thetas)
-        best = -np.inf
-        for kernel in map(Kernel._make, product(LENGTHS, VARIANCES, AXIS_SHARES)):
+        best = Candidate(-np.inf, kernels[0], np.empty(0))
+        for kernel in kernels:
             try:
                 factor = linalg.cholesky(linalg.add_to_diagonal(kernel.of(pairs).T, noise))
             except Singular:
                 continue
-            whitened = linalg.solve(factor, targets[:, 0] - self.levels[0])
-            if (evidence := -whitened @ whitened / 2 - linalg.log_determinant(factor)) > best:
-                best = evidence
-                self.kernel = kernel
-                self.factor = factor
-        if best == -np.inf:
-            raise Singular
-        self.whitened = linalg.solve(self.factor, targets - self.levels)
+            whitened = linalg.solve(factor, targets)
+            if (evidence := -whitened @ whitened / 2 - linalg.log_determinant(factor)) > best.evidence:
+                best = Candidate(evidence, kernel, factor)
+        return best
+
+    def _gaps(self, thetas: Array) -> Array:
+        """From the centre, in coordinates that level off on the plateaus and are θ itself near the centre."""
+        at_centre, stretch = self.warp.at(self.centre)
+        return (self.warp.at(thetas)[0] - at_centre) / stretch
 
     def _pairs(self, thetas: Array) -> Pairs:
         """With the known θ."""
-        a, b = ((each - self.centre) @ self.whitening for each in (thetas, self.thetas))
+        own, known = self._gaps(thetas), self._gaps(self.thetas)
+        a, b = own @ self.whitening, known @ self.whitening
         inner = a @ b.T
         squares = (np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * inner) / len(self.centre)
         along_axes = np.zeros(inner.shape)
-        for left, right in zip((thetas / self.sds).T, (self.thetas / self.sds).T, strict=True):
+        for left, right in zip((own / self.sds).T, (known / self.sds).T, strict=True):
             along_axes += np.exp(-np.minimum(np.subtract.outer(left, right) ** 2 / (2 * AXIS_LENGTH**2), 60))
         return Pairs(QUADRATIC_VARIANCE * (1 + inner) ** 2, squares, along_axes / len(self.centre))
 
     def __call__(self, thetas: Array) -> Estimate:
         cross = linalg.solve(self.factor, self.kernel.of(self._pairs(thetas)).T)
-        z = (thetas - self.centre) @ self.whitening
+        z = self._gaps(thetas) @ self.whitening
         own = Pairs(QUADRATIC_VARIANCE * (1 + np.vecdot(z, z)) ** 2, np.zeros(len(z)), np.ones(len(z)))
         sd = np.sqrt(np.maximum(self.kernel.of(own) - linalg.squared_norms(cross), 0))
         means = cross.T @ self.whitened + self.levels

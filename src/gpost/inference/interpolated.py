@@ -39,6 +39,7 @@ CANDIDATES = 1600  # in each round, and about the draws of a run
 DEFENDED_SHARE = 0.15
 OUT_OF_REACH_NATS = 100  # below the peak: unsure θ that seem to lie further down are the last to be computed
 MOST_COMPUTED = 700  # θ, by when plain sampling would be half done
+COSTLY, MOST_IF_COSTLY = 1e9, 1200  # where the emulator's own work counts for nothing beside one θ
 
 
 def _computed(evidence: GaussianEvidence, thetas: Array, rng: Generator | None = None) -> Array:
@@ -127,7 +128,8 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
     known = compute(thetas)
     has_passed = False
     unsure_before = inf
-    while len(thetas) < MOST_COMPUTED and not problem.workers.progress.must_end(Stage.SAMPLING):
+    most = MOST_IF_COSTLY if problem.cost > COSTLY else MOST_COMPUTED
+    while len(thetas) < most and not problem.workers.progress.must_end(Stage.SAMPLING):
         emulator = Emulator(parameters, mixture.moments(), thetas, known[:, 0], known[:, 1:])
         cautious = partial(_lower_bound, emulator, known[:, 0].max())
         mixture = adapt(cautious, mixture, parameters, rng, 150 + 100 * parameters.size)[0]
