@@ -17,7 +17,8 @@ OF_COSTLY_DRIFT = 10.0
 OF_GROWTH = 4.0  # for each term. Where it is less than clear, it makes forecasts too wide.
 # In place of Matérn 1/2's own, beside a wandering trend: a rough level and a smooth slope win a tie in a series.
 OF_LOCAL_TREND = -1.0
-OF_A_THIRD_PART = 1.5  # a second scale beside those two
+# A second scale beside a wandering trend. Three parts can stand in for each other, and are very slow to sample.
+OF_A_THIRD_PART = 4.0
 
 
 class Handicaps(NamedTuple):
@@ -50,14 +51,15 @@ def _of_kernel(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
         return 0.0 if data.size <= PILOT_ROWS else OF_COSTLY_DRIFT
     table = _table(term, data)
     total = table.kernels[SMOOTHNESSES.index(recipe.kernel)]
-    if table is ON_DATES and recipe.trend is Carried.WANDERING and recipe.kernel is Matern12:
-        return OF_LOCAL_TREND + table.wandering_trend + OF_A_THIRD_PART * recipe.second_scale
-    if recipe.second_scale or recipe.trend is Carried.WANDERING:  # either is at least as rough as this
+    wanders = recipe.trend is Carried.WANDERING
+    if table is ON_DATES and wanders and recipe.kernel is Matern12:
+        total = OF_LOCAL_TREND
+    elif recipe.second_scale or wanders:  # either is at least as rough as this
         total = max(total, table.kernels[SMOOTHNESSES.index(Matern32)])
-    total += table.second_scale * recipe.second_scale
-    return (
-        total + {Carried.NONE: table.no_trend, Carried.LINE: 0, Carried.WANDERING: table.wandering_trend}[recipe.trend]
-    )
+    if recipe.second_scale:
+        total += max(table.second_scale, OF_A_THIRD_PART) if wanders else table.second_scale
+    of_trends = {Carried.NONE: table.no_trend, Carried.LINE: 0, Carried.WANDERING: table.wandering_trend}
+    return total + of_trends[recipe.trend]
 
 
 def _table(term: OpenTerm, data: Dataset) -> Handicaps:
