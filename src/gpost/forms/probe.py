@@ -25,7 +25,7 @@ from gpost.spec.base import Array
 
 PATCHES = 4
 PATCH_PLACES = 750  # many times any block's neighbours
-SIMULATED = 128  # data sets, which give a divergence D to within √D / 8
+SIMULATED = 128  # data sets, which give a divergence to within an eighth
 DETECTABLE_ROUGHNESS = 0.01  # of the noise's variance
 TESTED_ROWS = 24
 NOISY_SHARE = 0.5  # of the places: with fewer degrees of freedom, noise has much weakened the screening
@@ -68,17 +68,18 @@ class Probe:
             return np.inf
 
     def field_divergence(self, sizes: Sizes) -> float:
-        """For each degree of freedom, as the mean log ratio of the evidences of data drawn from the finer."""
+        """For each degree of freedom, from the log ratio of the evidences of data drawn from the finer.
+
+        A small divergence is that ratio's mean, and also half its variance, which far fewer data sets can tell.
+        """
         if np.median(self.near.roughness(self.values) * self.precision) > DETECTABLE_ROUGHNESS:
             return np.inf
         structures = [FieldVecchia(self.near, each) for each in (sizes, sizes.doubled)]
         g, noise = np.random.default_rng(0).standard_normal((2, SIMULATED, len(self.rows)))
         try:
             y = structures[1].whitening(self.values).colour(g) + noise / np.sqrt(self.precision)
-            coarse, fine = (
-                each.log_determinant + np.vecdot(y, each.solve(y)).mean() for each in map(self._factor, structures)
-            )
-            return float(coarse - fine) / 2 / self.freedom
+            coarse, fine = (np.vecdot(y, each.solve(y)) for each in map(self._factor, structures))
+            return float(np.var((coarse - fine) / 2)) / 2 / self.freedom
         except Singular:
             return np.inf
 

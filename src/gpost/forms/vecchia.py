@@ -260,7 +260,7 @@ class FieldNeighbours(Neighbours):
 
     def tolerance(self, setting: Setting) -> float:
         """Predictions move by √(2 tolerance) sds. Where f is sampled, that is about their Monte Carlo error."""
-        return 4e-5 if setting.is_conjugate else 1e-3
+        return 1.5e-4 if setting.is_conjugate else 1e-3
 
     def describe(self, setting: Setting) -> str:
         return f"Vecchia's approximation to f, with {self.count} neighbours"
