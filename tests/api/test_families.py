@@ -331,3 +331,9 @@ def test_the_housing_survey_gives_the_estimates_of_statsmodels():
     summary = fit.summary().loc[["Infl[High]", "Type[Terrace]", "Cont[High]"]]
     np.testing.assert_allclose(summary["mean"], [1.2888, -1.0910, 0.3603], atol=0.03)
     np.testing.assert_allclose(summary["sd"], [0.1272, 0.1515, 0.0955], rtol=0.12)
+
+
+def test_readings_that_are_all_below_the_limit_put_the_mean_below_it():
+    data = {"x": np.linspace(0, 1, 25), "y": np.full(25, -0.8), "status": ["left"] * 25}
+    fit = gpost.fit("y ~ gp(x, approx=hsgp(m=10, bounds=[-2, 3]))", data, "gaussian(censored=status)", seed=1, cores=1)
+    assert fit.predict({"x": [0.5]}).upper[0] < -0.8

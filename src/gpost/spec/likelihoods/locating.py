@@ -27,7 +27,7 @@ def locating_rows(rows: int) -> slice:
 def mean_and_sd(y: Array) -> tuple[float, float]:
     """A constant response has no sd, and then its size stands in."""
     mean = float(y.mean())
-    return mean, float(y.std()) or abs(mean) or 1.0
+    return mean, float(y.std()) if np.ptp(y) else abs(mean) or 1.0  # the sd of a constant may be rounding
 
 
 def grows_exponentially(mean: Callable[[Array], Array]) -> bool:
