@@ -22,7 +22,7 @@ LENGTHSCALE = 20
 # For each likelihood, the ways in which the peer is written, with their iterations of warm-up and of sampling.
 WAYS = {
     "gaussian": {"celerite": (300, 700), "tinygp": (150, 200)},
-    "poisson": {"states": (150, 150), "circulant": (150, 150)},
+    "poisson": {"circulant": (150, 150)},
 }
 
 

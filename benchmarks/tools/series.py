@@ -1,4 +1,4 @@
-"""NumPyro's NUTS on a long Matérn 3/2 series, written in each way that is linear in the rows.
+"""NumPyro's NUTS on a long Matérn 3/2 series, written in ways that are about linear in the rows.
 
 python -m benchmarks.tools.series DATA.npz OUT.npz WAY WARMUP DRAWS
 """
@@ -43,22 +43,6 @@ def tinygp(x, y):
     )
 
 
-def states(x, y):
-    """Two standard normals a row drive the states. The rows are evenly spaced, so one A and one Q serve."""
-    amplitude, lengthscale, intercept = hyperparameters()
-    gap = jnp.sqrt(3) / lengthscale
-    matrix = jnp.exp(-gap) * jnp.array([[1 + gap, gap], [-gap, 1 - gap]])
-    z = numpyro.sample("z", dist.Normal().expand((len(x), 2)))
-    noises = (z @ jnp.linalg.cholesky(jnp.eye(2) - matrix @ matrix.T).T).at[0].set(z[0])
-
-    def step(state, noise):
-        state = (matrix * state).sum(1) + noise
-        return state, state[0]
-
-    f = intercept + amplitude * jax.lax.scan(step, jnp.zeros(2), noises)[1]
-    numpyro.factor("y", y @ f - jnp.exp(f).sum())
-
-
 def circulant(x, y):
     """One standard normal a row: on an even grid the covariance embeds in a circulant, whose root is two FFTs."""
     amplitude, lengthscale, intercept = hyperparameters()
@@ -74,7 +58,7 @@ def circulant(x, y):
 def main(data, out, way, warmup, draws):
     x, y = (jnp.asarray(np.load(data)[name]) for name in "xy")
     start = init_to_value(values={"amplitude": 1.0, "lengthscale": 15.0, "intercept": 0.0, "noise": 0.5})
-    model = {each.__name__: each for each in (celerite, tinygp, states, circulant)}[way]
+    model = {each.__name__: each for each in (celerite, tinygp, circulant)}[way]
     chain = MCMC(NUTS(model, init_strategy=start), num_warmup=int(warmup), num_samples=int(draws), progress_bar=False)
 
     def run(key):

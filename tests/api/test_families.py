@@ -335,5 +335,5 @@ def test_the_housing_survey_gives_the_estimates_of_statsmodels():
 
 def test_readings_that_are_all_below_the_limit_put_the_mean_below_it():
     data = {"x": np.linspace(0, 1, 25), "y": np.full(25, -0.8), "status": ["left"] * 25}
-    fit = gpost.fit("y ~ gp(x, approx=hsgp(m=10, bounds=[-2, 3]))", data, "gaussian(censored=status)", seed=1, cores=1)
+    fit = gpost.fit("y ~ gp(x, kernel=se, approx=hsgp)", data, "gaussian(censored=status)", seed=1, cores=1)
     assert fit.predict({"x": [0.5]}).upper[0] < -0.8
