@@ -316,10 +316,10 @@ def kind_of(seed):
     return FUNCTIONS[seed % len(FUNCTIONS)]
 
 
-def coverage(seed, new=200):
+def coverage(seed, most_rows=3000, new=200):
     """For one regression with nothing stated: the share of new responses in their 90% intervals, and the verdicts."""
     rng = np.random.default_rng(seed)
-    rows, inputs = int(30 * 100 ** rng.random()), int(rng.integers(1, 4))
+    rows, inputs = int(30 * (most_rows / 30) ** rng.random()), int(rng.integers(1, 4))
     x = rng.uniform(-1, 1, (rows + new, inputs))
     frequencies = rng.normal(size=(inputs, 300)) / rng.uniform(0.25, 1, (inputs, 1)) / np.sqrt(inputs)
     if kind_of(seed) == "rough":  # Student's t is the spectrum of Matérn 1/2 or 3/2

@@ -105,4 +105,4 @@ def test_the_likelihoods_are_calibrated_together():
 
 @pytest.mark.slow
 def test_automatic_intervals_cover():
-    assert 0.85 < np.mean([coverage(seed)[0] for seed in range(6)]) < 0.95
+    assert 0.85 < np.mean([coverage(seed, most_rows=300)[0] for seed in range(12)]) < 0.95
