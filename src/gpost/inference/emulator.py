@@ -39,6 +39,9 @@ class Kernel(NamedTuple):
         return pairs.quadratic + self.variance * (smooth + self.axis_share * pairs.along_axes)
 
 
+KERNELS = list(map(Kernel._make, product(LENGTHS, VARIANCES, AXIS_SHARES)))
+
+
 class Pairs(NamedTuple):
     """What every candidate kernel needs of two sets of θ."""
 
@@ -75,27 +78,31 @@ class Emulator:
         noise = NOISE_SD**2 + 0.01 * drops[kept] ** 8
         targets = np.c_[densities[kept] - parameters.evaluate(self.thetas)[1], summaries[kept]]
         self.levels = np.median(targets, axis=0)
-        self.warp = Warp(np.ones(parameters.size), self.centre + NO_KNEE)
-        kernels = list(map(Kernel._make, product(LENGTHS, VARIANCES, AXIS_SHARES)))
-        best = self._best_of(kernels, targets[:, 0] - self.levels[0], noise)
-        wide = np.flatnonzero(self.sds > WIDE_SD)
-        for axis, (rate, sds) in product(wide[np.argsort(-self.sds[wide])], PLATEAUS):
-            before = self.warp
-            is_axis = np.arange(parameters.size) == axis
-            knee = self.centre + np.sign(rate) * sds * self.sds
-            self.warp = Warp(np.where(is_axis, rate, before.rate), np.where(is_axis, knee, before.knee))
-            smaller = best.kernel._replace(variance=best.kernel.variance / 10)
-            found = self._best_of([best.kernel, smaller], targets[:, 0] - self.levels[0], noise)
-            if found.evidence > best.evidence:
-                best = found
-            else:
-                self.warp = before
-        _, self.kernel, self.factor = self._best_of(kernels, targets[:, 0] - self.levels[0], noise)
+        heights = targets[:, 0] - self.levels[0]
+        self._choose_warp(heights, noise)
+        _, self.kernel, self.factor = self._best_of(KERNELS, heights, noise)
         if not self.factor.size:
             raise Singular
         self.whitened = linalg.solve(self.factor, targets - self.levels)
 
-    def _best_of(self, kernels: list[Kernel], targets: Array, noise: Array) -> "Candidate":
+    def _choose_warp(self, heights: Array, noise: Array) -> None:
+        """Axis by axis, from the widest, keep each plateau that raises the evidence."""
+        self.warp = Warp(np.ones(len(self.centre)), self.centre + NO_KNEE)
+        best = self._best_of(KERNELS, heights, noise)
+        wide = np.flatnonzero(self.sds > WIDE_SD)
+        for axis, (rate, sds) in product(wide[np.argsort(-self.sds[wide])], PLATEAUS):
+            before = self.warp
+            is_axis = np.arange(len(self.centre)) == axis
+            knee = self.centre + np.sign(rate) * sds * self.sds
+            self.warp = Warp(np.where(is_axis, rate, before.rate), np.where(is_axis, knee, before.knee))
+            smaller = best.kernel._replace(variance=best.kernel.variance / 10)
+            found = self._best_of([best.kernel, smaller], heights, noise)
+            if found.evidence > best.evidence:
+                best = found
+            else:
+                self.warp = before
+
+    def _best_of(self, kernels: list[Kernel], targets: Array, noise: Array) -> Candidate:
         pairs = self._pairs(self.thetas)
         best = Candidate(-np.inf, kernels[0], np.empty(0))
         for kernel in kernels:

@@ -16,8 +16,8 @@ from gpost.inference.variational import Variational
 from gpost.spec.methods import ADVI, HMC, NUTS, Method
 
 MOST_INDEPENDENT = 12  # hyperparameters: with more, too few independent proposals are accepted
-FEWEST_GUIDED = 5
-WORTH_A_GUIDE = 5e7  # operations for one θ, from which so many are guided; one more always are
+FEWEST_GUIDED = 6  # hyperparameters,
+FEWEST_IF_COSTLY, COSTLY = 5, 5e7  # or fewer from so many operations for one θ
 CAUTIOUS_ACCEPTANCE = 0.9  # NUTS's target on a posterior that has already defeated another sampler
 
 # In effective draws per draw.
@@ -52,14 +52,14 @@ def _first_try(problem: Problem) -> bool:
 
 def _first_try_of_many(problem: Problem) -> bool:
     """Several hyperparameters seldom lack a plateau or a bent ridge, where independent proposals are too thin."""
-    is_several = problem.parameters.size >= FEWEST_GUIDED + (problem.cost < WORTH_A_GUIDE)
+    is_several = problem.parameters.size >= (FEWEST_GUIDED if problem.cost < COSTLY else FEWEST_IF_COSTLY)
     is_suited = is_several and len(problem.modes) == 1 and not problem.is_latent
     return (is_suited or not _few_hyperparameters(problem)) and not problem.failures
 
 
 def _second_try(problem: Problem) -> bool:
     """Trajectories follow one mode wherever it leads, but cannot weigh several."""
-    if problem.is_latent and problem.parameters.size <= FEWEST_GUIDED:  # it was the sites that failed
+    if problem.is_latent and problem.parameters.size < FEWEST_GUIDED:  # it was the sites that failed
         return False
     return len(problem.failures) == 1 and (len(problem.modes) == 1 or not _few_hyperparameters(problem))
 

@@ -1,5 +1,7 @@
 """How long a fit will take, to within a factor of about three, and what would be faster."""
 
+from math import inf
+
 from gpost.data.dataset import Dataset
 from gpost.forms.exact import MOST_DENSE_ROWS
 from gpost.forms.waves import MOST_AXES
@@ -12,6 +14,7 @@ from gpost.spec.model import ModelSpec
 from gpost.spec.terms import GP
 
 SECONDS_PER_ROW = {True: 2e-4, False: 2e-3}  # with and without a Gaussian likelihood, before the forms are known
+FACTORISATIONS = {MOST_INDEPENDENT: 2000, MOST_GUIDED: 5000, inf: 60_000}  # of a fit of up to so many hyperparameters
 LATENT_COST = 4.0  # of an iteration that samples f, in factorisations
 PAIR_OPERATIONS = 5  # for each pair of rows and each input
 COMPUTED_SHARE = 0.12  # of the θ, where the evidence is interpolated
@@ -20,7 +23,7 @@ MANY_CLASSES = 5
 
 def _seconds(cost: float, hyperparameters: int, is_conjugate: bool) -> float:
     """From the `cost` of one θ."""
-    factorisations = 2000 if hyperparameters <= MOST_INDEPENDENT else 5000 if hyperparameters <= MOST_GUIDED else 60000
+    factorisations = next(count for most, count in FACTORISATIONS.items() if hyperparameters <= most)
     return cost * factorisations * (1 if is_conjugate else LATENT_COST) / OPERATIONS_PER_SECOND
 
 

@@ -56,7 +56,7 @@ def _swapped[T](value: T, old: T, new: T) -> T:
     if _is_prior(value):
         return new if value == old else value
     if isinstance(value, tuple) and isinstance(old, tuple) and isinstance(new, tuple):
-        return tuple(map(_swapped, value, old, new, strict=False)) if len(value) == len(old) == len(new) else value  # type: ignore
+        return tuple(map(_swapped, value, old, new, strict=True)) if len(value) == len(old) == len(new) else value  # type: ignore
     if not isinstance(value, Spec) or type(value) is not type(old):
         return value
     names = [field.name for field in fields(value)]

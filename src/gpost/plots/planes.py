@@ -199,7 +199,7 @@ class Plane:
     @property
     def shown(self) -> tuple[Array, Array]:
         """The grid as the axes take it."""
-        across, up = map(self.inputs.shown, self.names, self.grid, strict=False)
+        across, up = map(self.inputs.shown, self.names, self.grid, strict=True)
         return across, up
 
     def places(self, rows: Rows) -> tuple[Array, Array]:

@@ -209,7 +209,7 @@ def _read(stream: BinaryIO, path: FilePath, file_size: int) -> Contents:
 
 
 def _version(file: "h5py.File", path: FilePath) -> int:
-    mark = file.attrs["format"] if "format" in file.attrs else None
+    mark = file.attrs["format"] if "format" in file.attrs else None  # `get` hides damage
     if not isinstance(mark, bytes) or mark != FORMAT:
         raise _foreign(path)
     version = np.asarray(file.attrs["format_version"]).item()

@@ -117,10 +117,10 @@ def _write_workbook(parts: Iterable[pd.DataFrame], stream: BinaryIO) -> None:
         return text
 
     names = list(held[0].columns)
-    sheet.append(list(map(cell, names, names, strict=False)))
+    sheet.append(list(map(cell, names, names, strict=True)))
     for part in held:
         for row in part.astype(object).itertuples(index=False, name=None):
-            sheet.append(list(map(cell, names, row, strict=False)))
+            sheet.append(list(map(cell, names, row, strict=True)))
     book.save(stream)
 
 
