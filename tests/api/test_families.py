@@ -337,3 +337,10 @@ def test_readings_that_are_all_below_the_limit_put_the_mean_below_it():
     data = {"x": np.linspace(0, 1, 25), "y": np.full(25, -0.8), "status": ["left"] * 25}
     fit = gpost.fit("y ~ gp(x, kernel=se, approx=hsgp)", data, "gaussian(censored=status)", seed=1, cores=1)
     assert fit.predict({"x": [0.5]}).upper[0] < -0.8
+
+
+@pytest.mark.parametrize("family", [gpost.GammaResponse(), gpost.BetaResponse(), gpost.Tweedie()], ids=repr)
+def test_a_constant_response_does_not_take_rounding_for_its_spread(family):
+    arguments = dict.fromkeys(family.arguments)
+    spreads = [family.latent_scales(np.full(25, each), arguments)[0].spread for each in np.linspace(0.05, 0.95, 19)]
+    assert min(spreads) > 0.1

@@ -11,6 +11,7 @@ from gpost.spec.base import Array
 from gpost.spec.likelihoods.arguments import Foreign, Own, Value
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.links import LOGIT_SPREAD, WIDE_LOG, ParameterLink, probability_amplitude
+from gpost.spec.likelihoods.locating import sd_of
 from gpost.spec.likelihoods.positive import TINY
 from gpost.spec.likelihoods.proportions import checked_trials, log_choose, trial_rules
 from gpost.spec.likelihoods.records import Rule, Scale, Unit
@@ -100,7 +101,7 @@ class BetaResponse(Shares):
 
     def typical(self, y: Array, **arguments: Own) -> tuple[float, float]:
         # Shares next to an end have far logits that say little about the mean.
-        return float(special.logit(y.mean())), min(float(special.logit(y).std()), LOGIT_SPREAD) or 1.0
+        return float(special.logit(y.mean())), min(sd_of(special.logit(y)), LOGIT_SPREAD) or 1.0
 
     def default_at(self, name: str, scale: Scale) -> Parameter:
         # logit y has a variance near 1 / (precision · μ(1 − μ)).

@@ -24,10 +24,15 @@ def locating_rows(rows: int) -> slice:
     return slice(None, None, -(-rows // LOCATING_ROWS))
 
 
+def sd_of(values: Array) -> float:
+    """Exactly 0 for a constant, where NumPy's may be a rounding error."""
+    return float(values.std()) if np.ptp(values) else 0.0
+
+
 def mean_and_sd(y: Array) -> tuple[float, float]:
     """A constant response has no sd, and then its size stands in."""
     mean = float(y.mean())
-    return mean, float(y.std()) if np.ptp(y) else abs(mean) or 1.0  # the sd of a constant may be rounding
+    return mean, sd_of(y) or abs(mean) or 1.0
 
 
 def grows_exponentially(mean: Callable[[Array], Array]) -> bool:

@@ -12,6 +12,7 @@ from gpost.spec.likelihoods.arguments import Foreign, Own, Value
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.gaussian import normal_log_density, normal_log_tail, normal_tail_score
 from gpost.spec.likelihoods.links import LOG, WIDE_LOG, Moments, ParameterLink, bounded_amplitude, log_normal_moments
+from gpost.spec.likelihoods.locating import sd_of
 from gpost.spec.likelihoods.records import Rule
 from gpost.spec.likelihoods.support import POSITIVE, Support, above_zero, response_rule
 from gpost.spec.priors import HalfNormal, LogNormal, Parameter, Prior, parameter
@@ -42,7 +43,7 @@ class Amounts(Likelihood):
 
     def typical(self, y: Array, *args: Own, **arguments: Own) -> tuple[float, float]:
         logs = np.log(y)
-        return float(logs.mean()), float(logs.std()) or 1.0
+        return float(logs.mean()), sd_of(logs) or 1.0
 
     def default_amplitude(self, spread: float, multiplier: float = 1.0) -> Prior:
         return bounded_amplitude(spread, multiplier)

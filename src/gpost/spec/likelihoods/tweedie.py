@@ -14,6 +14,7 @@ from gpost.spec.likelihoods.arguments import Foreign, Own, Value, between
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.counts import draw_poisson
 from gpost.spec.likelihoods.links import WIDE_LOG, Moments, ParameterLink, log_normal_moments, logit_between
+from gpost.spec.likelihoods.locating import sd_of
 from gpost.spec.likelihoods.records import Rule, Scale
 from gpost.spec.likelihoods.support import POSITIVE, Support, above_zero, as_terms, response_rule
 from gpost.spec.priors import LogNormal, Parameter, Uniform, parameter
@@ -187,7 +188,7 @@ class Tweedie(Likelihood):
         if not len(amounts):
             raise GpostError("Every response is 0, so Tweedie has no scale for the amounts. Check the column.")
         hidden_by_zeros = log(len(y) / len(amounts))  # the means of the rows that are zero lie lower
-        return log(y.mean()), float(np.hypot(np.log(amounts).std(), hidden_by_zeros)) or 1.0
+        return log(y.mean()), float(np.hypot(sd_of(np.log(amounts)), hidden_by_zeros)) or 1.0
 
     def default_at(self, name: str, scale: Scale) -> Parameter:
         if name == "reference":
