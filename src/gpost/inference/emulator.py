@@ -15,9 +15,12 @@ from gpost.spec.parameters import Parameters
 QUADRATIC_VARIANCE = 100.0  # of each coefficient in whitened θ, where they are about 1/2: as good as flat
 # The rest of the kernel is chosen from these by its own evidence. Lengths are in sds, times the root of the axes.
 LENGTHS = (1.0, 2.0, 4.0)
-VARIANCES = 10.0 ** np.arange(-4, 6)
+VARIANCES = tuple(10.0**power for power in range(-4, 6))
 AXIS_SHARES = (0.03, 3.0)
-AXIS_LENGTH = 2.5
+FULL_SEARCH_POINTS = 150  # with more, the search for a kernel starts from an earlier emulator's,
+WARP_SEARCH_POINTS = 330  # and with more than this its warp is kept
+KNOTS = np.arange(-15, 15.1, 1.5)  # in sds: the places of the bumps along each axis
+BUMP_WIDTH = 2.5
 WIDE_SD = 0.15  # of a coordinate of θ, beyond which it may reach a plateau
 PLATEAUS = (2.0, 3.0), (2.0, 0.0), (-1.0, 1.0)  # the rates and knees, in sds, of the warps that are tried
 NOISE_SD = 2e-3  # nats, at the peak
@@ -38,6 +41,10 @@ class Kernel(NamedTuple):
         smooth = np.exp(-np.minimum(pairs.squares / (2 * self.length**2), 60))
         return pairs.quadratic + self.variance * (smooth + self.axis_share * pairs.along_axes)
 
+    def is_beside(self, other: "Kernel") -> bool:
+        """Whether it is within a step of the other, in each respect."""
+        return 0.4 < self.length / other.length < 2.5 and 0.05 < self.variance / other.variance < 20
+
 
 KERNELS = list(map(Kernel._make, product(LENGTHS, VARIANCES, AXIS_SHARES)))
 
@@ -48,6 +55,11 @@ class Pairs(NamedTuple):
     quadratic: Array
     squares: Array  # the mean over the axes
     along_axes: Array
+
+
+class Features(NamedTuple):
+    whitened: Array
+    bumps: Array
 
 
 class Candidate(NamedTuple):
@@ -66,7 +78,13 @@ class Emulator:
     """Of the log density of θ, and of any other smooth `summaries` (θ, entry). `moments` whiten θ, roughly."""
 
     def __init__(
-        self, parameters: Parameters, moments: Moments, thetas: Array, densities: Array, summaries: Array
+        self,
+        parameters: Parameters,
+        moments: Moments,
+        thetas: Array,
+        densities: Array,
+        summaries: Array,
+        earlier: "Emulator | None",
     ) -> None:
         self.parameters = parameters
         self.centre = moments.centre
@@ -79,31 +97,39 @@ class Emulator:
         targets = np.c_[densities[kept] - parameters.evaluate(self.thetas)[1], summaries[kept]]
         self.levels = np.median(targets, axis=0)
         heights = targets[:, 0] - self.levels[0]
-        self._choose_warp(heights, noise)
-        _, self.kernel, self.factor = self._best_of(KERNELS, heights, noise)
+        if earlier is None or len(self.thetas) <= FULL_SEARCH_POINTS:
+            kernel = self._choose_warp(KERNELS, heights, noise)
+        elif len(self.thetas) <= WARP_SEARCH_POINTS:
+            kernel = self._choose_warp(list(filter(earlier.kernel.is_beside, KERNELS)), heights, noise)
+        else:
+            kernel, self.warp = earlier.kernel, earlier.warp
+        _, self.kernel, self.factor = self._best_of(list(filter(kernel.is_beside, KERNELS)), heights, noise)
+        self.known = self._features(self.thetas)
         if not self.factor.size:
             raise Singular
         self.whitened = linalg.solve(self.factor, targets - self.levels)
 
-    def _choose_warp(self, heights: Array, noise: Array) -> None:
-        """Axis by axis, from the widest, keep each plateau that raises the evidence."""
+    def _choose_warp(self, kernels: list[Kernel], heights: Array, noise: Array) -> Kernel:
+        """Axis by axis, from the widest, keep each plateau that raises the evidence. Returns the best kernel."""
         self.warp = Warp(np.ones(len(self.centre)), self.centre + NO_KNEE)
-        best = self._best_of(KERNELS, heights, noise)
+        best = self._best_of(kernels, heights, noise)
         wide = np.flatnonzero(self.sds > WIDE_SD)
         for axis, (rate, sds) in product(wide[np.argsort(-self.sds[wide])], PLATEAUS):
             before = self.warp
             is_axis = np.arange(len(self.centre)) == axis
             knee = self.centre + np.sign(rate) * sds * self.sds
             self.warp = Warp(np.where(is_axis, rate, before.rate), np.where(is_axis, knee, before.knee))
-            smaller = best.kernel._replace(variance=best.kernel.variance / 10)
+            smaller = best.kernel._replace(variance=max(best.kernel.variance / 10, VARIANCES[0]))
             found = self._best_of([best.kernel, smaller], heights, noise)
             if found.evidence > best.evidence:
                 best = found
             else:
                 self.warp = before
+        return best.kernel
 
     def _best_of(self, kernels: list[Kernel], targets: Array, noise: Array) -> Candidate:
-        pairs = self._pairs(self.thetas)
+        features = self._features(self.thetas)
+        pairs = _pairs(features, features)
         best = Candidate(-np.inf, kernels[0], np.empty(0))
         for kernel in kernels:
             try:
@@ -115,26 +141,25 @@ class Emulator:
                 best = Candidate(evidence, kernel, factor)
         return best
 
-    def _gaps(self, thetas: Array) -> Array:
-        """From the centre, in coordinates that level off on the plateaus and are θ itself near the centre."""
+    def _features(self, thetas: Array) -> Features:
+        """From the gaps to the centre, in coordinates that level off on the plateaus and are θ itself near it."""
         at_centre, stretch = self.warp.at(self.centre)
-        return (self.warp.at(thetas)[0] - at_centre) / stretch
-
-    def _pairs(self, thetas: Array) -> Pairs:
-        """With the known θ."""
-        own, known = self._gaps(thetas), self._gaps(self.thetas)
-        a, b = own @ self.whitening, known @ self.whitening
-        inner = a @ b.T
-        squares = (np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * inner) / len(self.centre)
-        along_axes = np.zeros(inner.shape)
-        for left, right in zip((own / self.sds).T, (known / self.sds).T, strict=True):
-            along_axes += np.exp(-np.minimum(np.subtract.outer(left, right) ** 2 / (2 * AXIS_LENGTH**2), 60))
-        return Pairs(QUADRATIC_VARIANCE * (1 + inner) ** 2, squares, along_axes / len(self.centre))
+        gaps = (self.warp.at(thetas)[0] - at_centre) / stretch
+        bumps = np.exp(-np.minimum(np.square(((gaps / self.sds)[..., None] - KNOTS) / BUMP_WIDTH), 40))
+        return Features(gaps @ self.whitening, bumps.reshape(len(thetas), -1) / np.sqrt(2 * len(self.centre)))
 
     def __call__(self, thetas: Array) -> Estimate:
-        cross = linalg.solve(self.factor, self.kernel.of(self._pairs(thetas)).T)
-        z = self._gaps(thetas) @ self.whitening
-        own = Pairs(QUADRATIC_VARIANCE * (1 + np.vecdot(z, z)) ** 2, np.zeros(len(z)), np.ones(len(z)))
-        sd = np.sqrt(np.maximum(self.kernel.of(own) - linalg.squared_norms(cross), 0))
+        own = self._features(thetas)
+        cross = linalg.solve(self.factor, self.kernel.of(_pairs(own, self.known)).T)
+        quadratic = QUADRATIC_VARIANCE * (1 + np.vecdot(own.whitened, own.whitened)) ** 2
+        variance = self.kernel.of(Pairs(quadratic, np.zeros(len(thetas)), np.vecdot(own.bumps, own.bumps)))
+        sd = np.sqrt(np.maximum(variance - linalg.squared_norms(cross), 0))
         means = cross.T @ self.whitened + self.levels
         return Estimate(means[:, 0] + self.parameters.evaluate(thetas)[1], sd, means[:, 1:])
+
+
+def _pairs(left: Features, right: Features) -> Pairs:
+    a, b = left.whitened, right.whitened
+    inner = a @ b.T
+    squares = (np.vecdot(a, a)[:, None] + np.vecdot(b, b) - 2 * inner) / a.shape[1]
+    return Pairs(QUADRATIC_VARIANCE * (1 + inner) ** 2, squares, left.bumps @ right.bumps.T)

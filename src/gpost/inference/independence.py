@@ -26,7 +26,7 @@ WARMUP = 15
 SCREENED_WARMUP = 5
 # Draws over all the chains that usually give 400 effective ones.
 LEAST_DRAWS = 1200
-SCREENED_LEAST_DRAWS = 1000
+SCREENED_LEAST_DRAWS = 800
 
 TRIAL_DRAWS = 32  # enough to know the sd below to an eighth
 MOST_WEIGHT_SD = 0.8  # of the log weight that proposing z adds: more would lose half of the effective draws

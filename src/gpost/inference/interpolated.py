@@ -38,7 +38,7 @@ CANDIDATES = 1600  # in each round, and about the draws of a run
 # nothing from them, so each is computed in full. The rounds have already followed any plateau that leads from the mode.
 DEFENDED_SHARE = 0.15
 OUT_OF_REACH_NATS = 100  # below the peak: unsure θ that seem to lie further down are the last to be computed
-MOST_COMPUTED = 700  # θ, by when plain sampling would be half done
+MOST_COMPUTED = 400  # θ, by when they would serve as well to fit a proposal, and sampling take only twice as many
 COSTLY, MOST_IF_COSTLY = 1e9, 1200  # where the emulator's own work counts for nothing beside one θ
 
 
@@ -126,11 +126,12 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
     mixture = Mixture.around(problem.modes)
     thetas = mixture.defended(parameters).draw(rng, batch + TESTED)
     known = compute(thetas)
+    emulator = None
     has_passed = False
     unsure_before = inf
     most = MOST_IF_COSTLY if problem.cost > COSTLY else MOST_COMPUTED
     while len(thetas) < most and not problem.workers.progress.must_end(Stage.SAMPLING):
-        emulator = Emulator(parameters, mixture.moments(), thetas, known[:, 0], known[:, 1:])
+        emulator = Emulator(parameters, mixture.moments(), thetas, known[:, 0], known[:, 1:], emulator)
         cautious = partial(_lower_bound, emulator, known[:, 0].max())
         mixture = adapt(cautious, mixture, parameters, rng, 150 + 100 * parameters.size)[0]
         proposal = Mixture.blend((1 - DEFENDED_SHARE, mixture), (DEFENDED_SHARE, mixture.defended(parameters)))
@@ -152,6 +153,7 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
         has_passed = _passes(emulator(tested), results[:TESTED])
         thetas = np.r_[thetas, added]
         known = np.r_[known, results]
+    problem.computed = thetas, known[:, 0]
     return None
 
 

@@ -35,7 +35,8 @@ LEARNING_OPERATIONS = 1e9  # for one round of fitting the proposal, where θ are
 ROUND_OPERATIONS = 2e10  # a first round may cost this much, even if fewer draws would pass the checks
 LARGEST_FIRST_ROUND = 4000  # draws, over all the chains
 ROUND_MULTIPLE = 50  # draws of each chain, so that the print-out shows a round number
-WORTH_A_SURROGATE = 1.5e8  # the cost of one θ times its size, from which a regression is cheaper than more θ
+WORTH_A_SURROGATE = 1.5e7  # the cost of one θ, from which an emulator is cheaper than more θ,
+MOST_SPREAD = 12  # if the modes together are at most so many times as wide as any one
 
 MODE_SHARE = 0.1  # of a region's covariance, which keeps it positive definite when the draws are few
 OWN_REGION_DISTANCE = 2.0  # sds from every centre, beyond which a place where a chain stuck gets sites of its own
@@ -56,6 +57,7 @@ class Problem:
     modes : the modes of θ, heaviest first.
     regions : where sites are fitted: one for each mode, and then one for each place where a chain stuck.
     learner : what fits the proposal for θ, once a sampler has asked for one.
+    computed : θ and their log densities, which a sampler that turned out not to suit has left for the learner.
     failures : the runs that were given up since the modes last changed.
     cost : the operations that conditioning on one θ takes.
     """
@@ -76,6 +78,7 @@ class Problem:
         self.modes = modes
         self.regions = [Region(mode.theta, mode.covariance) for mode in modes]
         self.learner: Learner | None = None
+        self.computed = np.empty((0, self.parameters.size)), np.empty(0)
         self.failures: list[Failure] = []
 
     @property
@@ -127,12 +130,23 @@ class Problem:
         """The density of θ and z. Without sites, z is the non-centred coordinate."""
         return JointDensity(self.parameters, self.solver, self.propagation.observations, sites)
 
+    def suits_a_surrogate(self, cost: float) -> bool:
+        """One emulator cannot serve modes that are narrow beside the gaps between them."""
+        if not self.parameters.size or cost < WORTH_A_SURROGATE:
+            return False
+        root = Mixture.around(self.modes).moments().root
+        spreads = [
+            np.linalg.norm(np.linalg.solve(Region(mode.theta, mode.covariance).axes, root), 2) for mode in self.modes
+        ]
+        return max(spreads) <= MOST_SPREAD
+
     def fit_proposal(self, log_density: LogDensity, cost: float, widening: float = 1.0) -> WeightedDraws:
         """Make `learner` afresh, and fit it to a density of θ that costs `cost` each time."""
         mixture = Mixture.around(self.modes)
         size = self.parameters.size
-        if cost * size > WORTH_A_SURROGATE and len(self.modes) == 1:
-            self.learner = SurrogateLearner(mixture, self.parameters, self.rng)
+        if self.suits_a_surrogate(cost):
+            self.learner = SurrogateLearner(mixture, self.parameters, self.rng, widening)
+            self.learner.remember(*self.computed)
         else:
             # The bounds give each axis 25 to 100 points, which fix its scale to about a tenth.
             batch = int(np.clip(LEARNING_OPERATIONS / cost, 40 + 25 * size, 100 + 100 * size))

@@ -16,8 +16,8 @@ from gpost.inference.variational import Variational
 from gpost.spec.methods import ADVI, HMC, NUTS, Method
 
 MOST_INDEPENDENT = 12  # hyperparameters: with more, too few independent proposals are accepted
-FEWEST_GUIDED = 6  # hyperparameters,
-FEWEST_IF_COSTLY, COSTLY = 5, 5e7  # or fewer from so many operations for one θ
+FEWEST_GUIDED = 6  # hyperparameters
+MOST_EMULATED = 8  # up to which an emulator of the density, where it pays, does better than a guide
 CAUTIOUS_ACCEPTANCE = 0.9  # NUTS's target on a posterior that has already defeated another sampler
 
 # In effective draws per draw.
@@ -52,7 +52,8 @@ def _first_try(problem: Problem) -> bool:
 
 def _first_try_of_many(problem: Problem) -> bool:
     """Several hyperparameters seldom lack a plateau or a bent ridge, where independent proposals are too thin."""
-    is_several = problem.parameters.size >= (FEWEST_GUIDED if problem.cost < COSTLY else FEWEST_IF_COSTLY)
+    fewest = MOST_EMULATED + 1 if problem.suits_a_surrogate(problem.cost) else FEWEST_GUIDED
+    is_several = problem.parameters.size >= fewest
     is_suited = is_several and len(problem.modes) == 1 and not problem.is_latent
     return (is_suited or not _few_hyperparameters(problem)) and not problem.failures
 
