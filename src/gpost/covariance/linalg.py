@@ -8,6 +8,7 @@ SciPy's wrappers get their options by position, as keywords take as long as a sm
     dtrtri: lower, unitdiag, overwrite       dtrmv: offx, incx, lower, trans
     dlauum: lower, overwrite                 dtrsm, dtrmm: side (1 is the right), lower, trans, diag, overwrite
     dpotri: lower                            dsyrk: beta, c, trans, lower, overwrite
+                                             dsymv: beta, y, offx, incx, offy, incy, lower
 """
 
 from collections.abc import Callable
@@ -108,6 +109,8 @@ def add_outer(matrix: Array, columns: Array, weight: float = 1.0) -> Array:
 
 
 def symmetric_times(matrix: Array, right: Array) -> Array:
+    if right.ndim == 1:
+        return blas.dsymv(1.0, matrix, right, 0.0, None, 0, 1, 0, 1, 1)
     return blas.dsymm(1.0, matrix, right, lower=1)
 
 

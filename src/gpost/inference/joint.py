@@ -8,8 +8,7 @@ from numpy.random import Generator
 from gpost.covariance.linalg import Singular
 from gpost.data.rows import spans
 from gpost.inference.observations import Observations
-from gpost.inference.propagation import is_fine
-from gpost.inference.sites import FrozenSites
+from gpost.inference.sites import FrozenSites, MovingSites
 from gpost.inference.tilting import Moments, tilt
 from gpost.inference.trace import Trace, watched_rows
 from gpost.solvers.base import DIFFERENCE_STEP, Transport
@@ -117,13 +116,10 @@ class JointDensity:
         """The evidence of the sites, times each row's expected ratio of its likelihood to its site."""
         assert self.sites is not None
         observations = self.observations
-        sites = self.sites.at(theta)
-        conditional = self.solver.condition(values, sites)
-        if self.sites.moving:
-            target = np.concatenate([each.target for each in sites], axis=-1)
-            precision = np.concatenate([each.precision for each in sites], axis=-1)
-            moments = Moments(*map(observations.unflatten, (*conditional.marginals(), target, precision)))
-            tilted = tilt(observations, values, moments, is_fine(self.solver))
+        conditional = self.solver.condition(values, self.sites.at(theta))
+        if isinstance(self.sites, MovingSites):
+            moments = Moments(*map(observations.unflatten, (*conditional.marginals(), *self.sites.decoded(theta))))
+            tilted = self.sites.tilter(values, moments)
             return conditional.log_evidence + (tilted.log_mass + tilted.allowance).sum(-1)
         if observations.sampled:
             tilted = tilt(observations, values, self.sites.moments, fine=False)

@@ -12,6 +12,7 @@ from gpost.data.rows import spans
 from gpost.inference.evidence import Evidence
 from gpost.inference.joint import JointDensity
 from gpost.inference.learning import Learner, WeightedDraws, longest_stay
+from gpost.inference.margins import on_margins
 from gpost.inference.progress import Stage
 from gpost.inference.propagation import MANY_ROWS, Propagation
 from gpost.inference.proposal import Mixture
@@ -72,10 +73,18 @@ class Problem:
         self.rng = rng
         self.workers = workers
         self._start_from(modes)
-        self.cost = evidence.condition(self.parameters.values(modes[0].theta)).operations
+
+    def couple_classes(self) -> None:
+        """Put the sites on the margins between classes, where that pays. Only the transport samplers can use them."""
+        coupled = on_margins(self.propagation, self.modes[0].theta) if self.is_latent else None
+        if coupled:
+            self.evidence = coupled
+            self.solver = coupled.solver
+            self._start_from(find_modes(coupled, [mode.theta for mode in self.modes], [], self.workers))
 
     def _start_from(self, modes: list[Mode]) -> None:
         self.modes = modes
+        self.cost = self.evidence.condition(self.parameters.values(modes[0].theta)).operations
         self.regions = [Region(mode.theta, mode.covariance) for mode in modes]
         self.learner: Learner | None = None
         self.computed = np.empty((0, self.parameters.size)), np.empty(0)

@@ -1,5 +1,6 @@
 """Gaussian sites by parallel expectation propagation (EP; Minka 2001). They affect speed, never the posterior."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from gpost.covariance.linalg import Singular
 from gpost.inference.evidence import Evidence, LogDensity
 from gpost.inference.observations import Observations
-from gpost.inference.tilting import CONCAVE_FLOOR, OTHER_FLOOR, Moments, Tilted, tilt, updated
+from gpost.inference.tilting import CONCAVE_FLOOR, OTHER_FLOOR, Moments, Tilted, Tilter, tilt, updated
 from gpost.inference.workers import Workers
 from gpost.solvers.base import Sites, Transport
 from gpost.solvers.joint import JointSolver
@@ -58,7 +59,13 @@ class Propagation(Evidence):
     """EP's approximation to the evidence. Each call refits the sites, starting from the last ones."""
 
     def __init__(
-        self, parameters: Parameters, solver: JointSolver, observations: Observations, target: Array, precision: Array
+        self,
+        parameters: Parameters,
+        solver: JointSolver,
+        observations: Observations,
+        target: Array,
+        precision: Array,
+        tilter: Tilter | None = None,
     ) -> None:
         self.parameters = parameters
         self.solver = solver
@@ -66,6 +73,7 @@ class Propagation(Evidence):
         scalars = [slot for name, slot in observations.slots.items() if name in observations.sampled]
         self.precise = {slot: 4 / len(observations.rows) for slot in scalars}
         self.fine = is_fine(solver)
+        self.tilter = tilter or partial(tilt, observations, fine=self.fine)
         self.start = self._digested(target, precision)
         self._best = -np.inf
         self._last: _Converged | None = None
@@ -83,7 +91,7 @@ class Propagation(Evidence):
         is_known = ~(variance > 1e-200)
         variance = np.where(is_known, KNOWN_SHARE / start.precision, variance)
         moments = Moments(*map(self.observations.unflatten, (mean, variance, start.target, start.precision)))
-        tilted = tilt(self.observations, values, moments, self.fine)
+        tilted = self.tilter(values, moments)
         value = float(conditional.log_evidence + tilted.log_mass.sum())
         is_sound = np.isfinite(value + tilted.slope.sum())
         value = value if is_sound else -np.inf

@@ -144,6 +144,7 @@ class MovingSites(FrozenSites):
 
     def __init__(self, propagation: Propagation, expansions: Sequence[Expansion]) -> None:
         self.solver = propagation.solver
+        self.tilter = propagation.tilter
         self.labelled = propagation.observations.likelihood.labelled
         self.expansions = list(expansions)
         self.stacked = Expansion(*(np.array(field) for field in zip(*self.expansions, strict=True)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpost.inference.byfunction import TransportByFunction
 from gpost.inference.collapsed import CollapsedTransport
-from gpost.inference.guided import GuidedMarginal, GuidedTransport
+from gpost.inference.guided import MOST_GUIDED, GuidedMarginal, GuidedTransport
 from gpost.inference.hamiltonian import FixedStep, NoUTurn
 from gpost.inference.independence import JointIndependence, MarginalIndependence
 from gpost.inference.interpolated import InterpolatedIndependence
@@ -107,6 +107,11 @@ DIRECT = Strategy("direct draws", MarginalIndependence())
 def follows_gradients(method: Method, hyperparameters: int) -> bool:
     """Whether the samplers that are likely to run include one that moves θ and z along a gradient."""
     return isinstance(method, NUTS | HMC | ADVI) or hyperparameters > MOST_INDEPENDENT
+
+
+def moves_by_transport(method: Method, hyperparameters: int) -> bool:
+    """Whether a transport sampler will run, if f must be sampled."""
+    return not isinstance(method, NUTS | HMC | ADVI) and hyperparameters <= MOST_GUIDED
 
 
 def strategies(method: Method) -> tuple[Strategy, ...]:

@@ -1,5 +1,6 @@
 """One row at a time: how its likelihood differs from its Gaussian site, by quadrature over the marginal of f."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -39,6 +40,10 @@ class Tilted(NamedTuple):
     allowance: Array  # about how far a variational log mass is below the true one
     precision: Array  # the change to w that would match it
     slope: Array  # and the change to the slope at the mean
+
+
+Tilter = Callable[[Array, Moments], Tilted]
+"""Takes the parameter values, and the marginals and sites."""
 
 
 class Matched(NamedTuple):

@@ -20,7 +20,7 @@ from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.problem import Problem
 from gpost.inference.progress import Progress, Stage
 from gpost.inference.sampling import Run, sample
-from gpost.inference.strategies import follows_gradients
+from gpost.inference.strategies import follows_gradients, moves_by_transport
 from gpost.inference.workers import Workers
 from gpost.planning.choosing import Chooser
 from gpost.planning.closer import Plan, plan
@@ -142,6 +142,8 @@ def sample_until_the_forms_hold(planner: Planner, trial: Trial, options: Options
 def _sample(planner: Planner, trial: Trial, options: Options) -> Sampled:
     started = perf_counter()
     problem = Problem(trial.evidence, trial.modes, options, planner.rng, planner.workers)
+    if moves_by_transport(as_method(options.method), problem.parameters.size):
+        problem.couple_classes()
     foresee_sampling(problem)
     run = sample(problem, _coefficient_places(trial.assembly))
     thetas = np.concatenate(run.trace.theta)

@@ -264,14 +264,14 @@ class DenseConditional(Whitened):
         structured = linalg.times(self.prior.root, gradient.T, transpose=True).T
         return np.concatenate([np.matvec(self.prior.columns.T, gradient), structured], -1)
 
-    def _loading(self) -> Array:
+    def loading(self) -> Array:
         return np.concatenate([self.prior.columns.T, self.prior.root.T], -2).T
 
     def _quadratic(self, matrix: Array) -> Array:
         moved = linalg.times(self.prior.root, matrix[self.blocks :]) + self.prior.columns @ matrix[: self.blocks]
-        return np.einsum("ij,ij->i", moved, self._loading())
+        return np.einsum("ij,ij->i", moved, self.loading())
 
-    def _prior_gradient(self, section: Section, in_offset: Array) -> Array:
+    def prior_gradient(self, section: Section, in_offset: Array) -> Array:
         prior = self.prior
         gradient = prior.gradient(section, lambda: self.solver.features @ in_offset)
         scaled = section(slice(self.blocks, None), True)

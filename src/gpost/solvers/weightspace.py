@@ -273,7 +273,7 @@ class WeightConditional(Whitened):
     def _gather(self, gradient: Array) -> Array:
         return self.prior.times(self.solver.basis.project(gradient), transpose=True)
 
-    def _loading(self) -> Array:
+    def loading(self) -> Array:
         return self.prior.load(np.hstack([matrix for _, matrix in self.solver.basis.matrices()])).swapaxes(0, 1)
 
     def _quadratic(self, matrix: Array) -> Array:
@@ -281,5 +281,5 @@ class WeightConditional(Whitened):
         chunks = self.solver.basis.matrices()
         return np.concatenate([np.einsum("ij,ij->j", inner @ features, features) for _, features in chunks])
 
-    def _prior_gradient(self, section: Section, in_offset: Array) -> Array:
+    def prior_gradient(self, section: Section, in_offset: Array) -> Array:
         return self.prior.gradient(section, lambda: self.solver.basis.project(in_offset))

@@ -33,7 +33,7 @@ class Whitened(Conditional):
         """Aᵀ gradient."""
 
     @abstractmethod
-    def _loading(self) -> Array:
+    def loading(self) -> Array:
         """A as (row, weight), for small problems."""
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Whitened(Conditional):
         """The diagonal of A matrix Aᵀ."""
 
     @abstractmethod
-    def _prior_gradient(self, section: Section, in_offset: Array) -> Array:
+    def prior_gradient(self, section: Section, in_offset: Array) -> Array:
         """The gradient in the parameter values, from C = AᵀĀ and the gradient in the offset."""
 
     def _operations(self, size: int) -> float:
@@ -71,14 +71,14 @@ class Whitened(Conditional):
 
     def linear_maps(self, chosen: Array) -> list[Array]:
         inverse = linalg.triangular_inverse(self.factor.T[chosen].T).T.mT
-        return [np.concatenate([inverse @ self._loading().T[chosen], inverse], axis=2)]
+        return [np.concatenate([inverse @ self.loading().T[chosen], inverse], axis=2)]
 
     def pullback(self, z: Array, u: Array, score: Array, to_sites: bool = False) -> Pullback:
         """The symbols are those of "The gradient of the joint density" in docs/architecture.md."""
         gathered = self._gather(score)  # Aᵀg
         force = self.solve(gathered - u)  # p
         if self.sites is None:
-            return Pullback(force, self._prior_gradient(_Outer(gathered[None], u[None]), score))
+            return Pullback(force, self.prior_gradient(_Outer(gathered[None], u[None]), score))
         adjoint = self.solve(force, transpose=True)  # a = R⁻ᵀp, the gradient in b
         shift = linalg.times(self.factor, self.centre)  # b = AᵀW(y − offset)
 
@@ -96,7 +96,7 @@ class Whitened(Conditional):
         has_mean = self.prior.mean is not None
         offset = self.latent(np.zeros(len(u))) if has_mean else self.prior.function.level
         moved = self.latent(adjoint) - offset  # A a
-        in_values = self._prior_gradient(section, score - self.sites.precision * moved)
+        in_values = self.prior_gradient(section, score - self.sites.precision * moved)
         if not to_sites:
             return Pullback(force, in_values)
         in_precision = (self.sites.target - offset) * moved - self._quadratic(bend) / 2

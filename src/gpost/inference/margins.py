@@ -1,0 +1,62 @@
+"""Sites on the margins between classes, for labels so nearly separable that sites on each contrast would be poor."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpost.inference.observations import Observations
+from gpost.inference.propagation import Propagation
+from gpost.inference.tilting import Moments, Tilted, tilt
+from gpost.solvers.rivals import RivalSolver
+from gpost.spec.base import Array
+
+SEPARABLE_VARIANCE = 2.0  # of f at a typical row. A label bends over about one unit of f, so here it is a wall.
+MOST_ROWS = 1000  # as each class has a matrix of the rows
+FIRST_SITE = 2.0, 0.05  # the target and precision of every margin
+
+
+@dataclass(frozen=True)
+class Line(Observations):
+    """The likelihood of each row along one line through f, as a function of the distance along it."""
+
+    origin: Array  # (function, row)
+    direction: Array
+
+    def __getitem__(self, span: slice | Array) -> "Line":
+        return replace(self, rows=self.rows[span], origin=self.origin[:, span], direction=self.direction[:, span])
+
+    def log_density(self, f: Array, values: Array) -> Array:
+        return super().log_density(self.origin + self.direction * f, values)
+
+
+@dataclass(frozen=True)
+class MarginTilter:
+    """One margin at a time, with the others at their means. Walls factorise, so for them that loses nothing."""
+
+    observations: Observations
+    directions: Array  # (rival, function, row): how f moves with each margin
+
+    def __call__(self, values: Array, moments: Moments) -> Tilted:
+        steps = self.directions * moments.mean[:, None]
+        centre = steps.sum(0)
+        parts = []
+        for rival, (direction, step) in enumerate(zip(self.directions, steps, strict=True)):
+            line = Line(**vars(self.observations) | {"functions": 1}, origin=centre - step, direction=direction)
+            parts.append(tilt(line, values, Moments(*(each[[rival]] for each in moments)), fine=True))
+        log_masses, allowances, precisions, slopes = map(np.array, zip(*parts, strict=True))
+        counted_again = (len(parts) - 1) * self.observations.log_density(centre, values)
+        return Tilted(log_masses.sum(0) - counted_again, allowances.sum(0), precisions[:, 0], slopes[:, 0])
+
+
+def on_margins(propagation: Propagation, theta: Array) -> Propagation | None:
+    """The same posterior with sites on the margins, if it has classes that are nearly separable at θ."""
+    observations = propagation.observations
+    basis = observations.latents[0].basis
+    if basis is None or len(basis) < 3 or len(observations.rows) > MOST_ROWS or not propagation.solver.has_pullback:
+        return None
+    if np.median(propagation.converge(propagation.parameters.values(theta)).moments.variance) < SEPARABLE_VARIANCE:
+        return None
+    solver = RivalSolver(propagation.solver.members, basis, observations.rows.y.astype(np.intp))
+    target, precision = (np.full(solver.rivals.shape, each) for each in FIRST_SITE)
+    tilter = MarginTilter(observations, -basis[solver.rivals].mT)
+    return Propagation(propagation.parameters, solver, observations, target, precision, tilter)
