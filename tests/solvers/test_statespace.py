@@ -6,12 +6,14 @@ from numpy.testing import assert_allclose
 from scipy.special import gammainc
 
 import gpost
+from gpost.covariance import repeats
 from gpost.covariance.dynamics import _incomplete_gammas
 from gpost.covariance.layout import Layout
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.query import Query
 from gpost.data.dataset import prepare
 from gpost.data.table import Table
+from gpost.forms.harmonics import Harmonics
 from gpost.forms.statespace import States
 from gpost.planning.defaults import fill_in
 from gpost.posterior.assembly import Assembly
@@ -82,3 +84,27 @@ def test_it_agrees_with_dense_algebra_to_rounding(kernel, lengthscale, times):
 def test_the_incomplete_gamma_functions_keep_their_digits():
     x = np.geomspace(1e-12, 120, 200)
     assert_allclose(_incomplete_gammas(5, x), gammainc(np.arange(1, 6)[:, None], x), rtol=1e-12)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_season_on_a_grid_gives_the_same_by_its_repeats(kernel, monkeypatch):
+    rng = np.random.default_rng(1)
+    hours = rng.permutation(4000)[:3500]
+    data = {"day": hours / 24, "z": rng.normal(size=len(hours))}
+    season = gpost.GP(gpost.Periodic(period=2), on="day", name="s")
+    model, data = prepare(
+        gpost.Model(gpost.GP(kernel(), on="day", name="g"), season, gpost.Linear("z")), data, np.sin(hours)
+    )
+    forms = {"g": States(), "s": Harmonics(22)}
+    z = rng.normal(size=4 * len(hours) + 50)
+
+    def results():
+        assembly = Assembly(Layout(fill_in(model, data), data.encoding), forms, data)
+        conditional = assembly.evidence().condition(np.array([AMPLITUDE, 0.7, 0.9, 0.2, 2, NOISE]))
+        assert bool(conditional.solver.blocks.basis.repeats) == (repeats.FEWEST_FEATURES < 50)
+        return conditional.log_evidence, conditional.push(z[: conditional.solver.z_size])[1], conditional.pull(z[:3500])
+
+    found = results()
+    monkeypatch.setattr(repeats, "FEWEST_FEATURES", 1000)
+    for own, plain in zip(found, results(), strict=True):
+        assert_allclose(own, plain, rtol=1e-7, atol=1e-7)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from gpost.covariance.features import Features, Tensor, as_dense
+from gpost.covariance.repeats import Repeats, find_repeats
 from gpost.data.rows import Rows, spans
 from gpost.spec.base import Array
 
@@ -118,6 +119,11 @@ class Basis:
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_chunks": {}}  # a worker makes them sooner than it receives them
 
+    @cached_property
+    def repeats(self) -> Repeats | None:
+        is_large = self.merged is not None and self.merged.size > MERGED_FLOATS
+        return find_repeats(self.merged, self.parts) if is_large else None
+
     def chunks(self) -> Iterator[tuple[slice, Chunk]]:
         for span in self.spans:
             chunk = self._chunks.get(span.start) or Chunk(self.features, self.rows[span])
@@ -136,7 +142,7 @@ class Basis:
     def apply(self, coefficients: Array) -> Array:
         """Φβ: (…, feature) to (…, row)."""
         if self.merged is not None:
-            return coefficients @ self.merged
+            return self.repeats.apply(coefficients) if self.repeats else coefficients @ self.merged
         batch = np.atleast_2d(coefficients)
         result = np.zeros((len(batch), len(self.rows)))
         for span, chunk in self.chunks():
@@ -147,7 +153,7 @@ class Basis:
     def project(self, weights: Array) -> Array:
         """Φᵀ weights."""
         if self.merged is not None:
-            return self.merged @ weights
+            return self.repeats.project(weights) if self.repeats else self.merged @ weights
         total = np.zeros(self.size)
         for span, chunk in self.chunks():
             total += np.concatenate([tensor.project(weights[span]) for tensor in chunk.tensors])

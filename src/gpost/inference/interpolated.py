@@ -1,4 +1,4 @@
-"""Independence Metropolis on an approximate form's evidence, which is interpolated wherever that is known to be safe.
+"""Independence Metropolis on a costly evidence, which is interpolated wherever that is known to be safe.
 
 The density of a few hyperparameters is smooth, so a hundred or so values fix it to a few hundredths of a nat. An error
 whose sd over the posterior is ε moves no posterior mean by more than ε sds. That is measured on draws which the
@@ -85,14 +85,20 @@ class Interpolation:
         return np.fmax(lines[:, 0], -inf), Trace(thetas, weights, np.empty((len(thetas), 0)))
 
 
+def interpolates(problem: Problem) -> bool:
+    """Whether each θ is costly enough, and the user has not asked for an exact form."""
+    if problem.solver.members[0].is_approximate:
+        return problem.cost > WORTH_INTERPOLATING
+    return problem.cost > COSTLY and not problem.must_be_exact
+
+
 class InterpolatedIndependence(MarginalIndependence):
     name = "independence sampler, with f integrated out and the evidence interpolated"
 
     def applies(self, problem: Problem) -> bool:
         solver = problem.solver.members[0]
         is_simple = problem.parameters.size > 0 and solver.function.block_size <= MOST_WEIGHTS
-        is_costly = solver.is_approximate and problem.cost > WORTH_INTERPOLATING
-        return super().applies(problem) and is_simple and is_costly
+        return super().applies(problem) and is_simple and interpolates(problem)
 
     def warm_up(self, problem: Problem) -> State[Tuning, Position] | None:  # type: ignore[override]
         try:

@@ -60,12 +60,20 @@ class Problem:
     learner : what fits the proposal for θ, once a sampler has asked for one.
     computed : θ and their log densities, which a sampler that turned out not to suit has left for the learner.
     failures : the runs that were given up since the modes last changed.
+    must_be_exact : whether the user asked for an exact form, whose evidence is then never interpolated.
     cost : the operations that conditioning on one θ takes.
     """
 
     def __init__(
-        self, evidence: Evidence, modes: list[Mode], options: Options, rng: Generator, workers: Workers
+        self,
+        evidence: Evidence,
+        modes: list[Mode],
+        options: Options,
+        rng: Generator,
+        workers: Workers,
+        must_be_exact: bool = True,
     ) -> None:
+        self.must_be_exact = must_be_exact
         self.evidence = evidence
         self.parameters = evidence.parameters
         self.solver = evidence.solver

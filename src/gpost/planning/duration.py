@@ -6,6 +6,7 @@ from gpost.data.dataset import Dataset
 from gpost.forms.exact import MOST_DENSE_ROWS
 from gpost.forms.waves import MOST_AXES
 from gpost.inference.guided import MOST_GUIDED
+from gpost.inference.interpolated import interpolates
 from gpost.inference.problem import Problem
 from gpost.inference.progress import OPERATIONS_PER_SECOND, Progress
 from gpost.inference.strategies import MOST_INDEPENDENT
@@ -48,6 +49,6 @@ def foresee(progress: Progress, model: ModelSpec, data: Dataset) -> None:
 def foresee_sampling(problem: Problem) -> None:
     """Once the cost of one θ is known."""
     seconds = _seconds(problem.cost, problem.parameters.size, not problem.is_latent)
-    if problem.solver.members[0].is_approximate and not problem.is_latent:
+    if interpolates(problem) and not problem.is_latent:
         seconds *= COMPUTED_SHARE
     problem.workers.progress.expect(seconds)

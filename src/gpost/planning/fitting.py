@@ -141,7 +141,8 @@ def sample_until_the_forms_hold(planner: Planner, trial: Trial, options: Options
 
 def _sample(planner: Planner, trial: Trial, options: Options) -> Sampled:
     started = perf_counter()
-    problem = Problem(trial.evidence, trial.modes, options, planner.rng, planner.workers)
+    must_be_exact = not all(setting.is_automatic for setting in planner.chooser.settings.values())
+    problem = Problem(trial.evidence, trial.modes, options, planner.rng, planner.workers, must_be_exact)
     if moves_by_transport(as_method(options.method), problem.parameters.size):
         problem.couple_classes()
     foresee_sampling(problem)

@@ -9,7 +9,7 @@ With h the loading of a row, P the covariance of its state given the rows before
 See Durbin and Koopman (2012), chapter 4.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from gpost.covariance.query import Query
 from gpost.covariance.resources import require_memory
 from gpost.data.rows import Rows
 from gpost.solvers.bridges import Bridges
+from gpost.solvers.columns import Columns, FewColumns, ManyColumns, RepeatedColumns
 from gpost.solvers.markov import Markov, inverse_roots, noise_roots, state_count
 from gpost.solvers.recursions import (
     Linear,
@@ -65,7 +66,7 @@ class StateSpaceSolver(StructuredSolver):
 class Ordered(NamedTuple):
     """The features and the sites, with the rows in order."""
 
-    features: Array  # (feature, row), or in stretches where they are many
+    features: Columns
     target: Array
     noise: Array
 
@@ -82,14 +83,23 @@ class States(Structure[Ordered, Bridges]):
         self.z_size = len(rows) * (markov.states + 1)
         self.slots = np.concatenate([process.slots for process in processes])
         self.amplitudes = np.array([process.amplitude for process in processes])
-        self._features: tuple[Basis, Array] | None = None
+        self._features: tuple[Basis, Columns] | None = None
 
     def digest(self, basis: Basis, target: Array, precision: Array) -> Ordered:
         if self._features is None or self._features[0] is not basis:
-            matrix = basis.merged if basis.merged is not None else np.hstack([each for _, each in basis.matrices()])
-            matrix = self.markov.in_order(matrix)
-            self._features = basis, in_stretches(matrix) if len(matrix) >= MANY_FEATURES else matrix
+            self._features = basis, self._columns(basis)
         return Ordered(self._features[1], self.markov.in_order(target), 1 / self.markov.in_order(precision))
+
+    def _columns(self, basis: Basis) -> Columns:
+        in_order = self.markov.in_order
+        if repeats := basis.repeats:
+            return RepeatedColumns(repeats._replace(codes=in_order(repeats.codes), rest=in_order(repeats.rest)))
+        matrix = basis.merged if basis.merged is not None else np.hstack([each for _, each in basis.matrices()])
+        return (
+            ManyColumns(in_stretches(in_order(matrix)))
+            if len(matrix) >= MANY_FEATURES
+            else FewColumns(in_order(matrix))
+        )
 
     def factor(self, values: Array, digest: Ordered, scale: float) -> "Filtered":
         return Filtered(self, values, digest._replace(noise=digest.noise / scale))
@@ -163,30 +173,31 @@ class Filtered(Factor[Bridges]):
         innovations /= self.variance
         return Smoothed(means, innovations, self.recursion.backward(spread(self.markov.loading, innovations)))
 
+    def whiten(self, columns: Array) -> Array:
+        """v/√S, whose products are those of the columns under B⁻¹."""
+        return self._filter(columns)[1] * self.variance**-0.5
+
+    def lower_half(self, stretches: Array) -> Iterator[Array]:
+        """The lower triangle of B⁻¹, with half its diagonal, times many columns. It comes as `filter_many` gives it.
+
+        The rows before t reach entry t of B⁻¹y only through a, as −(h/S − LᵀN[t + 1] A k)ᵀa.
+        """
+        later = apply(np.roll(self._adjoint_variance, -1, axis=2), self.gain)
+        through = self.markov.loading / self.variance - apply(transposed(self.closed_loop), later)
+        half = self._inverse_diagonal / 2
+        return filter_many(self.closed_loop, self.gain, through / half, half, stretches)
+
     @property
     def statistics(self) -> Statistics:
-        weights = self.variance**-0.5
-        target = self._filter(self.sites.target[None])[1][0] * weights
-        features = self.sites.features
-        if features.ndim == 2:
-            whitened = self._filter(features)[1] * weights
-            return Statistics(whitened @ whitened.T, whitened @ target, float(target @ target))
-        gram = np.zeros((features.shape[2],) * 2)
-        projection = np.zeros(len(gram))
-        left = in_stretches(target[None]).ravel()
-        for part in filter_many(self.closed_loop, self.gain, self.markov.loading, weights, features):
-            gram += part.T @ part
-            projection += left[: len(part)] @ part
-            left = left[len(part) :]
-        return Statistics(gram, projection, float(target @ target))
+        return self.sites.features.statistics(self, self.sites.target)
 
-    def _solve(self, columns: Array) -> Array:
+    def solve_in_order(self, columns: Array) -> Array:
         _, weighted, adjoints = self._smooth(columns)
         weighted[:, :-1] -= gather(self.gain[:, :-1], adjoints[:, 1:])
         return weighted
 
     def solve(self, columns: Array) -> Array:
-        return self.markov.as_given(self._solve(self.markov.in_order(columns)))
+        return self.markov.as_given(self.solve_in_order(self.markov.in_order(columns)))
 
     @cached_property
     def _adjoint_variance(self) -> Array:
@@ -195,9 +206,12 @@ class Filtered(Factor[Bridges]):
         terms = loading[:, None] * (loading / self.variance)
         return accumulate(transposed(self.closed_loop)[..., ::-1], terms[..., ::-1])[..., ::-1]
 
+    @cached_property
+    def _inverse_diagonal(self) -> Array:
+        return 1 / self.variance + dot(self.gain, apply(np.roll(self._adjoint_variance, -1, axis=2), self.gain))
+
     def inverse_diagonal(self) -> Array:
-        later = dot(self.gain, apply(np.roll(self._adjoint_variance, -1, axis=2), self.gain))
-        return self.markov.as_given(1 / self.variance + later)
+        return self.markov.as_given(self._inverse_diagonal)
 
     @cached_property
     def _prior(self) -> tuple[Array, Linear]:
@@ -221,7 +235,7 @@ class Filtered(Factor[Bridges]):
         markov = self.markov
         roots, recursion = self._prior
         gradient = markov.in_order(gradient)
-        in_prior = self._solve((self.sites.noise * gradient)[None])
+        in_prior = self.solve_in_order((self.sites.noise * gradient)[None])
         in_column = gradient - in_prior[0]
         in_noises = apply(transposed(roots), recursion.backward(spread(markov.loading, in_prior))[0].T)
         return Pulled(np.append(in_noises, -np.sqrt(self.sites.noise) * in_column), markov.as_given(in_column))
