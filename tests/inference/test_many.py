@@ -1,4 +1,4 @@
-"""Many inputs: their hierarchical prior, the guide, and the guided sampler."""
+"""Many inputs and classes: the hierarchical prior, the guide, and the samplers for them."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,9 @@ from scipy import special, stats
 from scipy.optimize import approx_fprime
 
 import gpost
+from gpost.inference import problem
 from gpost.inference.guide import fit_guide
+from gpost.inference.margins import on_margins
 from gpost.spec.parameters import Parameters
 
 
@@ -77,8 +79,45 @@ def test_the_guided_samplers_agree_with_nuts(two_of_fourteen, likelihood):
         gpost.fit("y ~ gp(kernel=se)", data, likelihood, method=method, seed=2, cores=1) for method in ("auto", "nuts")
     )
     assert "guided" in guided.info.method
-    error = np.sqrt(1 / guided.info.ess + 1 / nuts.info.ess)
+    assert_same_posterior(guided, nuts)
+
+
+def assert_same_posterior(*fits):
+    error = np.sqrt(sum(1 / fit.info.ess for fit in fits))
     for name in "amplitude", "lengthscale":
-        ours, theirs = (np.log(fit.draws[name]) for fit in (guided, nuts))
+        ours, theirs = (np.log(fit.draws[name]) for fit in fits)
         assert_allclose((ours.mean((0, 1)) - theirs.mean((0, 1))) / theirs.std((0, 1)), 0, atol=4 * error)
         assert_allclose(ours.std((0, 1)) / theirs.std((0, 1)), 1, atol=4 * error)
+
+
+def three_classes():
+    rng = np.random.default_rng(0)
+    labels = np.arange(45) % 3
+    return {"a": labels + rng.normal(0, 0.22, 45), "b": rng.normal(size=45), "y": labels}
+
+
+@pytest.mark.slow
+def test_sites_on_the_margins_between_classes_agree_with_nuts(monkeypatch):
+    coupled = []
+    monkeypatch.setattr(problem, "on_margins", lambda *given: coupled.append(on_margins(*given)) or coupled[-1])
+    ours, nuts = (
+        gpost.fit("y ~ gp(kernel=se)", three_classes(), "categorical", method=method, seed=2, cores=1)
+        for method in ("auto", gpost.NUTS(target_accept=0.95))
+    )
+    assert len(coupled) == 1 and coupled[0] is not None
+    assert_same_posterior(ours, nuts)
+    new = {"a": [0, 0.5, 1, 1.4, 3], "b": [0, 1, 0, -1, 0]}
+    found, expected = (fit.predict(new, kind="latent") for fit in (ours, nuts))
+    assert_allclose((found.mean - expected.mean) / expected.sd, 0, atol=4 * np.sqrt(2 / 400))
+
+
+@pytest.mark.slow
+def test_eighty_inputs_are_sampled_by_split_hmc_as_by_nuts():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 80))
+    y = 2 * np.tanh(x[:, 7]) + rng.normal(0, 0.3, 60)
+    model = gpost.Model(gpost.GP(gpost.SquaredExponential()))
+    ours, nuts = (model.fit(x, y, method=method, seed=1, cores=1) for method in ("auto", "nuts"))
+    assert ours.info.method == "split HMC"
+    assert np.median(ours.draws["lengthscale"], axis=(0, 1)).argmin() == 7
+    assert_same_posterior(ours, nuts)

@@ -18,14 +18,14 @@ from gpost.inference.adaptation import DualAveraging, estimate_scales
 from gpost.inference.byfunction import TransportByFunction
 from gpost.inference.collapsed import CollapsedTransport
 from gpost.inference.guided import GuidedMarginal, GuidedTransport
-from gpost.inference.hamiltonian import FixedStep, NoUTurn
+from gpost.inference.hamiltonian import FixedStep, NoUTurn, SplitHamiltonian
 from gpost.inference.independence import JointIndependence, MarginalIndependence
 from gpost.inference.interpolated import InterpolatedIndependence
 from gpost.inference.problem import Problem
 from gpost.inference.sampler import Round, Sampler, State
 from gpost.inference.strategies import Strategy
 from gpost.inference.trace import Trace
-from gpost.inference.trajectories import Point, fixed_steps, no_u_turn
+from gpost.inference.trajectories import Point, fixed_steps, no_u_turn, split_steps
 from gpost.inference.transport import FrozenTransport, LocalTransport, Transport
 from gpost.inference.variational import Variational
 from gpost.inference.workers import Workers
@@ -59,6 +59,8 @@ SAMPLERS = {
     "NUTS of θ": (NoUTurn(gpost.NUTS()), "gaussian"),
     "NUTS of θ and z": (NoUTurn(gpost.NUTS()), "few counts"),
     "HMC": (FixedStep(gpost.HMC(step_size=0.3, steps=3)), "gaussian"),
+    "HMC of a stack of chains": (FixedStep(gpost.HMC(step_size=0.1, steps=12)), "few counts"),
+    "split HMC": (SplitHamiltonian(), "few counts"),
     "ADVI": (Variational(gpost.ADVI(steps=200)), "few counts"),
 }
 
@@ -270,11 +272,11 @@ def log_gamma(x):
     return (2 * x - np.exp(x)).sum(), 2 - np.exp(x)
 
 
-def chain(kernel, density, stride, length):
+def chain(kernel, density, step, scales, length):
     rng = np.random.default_rng(0)
-    transitions = [(Point(np.zeros(len(stride)), *density(np.zeros(len(stride)))), None)]
+    transitions = [(Point(np.zeros(len(scales)), *density(np.zeros(len(scales)))), None)]
     for _ in range(length):
-        transitions.append(kernel(density, transitions[-1][0], stride, rng))
+        transitions.append(kernel(density, transitions[-1][0], step, scales, rng))
     points, records = zip(*transitions[1:], strict=True)
     statistics = {name: np.array([record[name] for record in records]) for name in records[0]}
     return np.array([[point.position for point in points]]), statistics
@@ -283,19 +285,27 @@ def chain(kernel, density, stride, length):
 @pytest.mark.parametrize("step", [0.3, 1.0], ids=["deep trees", "large errors in energy"])
 @pytest.mark.parametrize(
     "kernel",
-    [partial(no_u_turn, max_depth=10), partial(no_u_turn, max_depth=2), partial(fixed_steps, steps=3)],
-    ids=["nuts", "shallow nuts", "hmc"],
+    [partial(no_u_turn, max_depth=10), partial(no_u_turn, max_depth=2), partial(fixed_steps, steps=3), split_steps],
+    ids=["nuts", "shallow nuts", "hmc", "split hmc"],
 )
 def test_hamiltonian_transitions_keep_a_skewed_density(kernel, step):
-    draws, statistics = chain(kernel, log_gamma, step * np.array([1.0, 0.6]), 6000)
+    draws, statistics = chain(kernel, log_gamma, step, np.array([1.0, 0.6]), 6000)
     assert_moments(draws, special.digamma(2), np.sqrt(special.polygamma(1, 2)))
     assert_mean(statistics["energy"][None], 1 + 2 * (2 - 2 * special.digamma(2)))
 
 
+def test_split_steps_lose_nothing_on_a_normal_of_any_size_and_centre():
+    scales = np.geomspace(0.1, 10, 500)
+    statistics = chain(
+        split_steps, lambda x: (-np.square(x / scales - 1).sum() / 2, (1 - x / scales) / scales), 0.9, scales, 20
+    )[1]
+    np.testing.assert_allclose(statistics["acceptance_rate"], 1)
+
+
 def test_nuts_stops_at_a_u_turn_or_at_its_depth():
-    steps = chain(partial(no_u_turn, max_depth=10), normal, 0.1 * SDS, 200)[1]["n_steps"]
+    steps = chain(partial(no_u_turn, max_depth=10), normal, 0.1, SDS, 200)[1]["n_steps"]
     assert steps.max() == 63  # half an orbit is 31.4 steps
-    statistics = chain(partial(no_u_turn, max_depth=3), normal, 0.001 * SDS, 20)[1]
+    statistics = chain(partial(no_u_turn, max_depth=3), normal, 0.001, SDS, 20)[1]
     assert set(statistics["n_steps"]) == {7} and set(statistics["tree_depth"]) == {3}
 
 
@@ -303,7 +313,7 @@ def test_nuts_counts_divergences_and_never_leaves_the_support():
     def walled(x):
         return normal(x) if x[1] > -0.5 else (-np.inf, np.zeros(3))
 
-    draws, statistics = chain(partial(no_u_turn, max_depth=10), walled, 0.4 * SDS, 3000)
+    draws, statistics = chain(partial(no_u_turn, max_depth=10), walled, 0.4, SDS, 3000)
     assert statistics["diverging"].any()
     assert_moments(draws[..., 1], stats.truncnorm.mean(-0.5, np.inf), stats.truncnorm.std(-0.5, np.inf))
 

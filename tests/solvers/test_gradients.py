@@ -31,6 +31,8 @@ FRAME = {
     "known": rng.uniform(0.5, 1, N),
 }
 COUNTS = rng.integers(0, 3, N)
+WIDE = [f"w{index}" for index in range(17)]
+FRAME |= {name: np.resize(rng.normal(size=N - 1), N) for name in WIDE}  # with one row repeated
 BOX = ((-2.0, 5.0), (-2.0, 5.0))
 
 
@@ -57,6 +59,8 @@ TERMS = {
     "matern12": ([gp(gpost.Matern12(isotropic=True, amplitude=gpost.OnVariance(gpost.Exponential(1))))], Dense()),
     "matern32 by level": ([gp(gpost.Matern32(lengthscale=[0.7, gpost.InverseGamma(3, 2)]), by="site")], Dense()),
     "rational quadratic": ([gp(gpost.RationalQuadratic(lengthscale=gpost.Uniform(0.2, 0.8)), by="z")], Dense()),
+    "many inputs": ([gp(gpost.Matern12(), on=WIDE)], Dense()),
+    "many inputs alike": ([gp(gpost.SquaredExponential(isotropic=True), on=WIDE, by="z")], Dense()),
     "own kernel": ([gp(Stable()), Nugget(), Group("site")], Dense()),
     "unknown period": ([gp(gpost.Periodic() * gpost.Matern52())], Dense()),
     "linear": ([gp(gpost.Matern52()), Linear(["z", "site"], coefficients=[gpost.StudentT(3), None, 0.3])], Dense()),
@@ -142,6 +146,8 @@ def test_a_stack_of_thetas_gives_what_each_gives_alone(terms, likelihood):
         regions = [Region(centre + shift, 0.1 * np.eye(len(centre))) for shift in (-0.1, 0.1)]
         sites = MovingSites(evidence, [expand(evidence, region, Workers()) for region in regions])
         joint = JointDensity(assembly.parameters, evidence.solver, evidence.observations, sites)
+        plain = JointDensity(assembly.parameters, evidence.solver, evidence.observations, None)
+        points = np.c_[thetas, 0.3 * np.random.default_rng(3).normal(size=(5, evidence.solver.size))]
     assert evidence.solver.is_stacked
     results = []
     for evidence.solver.is_stacked in True, False:
@@ -149,10 +155,17 @@ def test_a_stack_of_thetas_gives_what_each_gives_alone(terms, likelihood):
         results.append({"density": density, "weights": trace.weights})
         if not assembly.model.conjugate:
             results[-1]["approximate density"] = joint.approximate(thetas, None)
+            density, gradient = plain(points) if evidence.solver.is_stacked else zip(*map(plain, points), strict=True)
+            results[-1] |= {"non-centred density": density, "gradient": gradient}
     stacked, alone = results
     for name in alone:
         assert np.isfinite(alone[name]).all()
-        np.testing.assert_allclose(stacked[name], alone[name], atol=1e-4 if name == "weights" else 1e-5)
+        np.testing.assert_allclose(
+            stacked[name],
+            alone[name],
+            rtol=1e-5 if name == "gradient" else 1e-7,
+            atol=1e-4 if name == "weights" else 1e-5,
+        )
 
 
 def test_dense_evidence_is_the_normal_density():
@@ -163,6 +176,16 @@ def test_dense_evidence_is_the_normal_density():
     x = np.c_[FRAME["a"], FRAME["b"]]
     covariance = 1.69 * squared_exponential(x, x, [0.6, 1.1]) + 0.16 * (FRAME["site"][:, None] == FRAME["site"]) + 4
     expected = multivariate_normal(np.ones(N), covariance + 0.25 * np.eye(N)).logpdf(COUNTS) + N / 2 * np.log(2 * np.pi)
+    assert assemble(model, FRAME, COUNTS, Dense()).evidence()(np.empty(0))[0] == pytest.approx(expected, abs=1e-7)
+
+
+def test_the_evidence_of_many_inputs_is_the_normal_density():
+    lengths = np.linspace(2, 9, len(WIDE))
+    kernel = gpost.SquaredExponential(amplitude=1.3, lengthscale=list(lengths))
+    model = Model(gp(kernel, on=WIDE), intercept=0, likelihood=gpost.Gaussian(0.5))
+    x = np.array([FRAME[name] for name in WIDE]).T
+    covariance = 1.69 * squared_exponential(x, x, lengths) + 0.25 * np.eye(N)
+    expected = multivariate_normal(cov=covariance).logpdf(COUNTS) + N / 2 * np.log(2 * np.pi)
     assert assemble(model, FRAME, COUNTS, Dense()).evidence()(np.empty(0))[0] == pytest.approx(expected, abs=1e-7)
 
 

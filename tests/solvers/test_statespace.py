@@ -95,13 +95,13 @@ def test_a_season_on_a_grid_gives_the_same_by_its_repeats(kernel, monkeypatch):
     model, data = prepare(
         gpost.Model(gpost.GP(kernel(), on="day", name="g"), season, gpost.Linear("z")), data, np.sin(hours)
     )
-    forms = {"g": States(), "s": Harmonics(22)}
-    z = rng.normal(size=4 * len(hours) + 50)
+    forms = {"g": States(), "s": Harmonics(25)}
+    z = rng.normal(size=4 * len(hours) + 60)
 
     def results():
         assembly = Assembly(Layout(fill_in(model, data), data.encoding), forms, data)
         conditional = assembly.evidence().condition(np.array([AMPLITUDE, 0.7, 0.9, 0.2, 2, NOISE]))
-        assert bool(conditional.solver.blocks.basis.repeats) == (repeats.FEWEST_FEATURES < 50)
+        assert bool(conditional.solver.blocks.basis.repeats) == (repeats.FEWEST_FEATURES < 60)
         return conditional.log_evidence, conditional.push(z[: conditional.solver.z_size])[1], conditional.pull(z[:3500])
 
     found = results()

@@ -121,8 +121,13 @@ class Basis:
 
     @cached_property
     def repeats(self) -> Repeats | None:
-        is_large = self.merged is not None and self.merged.size > MERGED_FLOATS
-        return find_repeats(self.merged, self.parts) if is_large else None
+        if self.merged is None or self.merged.size <= MERGED_FLOATS:
+            return None
+        largest = np.maximum(np.abs(self.merged).max(1), 1e-300)
+        for features, part in zip(self.features, self.parts, strict=True):
+            if features.shares_a_scale:
+                largest[part] = largest[part].max()
+        return find_repeats(self.merged, self.parts, largest)
 
     def chunks(self) -> Iterator[tuple[slice, Chunk]]:
         for span in self.spans:
@@ -151,9 +156,9 @@ class Basis:
         return result.reshape(*coefficients.shape[:-1], -1)
 
     def project(self, weights: Array) -> Array:
-        """Φᵀ weights."""
+        """Φᵀ weights. Only a small basis takes several lines of them."""
         if self.merged is not None:
-            return self.repeats.project(weights) if self.repeats else self.merged @ weights
+            return self.repeats.project(weights) if self.repeats else weights @ self.merged.T
         total = np.zeros(self.size)
         for span, chunk in self.chunks():
             total += np.concatenate([tensor.project(weights[span]) for tensor in chunk.tensors])

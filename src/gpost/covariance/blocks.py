@@ -40,6 +40,7 @@ class Block(ABC):
     process: Process | None = None  # set where predictions restore the variance that the block leaves out
     triangular = False  # whether S is a matrix
     has_fixed_features = True  # or else, at new rows, they follow θ
+    has_fixed_root = False
     has_mean = False
     undrawn_share = 1e-6  # of the prior variance. Where it leaves out less at every row, a joint draw adds nothing.
 
@@ -77,6 +78,8 @@ class Block(ABC):
 class CoefficientBlock(Block):
     """An intercept or slopes. One with a normal prior is a weight; any other is a parameter, which enters as a mean."""
 
+    has_fixed_root = True
+
     def __init__(self, term: str, features: Covariates, sds: Array, means: Array, slots: Array) -> None:
         self.term = term
         self.features = features
@@ -97,7 +100,7 @@ class CoefficientBlock(Block):
         return mean
 
     def pull_mean(self, in_mean: Array, gradient: Array) -> None:
-        gradient[self.slots] += in_mean[self.sds == 0]
+        gradient[..., self.slots] += in_mean[..., self.sds == 0]
 
 
 class GroupBlock(Block):

@@ -76,6 +76,7 @@ class Features(ABC):
     by: Multiplier | None = None
     kept: Array | None = None
     is_sparse = False
+    shares_a_scale = False  # whether one that is tiny beside the others is only rounding, as an aliased sine is
     has_moments = False  # whether `moments` and `gram` give the Gram matrix without the features' own
 
     @property

@@ -113,11 +113,17 @@ class BlockPrior:
 
     def gradient(self, section: Section, in_coefficients: Callable[[], Array]) -> Array:
         """The blocks' share of a gradient in the parameter values. `in_coefficients` gives that in their mean."""
-        gradient = np.zeros(len(self.values))
+        gradient = np.zeros(self.values.shape)
         for (block, part), root in zip(self.function.placed, self.roots, strict=True):
-            block.pull(self.values, root, partial(section, part, block.triangular), gradient)
+            if block.has_fixed_root:
+                continue
+            if not self.stack:
+                block.pull(self.values, root, partial(section, part, block.triangular), gradient)
+                continue
+            for values, own, out in zip(self.values, section(part, block.triangular).T, gradient, strict=True):
+                block.pull(values, block.root(values), own.transpose, out)
         if self.mean is not None:
             in_mean = in_coefficients()
             for block, part in self.function.with_means:
-                block.pull_mean(in_mean[part], gradient)
+                block.pull_mean(in_mean[..., part], gradient)
         return gradient

@@ -129,9 +129,16 @@ def solve_both_sides(factor: Array, matrix: Array) -> tuple[Array, Array]:
     return half, blas.dtrsm(1.0, factor, half.T, 1, 1, 0, 0, 0)  # OpenBLAS solves from the right fastest
 
 
+def between_inverses(factor: Array, matrix: Array) -> Array:
+    """The second of those alone, for one matrix or a stack."""
+    if factor.ndim == 2:
+        return solve_both_sides(factor, matrix)[1]
+    return np.array([solve_both_sides(a.T, b.T)[1].T for a, b in zip(factor.T, matrix.T, strict=True)]).T
+
+
 def pack(matrix: Array) -> Array:
-    """The lower triangle, column by column."""
-    return lapack.dtrttp(matrix, "L")[0]
+    """The lower triangle, column by column, as (entry,) or (θ, entry)."""
+    return lapack.dtrttp(matrix, "L")[0] if matrix.ndim == 2 else np.array([pack(each.T) for each in matrix.T])
 
 
 @lru_cache(maxsize=8)

@@ -12,6 +12,9 @@ from gpost.data.rows import Rows
 from gpost.spec.base import Array
 from gpost.spec.parameters import pick
 
+MOST_STORED_AXES = 15  # with more, one matrix product is quicker than the squared gaps along each
+ROUNDING = 1e-13  # of the largest squared norm, below which a distance found from products is zero
+
 
 class FactorValues(NamedTuple):
     """One factor of a kernel at each pair of points."""
@@ -52,14 +55,18 @@ class Pairs:
         if process.by and rows is not None:
             self.multiplier = process.by.of_pairs(rows, rows, first, second)
             self.jitter *= float(self.multiplier[self.diagonal].max()) or 1.0
-        self.gaps = _gaps(x, first, second)
+        self.gaps = self._plain_gaps(first, second)
         self._local_gaps = {
             index: _gaps(factor.local(x), first, second)
             for index, factor in enumerate(process.factors)
             if factor.clocks or not factor.is_plain
         }
         self._fixed_squares: dict[int, Array] = {}
+        self._pulls_stacks = all(factor.has_fixed_squares and not factor.shape for factor in process.factors)
         self._unit = None if process.factors else self._at_unit_amplitude(first, second)
+
+    def _plain_gaps(self, first: Array, second: Array) -> Array:
+        return _gaps(self.x, first, second)
 
     def _at_unit_amplitude(self, first: Array, second: Array) -> Array:
         """For a process that has no other parameter."""
@@ -71,9 +78,8 @@ class Pairs:
 
     def _squares(self, index: int, values: Array) -> Array:
         factor = self.process.factors[index]
-        gaps = self._local_gaps.get(
-            index, self.gaps
-        )  # read first, as another thread may free it once it has all the squares
+        # Read first, as another thread may free it once it has all the squares.
+        gaps = self._local_gaps.get(index, self.gaps)
         if index in self._fixed_squares:
             return self._fixed_squares[index]
         if not factor.has_fixed_squares:
@@ -83,6 +89,18 @@ class Pairs:
             self.gaps = np.empty(0)
         return self._fixed_squares[index]
 
+    def _distances(self, index: int, values: Array) -> tuple[Array, Array]:
+        """One factor's squares, and r²."""
+        lengths = self.process.factors[index].lengths
+        squares = self._squares(index, values)
+        if len(lengths) == 1:
+            return squares, squares[..., 0, :] * pick(values, lengths[0]) ** -2
+        return squares, (values[..., None, lengths] ** -2 @ squares)[..., 0, :]
+
+    def _weighted_squares(self, own: FactorValues, weights: Array) -> Array:
+        """For each lengthscale, the sum over the pairs of its square times their weight."""
+        return (own.squares @ weights[..., None])[..., 0]
+
     def evaluate(self, values: Array) -> Evaluated:
         variance = pick(values, self.process.amplitude) ** 2
         if self._unit is not None:
@@ -90,11 +108,7 @@ class Pairs:
         packed = variance
         factors = []
         for index, factor in enumerate(self.process.factors):
-            squares = self._squares(index, values)
-            if len(factor.lengths) == 1:
-                r2 = squares[..., 0, :] * pick(values, factor.lengths[0]) ** -2
-            else:
-                r2 = (values[..., None, factor.lengths] ** -2 @ squares)[..., 0, :]
+            squares, r2 = self._distances(index, values)
             correlation = factor.correlation(values, r2)
             packed = correlation * packed
             factors.append(FactorValues(squares, r2, correlation))
@@ -107,8 +121,12 @@ class Pairs:
 
     def pull(self, values: Array, evaluated: Evaluated, sensitivity: Array, gradient: Array) -> None:
         """Add the gradient of sensitivity · packed in the parameter values to `gradient`."""
-        amplitude = values[self.process.amplitude]
-        gradient[self.process.amplitude] += 2 * (sensitivity @ evaluated.packed) / amplitude
+        if values.ndim == 2 and not self._pulls_stacks:
+            for own_values, own_sensitivity, own_gradient in zip(values, sensitivity, gradient, strict=True):
+                self.pull(own_values, self.evaluate(own_values), own_sensitivity, own_gradient)
+            return
+        amplitude = values.T[self.process.amplitude]
+        gradient.T[self.process.amplitude] += 2 * np.vecdot(sensitivity, evaluated.packed) / amplitude
         if self.multiplier is not None:
             sensitivity = sensitivity * self.multiplier
         for position, (factor, own) in enumerate(zip(self.process.factors, evaluated.factors, strict=True)):
@@ -117,9 +135,9 @@ class Pairs:
                 if other is not own:
                     weight = weight * other.correlation
             shape = factor.shape_values(values)
-            lengths = values[factor.lengths]
+            lengths = values.T[factor.lengths]
             in_r2 = weight * factor.kernel.slope(own.r2, own.correlation, *shape)
-            gradient[factor.lengths] -= (own.squares @ in_r2) * (2 * amplitude**2 / lengths**3)
+            gradient.T[factor.lengths] -= self._weighted_squares(own, in_r2).T * (2 * amplitude**2 / lengths**3)
             for index, slot in enumerate(factor.shape):
                 slope = factor.kernel.shape_slope(index, own.r2, own.correlation, *shape)
                 gradient[slot] += amplitude**2 * (weight @ slope)
@@ -143,7 +161,44 @@ class Triangle(Pairs):
         super().__init__(process, x, *np.triu_indices(self.size), rows=rows)  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[type, tuple[Process, Array, Rows | None]]:
-        return Triangle, (self.process, self.x, self.rows)  # a worker finds the distances sooner than it receives them
+        # A worker finds the distances sooner than it receives them.
+        return type(self), (self.process, self.x, self.rows)
+
+
+class WideTriangle(Triangle):
+    """For one kernel of many inputs, with nothing kept for each input: |a − b|² = |a|² + |b|² − 2 a · b."""
+
+    def __init__(self, process: Process, x: Array, rows: Rows | None = None) -> None:
+        super().__init__(process, x, rows)
+        self._pulls_stacks = False
+
+    @staticmethod
+    def suits(process: Process) -> bool:
+        is_plain = all(each.is_plain and each.period is None for each in process.factors)
+        return len(process.columns) > MOST_STORED_AXES and len(process.factors) == 1 and is_plain
+
+    def _plain_gaps(self, first: Array, second: Array) -> Array:
+        return np.empty(0)
+
+    def _distances(self, index: int, values: Array) -> tuple[Array, Array]:
+        if values.ndim == 2:
+            return np.empty(0), np.array([self._distances(index, each)[1] for each in values])
+        points = (self.x / values[self.process.factors[index].lengths, None]).T
+        norms = np.vecdot(points, points)
+        r2 = linalg.pack(linalg.add_outer(np.add.outer(norms, norms).T, points, -2.0))
+        r2 *= r2 > ROUNDING * norms.max()
+        return np.empty(0), r2
+
+    def _weighted_squares(self, own: FactorValues, weights: Array) -> Array:
+        """With G the symmetric matrix of the weights, Σ G (a − b)² / 2 = x² · G1 − x · Gx along each axis."""
+        matrix = linalg.unpack(self.size, weights * (own.r2 > 0))
+        pulled = linalg.symmetric_times(matrix, np.c_[self.x.T, np.ones(self.size)])
+        totals = np.square(self.x) @ pulled[:, -1] - np.vecdot(self.x, pulled[:, :-1].T)
+        return totals if len(self.process.factors[0].lengths) > 1 else totals.sum(keepdims=True)
+
+
+def triangle_of(process: Process, rows: Rows) -> Triangle:
+    return (WideTriangle if WideTriangle.suits(process) else Triangle)(process, process.inputs(rows), rows)
 
 
 class KernelMatrix:
@@ -168,10 +223,10 @@ class KernelMatrix:
     def pull(self, values: Array, evaluated: list[Evaluated], doubled: Array, gradient: Array) -> None:
         """Add to `gradient` what follows from `doubled`, which is twice the gradient in the matrix."""
         sensitivity = linalg.pack(doubled)
-        sensitivity[self.triangles[0].diagonal] /= 2  # the entries off the diagonal each stand for two
+        sensitivity.T[self.triangles[0].diagonal] /= 2  # the entries off the diagonal each stand for two
         for triangle, each in zip(self.triangles, evaluated, strict=True):
             triangle.pull(values, each, sensitivity, gradient)
 
     def pull_root(self, values: Array, evaluated: list[Evaluated], root: Array, scaled: Array, gradient: Array) -> None:
         """Through the Cholesky factor L (Murray 2016): 2K̄ = L⁻ᵀ X L⁻¹, where X mirrors the lower part of LᵀL̄."""
-        self.pull(values, evaluated, linalg.solve_both_sides(root, scaled)[1], gradient)
+        self.pull(values, evaluated, linalg.between_inverses(root, scaled), gradient)

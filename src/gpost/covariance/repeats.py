@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 FEWEST_FEATURES = 40  # below this their Gram matrix is not what takes the time
 MOST_OTHERS = 16  # features that do not repeat, each of which needs a solve of its own
 PATTERNS_PER_FEATURE = 1.5
-ROUNDING = 1e-8  # of a feature's largest value: rows that differ by less are the same
+ROUNDING = 1e-8  # of a feature's scale: rows that differ by less are the same
 
 
 class Repeats(NamedTuple):
@@ -51,11 +51,13 @@ def _codes(keys: Array) -> Array:
     return codes
 
 
-def find_repeats(matrix: Array, parts: Sequence[slice]) -> Repeats | None:
-    """Among the `parts` of a matrix (feature, row), from the largest down, those that together have few patterns."""
+def find_repeats(matrix: Array, parts: Sequence[slice], scales: Array) -> Repeats | None:
+    """Among the `parts` of a matrix (feature, row), from the largest down, those that together have few patterns.
+
+    `scales` has the size of each feature, beside which its rounding is judged.
+    """
     if len(matrix) < FEWEST_FEATURES:
         return None
-    scales = np.maximum(np.abs(matrix).max(1), 1e-300)
     mixing = np.random.default_rng(0).standard_normal(len(matrix)) / scales
     repeats = np.zeros(len(matrix), bool)
     keys = np.zeros(matrix.shape[1])

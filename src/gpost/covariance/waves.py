@@ -33,6 +33,8 @@ def multiples(angle: Array, highest: int, cosines: Array | None = None) -> Array
 class Waves(Features):
     """Sines that vanish on the walls of a box and beyond, times the harmonics of a period. Either may be absent."""
 
+    shares_a_scale = True
+
     def __init__(
         self,
         process: Process,

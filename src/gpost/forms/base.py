@@ -62,6 +62,7 @@ class Form(Spec, ABC):
     solver: ClassVar[type[Solver] | None] = None
     is_exact: ClassVar[bool] = False  # whether what it leaves out is too small for the data to detect
     holds_everywhere: ClassVar[bool] = False  # whether that is so at every θ, and not only where it was sized
+    searched_rows: ClassVar[int] = 3000  # if so, a thorough search of over twice as many rows looks at a sample
     uses_jitter: ClassVar[bool] = True  # whether it factorises a kernel matrix
     parameter_vectors: ClassVar[tuple[str, ...]] = ()  # its fields that are ordered as `values`, and so saved by name
 

@@ -18,6 +18,7 @@ class Dense(ExactStructure):
     """The GP itself. Its cost grows as the cube of the rows."""
 
     solver: ClassVar[type[Solver]] = DenseSolver
+    searched_rows: ClassVar[int] = 600
 
     @classmethod
     def applies(cls, setting: Setting) -> bool:

@@ -40,7 +40,7 @@ class LogDensity(ABC):
             log_evidence, in_values = self._log_evidence(values)
         except Singular:
             return -inf, np.zeros(len(theta))
-        value = log_prior + log_evidence
+        value = float(log_prior + log_evidence)
         gradient += self.parameters.pull(in_values, stretches)
         return (value, gradient) if np.isfinite(value + gradient.sum()) else (-inf, np.zeros(len(theta)))
 

@@ -34,7 +34,8 @@ GOOD_ACCEPTANCE = 0.78  # until the true density accepts so much
 FAR_NATS = 8  # below the usual density, beyond which a θ counts for ever less in the fit
 
 TRAJECTORY_OPERATIONS = 2e7  # about what one costs. The more a θ costs, the more of them make a proposal,
-TRAJECTORIES = 2, 4  # within these bounds
+TRAJECTORIES = 2, 4  # within these bounds,
+JOINT_TRAJECTORIES = 1, 1  # or these where f moves too, which a longer move would only make less often accepted
 LEAST_ACCEPTANCE = 0.45  # by the true density, below which trajectories are shortened
 SHORTENING = 0.7  # by at most the square of this in a round
 LEAST_JOINT_ACCEPTANCE = 0.25  # where f moves too, below which NUTS is quicker
@@ -117,7 +118,7 @@ class Learnt(NamedTuple):
     tried: Points
 
 
-def learn_guide(problem: Problem, chains: int) -> Learnt:
+def learn_guide(problem: Problem, chains: int, trajectories: tuple[int, int]) -> Learnt:
     """Fit a guide about the mode, and then again to the θ that chains try as they follow it."""
     size = problem.parameters.size
     cost = problem.evidence.gradient_operations(problem.modes[0].theta)
@@ -132,7 +133,7 @@ def learn_guide(problem: Problem, chains: int) -> Learnt:
     peaks = compute(np.array([mode.theta for mode in problem.modes]))
     held = peaks.select(np.arange(chains) % len(problem.modes))
     kernel, probes = _tuned(problem, tried, path, region, LONGEST_TRAJECTORY)
-    longest = LONGEST_TRAJECTORY * np.clip(round(problem.cost / TRAJECTORY_OPERATIONS) + 1, *TRAJECTORIES)
+    longest = LONGEST_TRAJECTORY * np.clip(round(problem.cost / TRAJECTORY_OPERATIONS) + 1, *trajectories)
 
     each_round = ceil((14 + 2 * size) * (1 + len(problem.failures)) / chains)
     warmup = problem.warmup(MOST_ROUNDS * each_round)
@@ -202,7 +203,7 @@ class GuidedMarginal(Sampler[Marginal, list[Batch]]):
 
     def warm_up(self, problem: Problem) -> State[Marginal, list[Batch]]:
         assert isinstance(problem.evidence, GaussianEvidence)
-        learnt = learn_guide(problem, problem.chains)
+        learnt = learn_guide(problem, problem.chains, TRAJECTORIES)
         groups = [learnt.thetas] if problem.cost < TOGETHER_BELOW else list(learnt.thetas[:, None])
         pairs = zip(groups, problem.rng.spawn(len(groups)), strict=True)
         batches = [Batch(*problem.evidence.weigh(thetas, rng), rng) for thetas, rng in pairs]
@@ -238,7 +239,7 @@ class GuidedTransport(Transport):
         return chains
 
     def _begin(self, problem: Problem, step: float) -> tuple[Tuning, Array]:
-        learnt = learn_guide(problem, chain_count(problem))
+        learnt = learn_guide(problem, chain_count(problem), JOINT_TRAJECTORIES)
         tried = learnt.tried
         typical = tried.select(tried.densities > np.median(tried.densities) - 2 * FAR_NATS)
         expansion = regress(problem.propagation, learnt.kernel.region, typical.thetas, typical.sites)

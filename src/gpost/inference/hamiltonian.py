@@ -1,4 +1,4 @@
-"""The Hamiltonian samplers: NUTS, and HMC with a fixed step. Each chain is one job."""
+"""The Hamiltonian samplers: NUTS, split HMC, and HMC with a fixed step. Each chain, or stack of them, is one job."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +14,11 @@ from gpost.inference.progress import Stage
 from gpost.inference.sampler import Round, Sampler, State
 from gpost.inference.target import Target, non_centred, whitened
 from gpost.inference.trace import Trace
-from gpost.inference.trajectories import Density, Point, Transition, fixed_steps, no_u_turn
+from gpost.inference.trajectories import Density, Point, Transition, fixed_steps, no_u_turn, split_steps
 from gpost.spec.base import Array
 from gpost.spec.methods import HMC, NUTS
 
-Kernel = Callable[[Density, Point, Array, Generator], Transition]
+Kernel = Callable[[Density, Point, float, Array, Generator], Transition]
 
 NUTS_WARMUP = 150  # the frame is already whitened, so this need only mend its scales and find a step
 NUTS_LEAST_DRAWS = 1200  # over all the chains, which usually give 400 effective ones
@@ -27,6 +27,8 @@ SCALE_SHARE = 0.6  # of warm-up, in which the scales are learnt; the rest finds 
 SCALE_WINDOW = 10  # iterations between estimates of the scales
 
 HURRIED_SHARE = 0.15  # of the time left for warm-up, for a stage: trajectories may be several times as long as usual
+
+SPLIT_ACCEPTANCE = 0.8
 
 HMC_WARMUP = 500
 HMC_FIRST_ROUND = 500
@@ -59,24 +61,26 @@ class Adapted(NamedTuple):
 
 
 def _iterate(tuning: Tuning, n: int, point: Point, step: float, rng: Generator) -> Stretch:
-    stride = step * tuning.scales
-    positions = np.empty((n, len(stride)))
+    positions = np.empty((n, *point.position.shape))
     records = []
     for iteration in range(n):
-        point, statistics = tuning.kernel(tuning.target, point, stride, rng)
+        point, statistics = tuning.kernel(tuning.target, point, step, tuning.scales, rng)
         positions[iteration] = point.position
         records.append(statistics | {"lp": point.log_density})
-    columns = {name: np.array([record[name] for record in records]) for name in records[0]}
-    trace = tuning.target.record(positions, rng)[1].with_statistics(step_size=step, **columns)
-    return Stretch(point, int(columns["n_steps"].sum()), trace.select(None))
+    columns = {name: np.ravel([record[name] for record in records]) for name in records[0]}
+    trace = tuning.target.record(positions.reshape(-1, tuning.target.size), rng)[1].with_statistics(
+        step_size=step, **columns
+    )
+    by_chain = np.arange(len(trace.theta)).reshape(n, -1).T
+    return Stretch(point, int(columns["n_steps"].sum()), trace.select(by_chain))
 
 
 def _burn_in(tuning: Tuning, n: int, point: Point, step: float, rng: Generator) -> Adapted:
     """Move a chain without tuning or recording anything."""
     gradients = 0
     for _ in range(n):
-        point, statistics = tuning.kernel(tuning.target, point, step * tuning.scales, rng)
-        gradients += int(statistics["n_steps"])
+        point, statistics = tuning.kernel(tuning.target, point, step, tuning.scales, rng)
+        gradients += int(np.sum(statistics["n_steps"]))
     return Adapted(point, gradients, step, tuning.scales)
 
 
@@ -89,8 +93,8 @@ def _adapt(
     visited: list[Point] = []
     gradients = 0
     for iteration in range(1, n + 1):
-        point, statistics = tuning.kernel(tuning.target, point, averaging.step * scales, rng)
-        averaging.update(statistics["acceptance_rate"])
+        point, statistics = tuning.kernel(tuning.target, point, averaging.step, scales, rng)
+        averaging.update(float(statistics["acceptance_rate"]))
         gradients += int(statistics["n_steps"])
         visited.append(point)
         if window and iteration % window == 0:
@@ -151,13 +155,12 @@ class _Hamiltonian(Sampler[Tuning, list[Point]]):
         return Round(Trace.join([chain.trace for chain in chains]), moved)
 
 
-class NoUTurn(_Hamiltonian):
-    """NUTS, in the frame that the mode's curvature and the sites have whitened."""
+class _Adaptive(_Hamiltonian):
+    """In the frame that the mode's curvature and the sites have whitened, with scales and a step from warm-up."""
 
-    name = "NUTS"
-
-    def __init__(self, method: NUTS) -> None:
-        self.method = method
+    def __init__(self, kernel: Kernel, target_accept: float) -> None:
+        self.kernel = kernel
+        self.target_accept = target_accept
 
     def warm_up(self, problem: Problem) -> State[Tuning, list[Point]]:
         thetas = _starting_thetas(problem)
@@ -170,16 +173,34 @@ class NoUTurn(_Hamiltonian):
         if problem.is_latent:
             gradient_cost = 10 * problem.cost + 2 * problem.solver.pass_operations
         first_step = target.size**-0.25  # how the best step shrinks with the dimension of a normal (Neal 2011)
-        kernel = partial(no_u_turn, max_depth=self.method.max_depth)
         cost = NUTS_TYPICAL_STEPS * gradient_cost
-        tuning = Tuning(target, kernel, cost, np.ones(target.size), (first_step,) * len(points))
+        tuning = Tuning(target, self.kernel, cost, np.ones(target.size), (first_step,) * len(points))
         warmup = problem.warmup(NUTS_WARMUP)
         # Cheap gradients still cost Python's overhead, so NUTS earns a longer first round much later than others.
         state = State(tuning, points, warmup, problem.first_round(100 * gradient_cost, NUTS_LEAST_DRAWS), cost=cost)
 
         for_scales = int(SCALE_SHARE * warmup)
-        state = _warm(partial(_adapt, self.method.target_accept, SCALE_WINDOW), problem, state, for_scales)
-        return _warm(partial(_adapt, self.method.target_accept, None), problem, state, warmup - for_scales)
+        state = _warm(partial(_adapt, self.target_accept, SCALE_WINDOW), problem, state, for_scales)
+        return _warm(partial(_adapt, self.target_accept, None), problem, state, warmup - for_scales)
+
+
+class NoUTurn(_Adaptive):
+    name = "NUTS"
+
+    def __init__(self, method: NUTS) -> None:
+        super().__init__(partial(no_u_turn, max_depth=method.max_depth), method.target_accept)
+
+
+class SplitHamiltonian(_Adaptive):
+    """For hundreds of hyperparameters, of which the data move few from their prior."""
+
+    name = "split HMC"
+
+    def __init__(self) -> None:
+        super().__init__(split_steps, SPLIT_ACCEPTANCE)
+
+    def applies(self, problem: Problem) -> bool:
+        return super().applies(problem) and (problem.solver.has_pullback or not problem.is_latent)
 
 
 class FixedStep(_Hamiltonian):
@@ -192,6 +213,8 @@ class FixedStep(_Hamiltonian):
 
     def warm_up(self, problem: Problem) -> State[Tuning, list[Point]]:
         target, positions = non_centred(problem, _starting_thetas(problem), spread=1)
+        if problem.is_latent and problem.solver.is_stacked and len(positions) > 1:
+            positions = positions[None]  # the chains share Python's overhead
         kernel = partial(fixed_steps, steps=self.method.steps)
         cost = 3 * problem.cost * self.method.steps
         tuning = Tuning(target, kernel, cost, np.ones(target.size), (self.method.step_size,) * len(positions))

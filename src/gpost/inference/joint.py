@@ -16,11 +16,18 @@ from gpost.solvers.joint import JointSolver
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
+Heights = float | Array
+"""A log density at one point, or at each of a stack."""
+
 DRAWS_PER_PASS = 256  # share one pass over the rows, as a matrix product that still fits in the cache
 
 
-def _if_finite(density: float, gradient: Array) -> tuple[float, Array]:
-    return (density, gradient) if abs(density + gradient.sum()) < inf else (-inf, np.zeros(len(gradient)))
+def _if_finite(density: Array, gradient: Array) -> tuple[Heights, Array]:
+    total = density + np.add.reduce(gradient, -1)
+    if gradient.ndim == 1:
+        return (density, gradient) if abs(total) < inf else (-inf, np.zeros(len(gradient)))
+    is_finite = np.isfinite(total)
+    return np.where(is_finite, density, -inf), np.where(is_finite[:, None], gradient, 0)
 
 
 class JointDensity:
@@ -39,16 +46,16 @@ class JointDensity:
         """The map from z at θ. Pruning changes the map and its Jacobian together, so the density stays exact."""
         return self.solver.condition(values, self.sites.at(theta) if self.sites else None, prune=prune)
 
-    def __call__(self, point: Array) -> tuple[float, Array]:
-        """The log density at (θ, z), and its gradient."""
+    def __call__(self, point: Array) -> tuple[Heights, Array]:
+        """The log density at (θ, z), and its gradient. With no sites, a solver that `is_stacked` takes a stack."""
         observations = self.observations
-        theta, z = point[: self.parameters.size], point[self.parameters.size :]
+        theta, z = point[..., : self.parameters.size], point[..., self.parameters.size :]
         values, log_prior, in_theta, stretches = self.parameters.differentiate(theta)
         try:
             sites = self.sites.at(theta) if self.sites else None
             conditional = self.solver.condition(values, sites, prune=False)
             u, f = conditional.push(z)
-            density = float(log_prior + conditional.log_prior(z, u) + observations.total(f, values))
+            density = log_prior + conditional.log_prior(z, u) + observations.total(f, values)
         except Singular:
             return -inf, np.zeros(len(point))
 
@@ -65,7 +72,7 @@ class JointDensity:
         in_theta += self.parameters.pull(in_values, stretches)
         if self.sites and sites:
             in_theta += self.sites.pull(theta, sites, pullback)
-        return _if_finite(density, np.concatenate([in_theta, pullback.z]))
+        return _if_finite(density, np.concatenate([in_theta, pullback.z], -1))
 
     def _differences(self, theta: Array, z: Array) -> Array:
         """The gradient in θ, with z held."""

@@ -74,6 +74,10 @@ class Observations:
 
     def pull(self, f: Array, values: Array, out: Array, weights: Array | float = 1.0) -> None:
         """Add to `out` the gradient of the weighted log likelihood in its sampled parameters."""
+        if values.ndim == 2:
+            for each in zip(f, values, out, strict=True):
+                self.pull(*each, weights)
+            return
         for name in self.sampled:
             slopes = self.likelihood.slope(name, self.rows.y, self.own(f), **self.arguments(values))
             if name in self.slots:

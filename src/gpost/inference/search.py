@@ -69,8 +69,8 @@ def climb(evidence: Differentiable, theta: Array, inverse: Array, calls: int, le
         # A step that fell off a cliff says nothing of the curvature here.
         is_informative = bend > 0 and new_value > value - 10 * expected_gain
         if is_informative:
-            turn = np.eye(len(theta)) - np.outer(step, change) / bend
-            inverse = turn @ inverse @ turn.T + np.outer(step, step) / bend
+            turned = inverse - np.outer(step, change @ inverse) / bend
+            inverse = turned + np.outer(step - turned @ change, step) / bend
         elif improved:
             inverse = inverse + 2 * np.outer(step, step) / expected_gain  # convex here: go further
         if improved:

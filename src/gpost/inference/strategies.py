@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpost.inference.byfunction import TransportByFunction
 from gpost.inference.collapsed import CollapsedTransport
 from gpost.inference.guided import MOST_GUIDED, GuidedMarginal, GuidedTransport
-from gpost.inference.hamiltonian import FixedStep, NoUTurn
+from gpost.inference.hamiltonian import FixedStep, NoUTurn, SplitHamiltonian
 from gpost.inference.independence import JointIndependence, MarginalIndependence
 from gpost.inference.interpolated import InterpolatedIndependence
 from gpost.inference.problem import Problem
@@ -43,6 +43,10 @@ class Strategy:
 
 def _few_hyperparameters(problem: Problem) -> bool:
     return problem.parameters.size <= MOST_INDEPENDENT
+
+
+def _many_hyperparameters(problem: Problem) -> bool:
+    return not _few_hyperparameters(problem)
 
 
 def _first_try(problem: Problem) -> bool:
@@ -96,6 +100,7 @@ AUTOMATIC = (
     Strategy("transport with local moves", LocalTransport(), _needs_no_thinning, TOO_SLOW),
     Strategy("thinned transport with local moves", LocalTransport(THINNING), _another_try, TOO_SLOW),
     Strategy("last transport", LocalTransport(THINNING), _lacks_pullback),
+    Strategy("split HMC", SplitHamiltonian(), _many_hyperparameters, TOO_SLOW),
     Strategy("cautious NUTS", NoUTurn(NUTS(target_accept=CAUTIOUS_ACCEPTANCE)), _few_hyperparameters),
     Strategy("NUTS", NoUTurn(NUTS())),
 )

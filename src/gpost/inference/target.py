@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from gpost.inference.evidence import GaussianEvidence
-from gpost.inference.joint import JointDensity
+from gpost.inference.joint import Heights, JointDensity
 from gpost.inference.problem import Problem
 from gpost.inference.sites import Region
 from gpost.inference.trace import Trace
@@ -24,7 +24,7 @@ class Target:
         self.centre = frame.centre if frame else np.zeros(self.free)
         self.axes = frame.axes if frame else None
 
-    def __call__(self, point: Array) -> tuple[float, Array]:
+    def __call__(self, point: Array) -> tuple[Heights, Array]:
         if self.axes is None:
             return self.density(point)
         value, gradient = self.density(np.concatenate([self.theta(point), point[self.free :]]))

@@ -1,24 +1,35 @@
-"""Hamiltonian transitions: a fixed number of leapfrog steps, and the No-U-Turn sampler.
+"""Hamiltonian transitions: a fixed number of leapfrog steps, a short split trajectory, and the No-U-Turn sampler.
 
 The metric is diagonal. It enters as a `scale` for each coordinate, so that the momentum is always standard normal.
 """
 
 from collections.abc import Callable
-from math import exp, inf, log1p
+from math import ceil, exp, inf, log1p, sin, tan
 from typing import NamedTuple
 
+import numpy as np
 from numpy.random import Generator
 
+from gpost.inference.joint import Heights
+from gpost.inference.proposal import acceptance_chance
 from gpost.spec.base import Array
 
-Density = Callable[[Array], tuple[float, Array]]  # the log density and its gradient
+Density = Callable[[Array], tuple[Heights, Array]]  # the log density and its gradient
 
 DIVERGENCE = 1000.0  # the error in energy at which a trajectory has left the posterior (Hoffman and Gelman 2014)
 
+# Split trajectories, in radians.
+SPLIT_LENGTHS = 1.0, 2.8  # about a quarter turn, at random
+SPLIT_JITTER = 0.6, 1.0  # a factor on the step, whose short end frees a chain from where the posterior is stiff
+LONGEST_SPLIT_STEP = 0.9
+MOST_SPLIT_STEPS = 40
+
 
 class Point(NamedTuple):
+    """Of one chain or, under `fixed_steps`, of a stack of chains."""
+
     position: Array
-    log_density: float
+    log_density: Heights
     gradient: Array
 
 
@@ -29,47 +40,59 @@ class Phase(NamedTuple):
     momentum: Array
 
     @property
-    def energy(self) -> float:
-        return float(self.momentum.dot(self.momentum) / 2 - self.point.log_density)
+    def energy(self) -> Array:
+        return np.vecdot(self.momentum, self.momentum) / 2 - self.point.log_density
 
 
 class Transition(NamedTuple):
     """Where a transition ended, and its statistics under ArviZ's names."""
 
     point: Point
-    statistics: dict[str, float]
+    statistics: dict[str, float | Array]
 
 
-def leapfrog(density: Density, phase: Phase, stride: Array) -> Phase:
-    """One step. `stride` is the step size times each coordinate's scale, and negative to go back in time."""
-    half = stride / 2
-    momentum = phase.momentum + half * phase.point.gradient
-    position = phase.point.position + stride * momentum
+def leapfrog(density: Density, phase: Phase, kick: Array, drift: Array) -> Phase:
+    """One step. `drift` is the step size times each coordinate's scale, negative to go back, and `kick` about half."""
+    momentum = phase.momentum + kick * phase.point.gradient
+    position = phase.point.position + drift * momentum
     log_density, gradient = density(position)
-    momentum += half * gradient
+    momentum += kick * gradient
     return Phase(Point(position, log_density, gradient), momentum)
 
 
-def _energy_error(phase: Phase, initial_energy: float) -> float:
-    """Infinite where the trajectory overflowed."""
-    error = phase.energy - initial_energy
-    return error if error > -inf else inf
-
-
-def fixed_steps(density: Density, start: Point, stride: Array, rng: Generator, steps: int) -> Transition:
-    """Plain Hamiltonian Monte Carlo (Neal 2011)."""
-    first = last = Phase(start, rng.standard_normal(len(stride)))
+def _trajectory(density: Density, start: Point, kick: Array, drift: Array, rng: Generator, steps: int) -> Transition:
+    first = last = Phase(start, rng.standard_normal(start.position.shape))
     for _ in range(steps):
-        last = leapfrog(density, last, stride)
-    error = _energy_error(last, first.energy)
-    chosen = last if rng.exponential() > error else first
+        last = leapfrog(density, last, kick, drift)
+    error = np.fmin(last.energy - first.energy, inf)  # an overflow counts as infinite
+    moved = rng.exponential(size=error.shape) > error
+    position, log_density, gradient = (
+        np.where(moved, np.transpose(new), np.transpose(old)).T for new, old in zip(last.point, start, strict=True)
+    )
     statistics = {
-        "acceptance_rate": exp(-max(error, 0)),
+        "acceptance_rate": acceptance_chance(-error),
         "diverging": error > DIVERGENCE,
-        "energy": chosen.energy,
-        "n_steps": steps,
+        "energy": np.where(moved, last.energy, first.energy),
+        "n_steps": np.full(error.shape, steps),
     }
-    return Transition(chosen.point, statistics)
+    return Transition(Point(position, log_density, gradient), statistics)
+
+
+def fixed_steps(density: Density, start: Point, step: float, scales: Array, rng: Generator, steps: int) -> Transition:
+    """Plain Hamiltonian Monte Carlo (Neal 2011)."""
+    return _trajectory(density, start, step / 2 * scales, step * scales, rng, steps)
+
+
+def split_steps(density: Density, start: Point, step: float, scales: Array, rng: Generator) -> Transition:
+    """Split HMC (Shahbaba et al. 2014): kicks of tan(h/2) and a drift of sin h turn any unit normal exactly by h.
+
+    So the error in energy comes only from what is not normal, where a leapfrog's grows with every coordinate.
+    """
+    length = rng.uniform(*SPLIT_LENGTHS)
+    longest = min(step, LONGEST_SPLIT_STEP) * rng.uniform(*SPLIT_JITTER)
+    steps = min(ceil(length / longest), MOST_SPLIT_STEPS)
+    angle = min(length / steps, longest)
+    return _trajectory(density, start, tan(angle / 2) * scales, sin(angle) * scales, rng, steps)
 
 
 class Tree(NamedTuple):
@@ -136,8 +159,9 @@ class _TreeBuilder:
         return Tree(old.inner, new.outer, chosen, log_weight, momentum_sum)
 
     def _step(self, edge: Phase, stride: Array) -> Tree | None:
-        phase = leapfrog(self.density, edge, stride)
-        error = _energy_error(phase, self.initial_energy)
+        phase = leapfrog(self.density, edge, stride / 2, stride)
+        error = float(phase.energy) - self.initial_energy
+        error = error if error > -inf else inf  # where the trajectory overflowed
         self.steps += 1
         self.acceptance_sum += exp(-max(error, 0))
         if error > DIVERGENCE:
@@ -146,13 +170,14 @@ class _TreeBuilder:
         return Tree(phase, phase, phase, -error, phase.momentum)
 
 
-def no_u_turn(density: Density, start: Point, stride: Array, rng: Generator, max_depth: int) -> Transition:
+def no_u_turn(density: Density, start: Point, step: float, scales: Array, rng: Generator, max_depth: int) -> Transition:
     """NUTS (Hoffman and Gelman 2014), with the multinomial choice of the next point (Betancourt 2017).
 
     The trajectory doubles, forwards or backwards at random, until it turns back or has doubled `max_depth` times.
     """
+    stride = step * scales
     first = Phase(start, rng.standard_normal(len(stride)))
-    builder = _TreeBuilder(density, first.energy, rng)
+    builder = _TreeBuilder(density, float(first.energy), rng)
     tree = Tree(first, first, first, 0.0, first.momentum)
     depth = 0
     while depth < max_depth:
@@ -170,7 +195,7 @@ def no_u_turn(density: Density, start: Point, stride: Array, rng: Generator, max
         tree = Tree(tree.inner, new.outer, chosen, _log_sum(tree.log_weight, new.log_weight), momentum_sum)
         if turned:
             break
-    statistics = {
+    statistics: dict[str, float | Array] = {
         "acceptance_rate": builder.acceptance_sum / builder.steps,
         "diverging": builder.diverged,
         "energy": tree.chosen.energy,

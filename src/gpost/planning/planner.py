@@ -31,7 +31,6 @@ ROWS_PER_LEVEL = 5  # with more, a sample of the rows has nearly every level
 LIGHT_MODE_POWER = 0.7  # on the modes' masses, which are rough, so that a light one is served too
 # How far two forms may differ and still be the same, before sampling and after: a run is worth more than a small gain.
 ALIKE, ALIKE_AFTER_A_RUN = 0.1, 0.5
-SEARCHED_ROWS = 3000  # under an exact structure, a thorough search of twice as many rows looks at a sample
 
 
 class Hints(NamedTuple):
@@ -107,9 +106,10 @@ class Planner:
     def _pilot_modes(self, forms: dict[str, Form], starts: Sequence[Array]) -> list[Array] | None:
         """From a thorough search of rows at every scale, where an exact structure holds many more."""
         exact = [name for name in self.chooser.settings if forms[name].solver and forms[name].holds_everywhere]
-        if not exact or self.data.size <= 2 * SEARCHED_ROWS or self.has_free_period:
+        size = min((forms[name].searched_rows for name in exact), default=self.data.size)
+        if self.data.size <= 2 * size or self.has_free_period:
             return None
-        rows = at_every_scale(self.data, self.chooser.settings[exact[0]].term, SEARCHED_ROWS, self.rng)
+        rows = at_every_scale(self.data, self.chooser.settings[exact[0]].term, size, self.rng)
         return [mode.theta for mode in self.on_rows(rows).explore(forms, starts, thorough=True).modes]
 
     def explore(self, forms: dict[str, Form], starts: Sequence[Array], thorough: bool) -> Trial:

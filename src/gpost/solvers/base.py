@@ -155,7 +155,10 @@ class Transport(ABC):
         """The rough cost of making it. It guides choices that a clock would make random."""
 
     def pullback(self, z: Array, u: Array, score: Array, to_sites: bool = False) -> Pullback:
-        """`force`, and the same gradient in the parameter values. Only NUTS, HMC and ADVI need it."""
+        """`force`, and the same gradient in the parameter values. Only NUTS, HMC and ADVI need it.
+
+        Without sites, it takes a stack of θ.
+        """
         raise GpostError("This form has no gradient of f in its hyperparameters. Use method='auto'.")
 
     def linear_maps(self, chosen: Array) -> list[Array]:

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from gpost.covariance import linalg
 from gpost.covariance.basis import feature_matrix
 from gpost.covariance.latent import BlockPrior, LatentFunction, Section
-from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
+from gpost.covariance.matrices import MOST_STORED_AXES, Evaluated, KernelMatrix, triangle_of
 from gpost.covariance.newrows import Information, NewRows, block_representers
 from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
@@ -39,7 +39,7 @@ class DenseSolver(Solver):
     @classmethod
     def check_size(cls, block_weights: float, structured: Sequence[Process], rows: int) -> None:
         remedy = "Leave `approx` out, or use HSGP() or Inducing()."
-        matrices = MATRICES + sum(len(process.columns) + 2 for process in structured)
+        matrices = MATRICES + sum(min(len(process.columns), MOST_STORED_AXES) + 2 for process in structured)
         require_memory(matrices * (rows + block_weights) ** 2, f"The exact GP on {rows:,} rows", remedy)
 
     @cached_property
@@ -48,7 +48,7 @@ class DenseSolver(Solver):
 
     @cached_property
     def kernel(self) -> KernelMatrix:
-        return KernelMatrix([Triangle(each, each.inputs(self.rows), self.rows) for each in self.function.structured])
+        return KernelMatrix([triangle_of(each, self.rows) for each in self.function.structured])
 
     def prior(self, values: Array) -> "DensePrior":
         return DensePrior(self, values)
@@ -273,7 +273,7 @@ class DenseConditional(Whitened):
 
     def prior_gradient(self, section: Section, in_offset: Array) -> Array:
         prior = self.prior
-        gradient = prior.gradient(section, lambda: self.solver.features @ in_offset)
+        gradient = prior.gradient(section, lambda: in_offset @ self.solver.features.T)
         scaled = section(slice(self.blocks, None), True)
         self.solver.kernel.pull_root(prior.values, prior.evaluated, prior.root, scaled, gradient)
         return gradient

@@ -105,7 +105,7 @@ class JointTransport(Transport):
         return [each.conditional for each in self.members]
 
     def _with_scores(self, score: Array) -> Iterator[tuple[_Placed, Array]]:
-        return zip(self.members, score.reshape(len(self.members), -1), strict=True)
+        return zip(self.members, np.split(score, len(self.members), axis=-1), strict=True)
 
     @property
     def log_evidence(self) -> Array:
@@ -145,9 +145,9 @@ class JointTransport(Transport):
 
     def pullback(self, z: Array, u: Array, score: Array, to_sites: bool = False) -> Pullback:
         pairs = self._with_scores(score)
-        parts = [each.conditional.pullback(z[each.in_z], u[each.in_u], own, to_sites) for each, own in pairs]
+        parts = [each.conditional.pullback(z[..., each.in_z], u[..., each.in_u], own, to_sites) for each, own in pairs]
         return Pullback(
-            z=np.concatenate([each.z for each in parts]),
+            z=np.concatenate([each.z for each in parts], axis=-1),
             values=np.add.reduce([each.values for each in parts]),
             target=np.concatenate([each.target for each in parts]),
             precision=np.concatenate([each.precision for each in parts]),

@@ -271,7 +271,7 @@ class WeightConditional(Whitened):
         return self.solver.basis.apply(self.prior.coefficients(u)) + self.prior.function.level
 
     def _gather(self, gradient: Array) -> Array:
-        return self.prior.times(self.solver.basis.project(gradient), transpose=True)
+        return self.prior.times(self.solver.basis.project(gradient).T, transpose=True).T
 
     def loading(self) -> Array:
         return self.prior.load(np.hstack([matrix for _, matrix in self.solver.basis.matrices()])).swapaxes(0, 1)

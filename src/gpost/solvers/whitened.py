@@ -5,7 +5,7 @@ o = R⁻¹AᵀW(y − offset), turns a standard normal z into a draw. Without si
 """
 
 from abc import abstractmethod
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -76,9 +76,9 @@ class Whitened(Conditional):
     def pullback(self, z: Array, u: Array, score: Array, to_sites: bool = False) -> Pullback:
         """The symbols are those of "The gradient of the joint density" in docs/architecture.md."""
         gathered = self._gather(score)  # Aᵀg
-        force = self.solve(gathered - u)  # p
         if self.sites is None:
-            return Pullback(force, self.prior_gradient(_Outer(gathered[None], u[None]), score))
+            return Pullback(gathered - u, self.prior_gradient(partial(_outer_section, gathered, u), score))
+        force = self.solve(gathered - u)  # p
         adjoint = self.solve(force, transpose=True)  # a = R⁻ᵀp, the gradient in b
         shift = linalg.times(self.factor, self.centre)  # b = AᵀW(y − offset)
 
@@ -101,6 +101,11 @@ class Whitened(Conditional):
             return Pullback(force, in_values)
         in_precision = (self.sites.target - offset) * moved - self._quadratic(bend) / 2
         return Pullback(force, in_values, self.sites.precision * moved, in_precision)
+
+
+def _outer_section(left: Array, right: Array, at: slice, whole: bool) -> Array:
+    """Of left rightᵀ, for one θ or a stack."""
+    return (right[..., at, None] * left[..., None, at] if whole else left[..., at] * right[..., at]).T
 
 
 class _Outer:

@@ -28,7 +28,7 @@ class ModelSpec(Spec, SumOfTerms, init=False):
         for term in terms:
             if not isinstance(term, Term):
                 remedy = "Wrap it in GP(...)." if isinstance(term, Kernel) else "Other options go by keyword."
-                raise GpostError(f"Model takes GP, Linear, Group and Nugget terms, not {term!r}. {remedy}")
+                raise GpostError(f"Model takes GP, Trend, Linear, Group and Nugget terms, not {term!r}. {remedy}")
         self._set("terms", terms or (GP(),))
         self._set("intercept", parameter(intercept, "intercept", positive=False))
         self._set("likelihood", as_likelihood(likelihood))

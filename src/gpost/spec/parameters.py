@@ -91,10 +91,10 @@ class _Group(NamedTuple):
 
 
 class Differentiated(NamedTuple):
-    """The parameters at one θ, with what a gradient in θ needs."""
+    """The parameters at one θ or a stack, with what a gradient in θ needs."""
 
     values: Array  # of every parameter
-    log_prior: float  # the density of θ, Jacobian included
+    log_prior: Array  # the density of θ, Jacobian included
     gradient: Array  # of `log_prior` in θ
     stretches: Array  # for `Parameters.pull`
 
@@ -190,22 +190,21 @@ class Parameters:
         return values.reshape(*theta.shape[:-1], len(self._fixed))
 
     def differentiate(self, theta: Array) -> Differentiated:
-        values = self._fixed.copy()
-        log_densities = np.zeros(len(theta))
-        gradient = np.empty(len(theta))
-        stretches = np.empty(len(theta))
+        """At one θ or a stack. The work is on the transposes, where one entry of one θ is a plain number."""
+        values = self._fixed.copy() if theta.ndim == 1 else self._fixed[:, None].repeat(len(theta), 1)
+        log_densities, gradient, stretches = np.zeros((3, *theta.T.shape))
         for coordinate, positions, slots in self._groups:
-            value, stretch, log_stretch, log_stretch_slope = coordinate.constrain(theta[positions])
+            value, stretch, log_stretch, log_stretch_slope = coordinate.constrain(theta.T[positions])
             values[slots] = value
             stretches[positions] = stretch
             log_densities[positions] = coordinate.prior.log_density(value) + log_stretch
             gradient[positions] = coordinate.prior.slope(value) * stretch + log_stretch_slope
         for vector in self._vectors.values():
-            own = vector.positions
-            values[vector.slots], log_densities[own[0]] = vector.constrain(theta[own])
-            stretches[own] = vector.stretches(theta[own])
-            gradient[own] = vector.prior_gradient(theta[own])
-        return Differentiated(values, log_densities.sum(), gradient, stretches)
+            own = theta[..., vector.positions]
+            values.T[..., vector.slots], log_densities[vector.positions[0]] = vector.constrain(own)
+            stretches.T[..., vector.positions] = vector.stretches(own)
+            gradient.T[..., vector.positions] = vector.prior_gradient(own)
+        return Differentiated(values.T, np.add.reduce(log_densities), gradient.T, stretches.T)
 
     def prior_gradient(self, thetas: Array) -> Array:
         """That of the log prior density, for each row of `thetas`."""
@@ -219,9 +218,9 @@ class Parameters:
 
     def pull(self, in_values: Array, stretches: Array) -> Array:
         """A gradient in the values as one in θ, given the `stretches` that `differentiate` found there."""
-        gradient = in_values[self.free]
+        gradient = in_values.take(self.free, -1)
         for vector in self._vectors.values():
-            gradient[vector.positions] = vector.unmixed(gradient[vector.positions])
+            gradient[..., vector.positions] = vector.unmixed(gradient[..., vector.positions])
         return gradient * stretches
 
     def unconstrain(self, values: Array) -> Array:
