@@ -1,6 +1,8 @@
 """The workloads: data, priors, and who runs them for how long. Needs NumPy only, since every peer imports it."""
 
+import importlib.util
 import os
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -56,6 +58,17 @@ def subset(name, n=150):
     x, y = table(DATA / f"{name}.csv")
     rows = np.random.default_rng(0).permutation(len(y))[:n]
     return standardise(x[rows]), standardise(y[rows]) if name == "concrete" else y[rows]
+
+
+def classes(name):
+    """One of scikit-learn's sets, copied to where a peer without scikit-learn can read it."""
+    path = Path(tempfile.gettempdir(), f"gpost-{name}.npy")
+    if importlib.util.find_spec("sklearn"):
+        from sklearn import datasets
+
+        np.save(path, np.column_stack(getattr(datasets, f"load_{name}")(return_X_y=True)))
+    values = np.load(path)
+    return standardise(values[:, :-1]), values[:, -1]
 
 
 def births():
@@ -122,6 +135,12 @@ def ard(name, likelihood, log_lengthscale, **priors):
     return Workload(partial(subset, name), likelihood, priors, {"numpyro": (1, 500), "pymc": (1, 500)}, "ard")
 
 
+def three_classes(name, lengthscale):
+    """With gpost's default priors."""
+    priors = {"amplitude": ("HalfNormal", 5), "lengthscale": lengthscale, "intercept": ("Normal", 0, 2.5)}
+    return Workload(partial(classes, name), "categorical", priors, {"numpyro": (1, 250)}, "ard")
+
+
 def small(likelihood, priors):
     priors = LATENT | priors
     if "cutpoints" in priors:  # they take the intercept's place
@@ -182,6 +201,8 @@ WORKLOADS = {
     "pima": ard("pima", "bernoulli", 1, intercept=NORMAL),
     "concrete": ard("concrete", "gaussian", 1, noise=("LogNormal", -1, 1)),
     "ionosphere": ard("ionosphere", "bernoulli", 2, intercept=NORMAL),
+    "iris": three_classes("iris", ("LogNormal", float(np.log(4) / 2), 1)),
+    "wine": three_classes("wine", ("Pooled", float(np.log(13) / 2), 1, 1)),
     "binomial": small("binomial", {}),
     "poisson": small("poisson", {}),
     "negbinomial": small("negbinomial", {"dispersion": ("LogNormal", 1, 1)}),

@@ -27,7 +27,7 @@ class Job:
     def __init__(self, tool, name, method, seed):
         self.workload, self.method, self.seed = WORKLOADS[name], method, seed
         self.x, self.y = self.workload.data()
-        self.chains, self.length = (1, 500) if method in ("hmc", "advi", "grad") else FULL
+        self.chains, self.length = (1, 500) if method in ("advi", "grad") else FULL
         if method in ("nuts", "rewritten"):
             self.chains, self.length = self.workload.peers.get(tool, FULL)
         self.fields = {}

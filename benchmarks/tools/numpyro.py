@@ -70,6 +70,14 @@ def sample_sorted(name, prior):
     return value
 
 
+def make_prior(shape, family, *arguments):
+    if family != "Pooled":
+        return getattr(dist, family)(*map(float, arguments)).expand(shape).to_event()
+    mean, own_sd, shared_sd = arguments
+    logs = dist.MultivariateNormal(jnp.full(shape, mean), own_sd**2 * jnp.eye(*shape) + shared_sd**2)
+    return dist.TransformedDistribution(logs, dist.transforms.ExpTransform())
+
+
 def make_model(job):
     workload, rewritten = job.workload, job.method == "rewritten"
     y = job.y.astype(int) if workload.likelihood in ("categorical", "ordinal") else job.y
@@ -77,8 +85,7 @@ def make_model(job):
     def model(arrays):
         algebra, p = Algebra(workload, arrays, jnp), {}
         for name, shape in shapes(workload, job.x).items():
-            family, *arguments = workload.priors.get(name, NORMAL)
-            prior = getattr(dist, family)(*map(float, arguments)).expand(shape).to_event()
+            prior = make_prior(shape, *workload.priors.get(name, NORMAL))
             p[name] = (sample_sorted if name == "cutpoints" else numpyro.sample)(name, prior)
         if rewritten and workload.likelihood == "gaussian":
             numpyro.factor("y", algebra.sufficient_log_likelihood(p))

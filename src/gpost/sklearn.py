@@ -22,7 +22,7 @@ from gpost.posterior.prediction import Prediction
 from gpost.spec.approximations import Approximation
 from gpost.spec.base import Array
 from gpost.spec.catalogue import as_likelihood
-from gpost.spec.kernels import Kernel, SquaredExponential
+from gpost.spec.kernels import Kernel
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.categorical import Categorical
 from gpost.spec.likelihoods.proportions import Bernoulli
@@ -64,7 +64,7 @@ class _Estimator(BaseEstimator):
         seed = self.random_state  # a number is the seed itself, so that the draws are those of Model.fit
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(SEEDS)
-        term = GP(SquaredExponential() if self.kernel is None else self.kernel, approx=self.approx)
+        term = GP("auto" if self.kernel is None else self.kernel, approx=self.approx)
         self.fit_ = Model(term, likelihood=likelihood).fit(
             self._named(X),
             y,
@@ -95,11 +95,11 @@ class GPRegressor(RegressorMixin, _Estimator):
     Parameters
     ----------
     kernel : kernel, optional
-        By default, a squared exponential with a lengthscale per column.
+        By default the data choose it, as for ``gpost.GP()``.
     likelihood : likelihood or str, optional
         By default, Gaussian.
-    approx : {"auto", "exact", "hsgp", "inducing"}, Exact, HSGP or Inducing, default "auto"
-        How the GP is computed.
+    approx : str or approximation, default "auto"
+        How the GP is computed, as for ``gpost.GP``.
     method : {"auto", "nuts", "hmc", "advi"}, NUTS, HMC or ADVI, default "auto"
         How the posterior is sampled.
     chains, warmup, draws : int, optional
@@ -175,11 +175,11 @@ class GPClassifier(ClassifierMixin, _Estimator):
     Parameters
     ----------
     kernel : kernel, optional
-        By default, a squared exponential with a lengthscale per column.
+        By default the data choose it, as for ``gpost.GP()``.
     likelihood : likelihood or str, optional
         By default, Bernoulli for two classes and Categorical for more.
-    approx : {"auto", "exact", "hsgp", "inducing"}, Exact, HSGP or Inducing, default "auto"
-        How the GP is computed.
+    approx : str or approximation, default "auto"
+        How the GP is computed, as for ``gpost.GP``.
     method : {"auto", "nuts", "hmc", "advi"}, NUTS, HMC or ADVI, default "auto"
         How the posterior is sampled.
     chains, warmup, draws : int, optional

@@ -1,14 +1,11 @@
 """Features that take few distinct values over the rows, as a week's harmonics do on hourly data."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpost.spec.base import Array
-
-if TYPE_CHECKING:
-    from scipy.sparse import csc_array
 
 FEWEST_FEATURES = 40  # below this their Gram matrix is not what takes the time
 MOST_OTHERS = 16  # features that do not repeat, each of which needs a solve of its own
@@ -34,13 +31,6 @@ class Repeats(NamedTuple):
         total[self.features] = self.patterns @ np.bincount(self.codes, weights)
         total[self.others] = self.rest @ weights
         return total
-
-    @property
-    def indicators(self) -> "csc_array":
-        """(pattern, row)."""
-        from scipy.sparse import csc_array
-
-        return csc_array((np.ones(len(self.codes)), self.codes, np.arange(len(self.codes) + 1)))
 
 
 def _codes(keys: Array) -> Array:

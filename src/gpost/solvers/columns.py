@@ -8,7 +8,7 @@ import numpy as np
 
 from gpost.covariance.basis import Statistics
 from gpost.covariance.repeats import Repeats
-from gpost.solvers.recursions import filter_many, in_stretches
+from gpost.solvers.recursions import StretchedFilter, in_stretches
 from gpost.spec.base import Array
 
 if TYPE_CHECKING:
@@ -42,30 +42,24 @@ class ManyColumns(Columns):
         projection = np.zeros(len(gram))
         left = in_stretches(own).ravel()
         weights = factor.variance**-0.5
-        for part in filter_many(factor.closed_loop, factor.gain, factor.markov.loading, weights, self.stretches):
+        for part in StretchedFilter(factor.closed_loop, factor.gain, factor.markov.loading, weights).of(self.stretches):
             gram += part.T @ part
             projection += left[: len(part)] @ part
             left = left[len(part) :]
         return Statistics(gram, projection, float(np.vdot(own, own)))
 
 
+@dataclass(frozen=True)
 class RepeatedColumns(Columns):
-    """B⁻¹ is summed over the pairs of rows of each two patterns, in time that is linear in the patterns."""
+    """B⁻¹ is summed over the pairs of rows of each two patterns, with no pass over the features at each row."""
 
-    def __init__(self, repeats: Repeats) -> None:
-        self.repeats = repeats
-        self.indicators = repeats.indicators
-        self.stretches = in_stretches(self.indicators.toarray())
+    repeats: Repeats
 
     def statistics(self, factor: "Filtered", target: Array) -> Statistics:
         repeats = self.repeats
-        lower = np.empty((self.stretches.shape[0] * self.stretches.shape[1], self.stretches.shape[2]))
-        done = 0
-        for part in factor.lower_half(self.stretches):
-            lower[done : done + len(part)] = part
-            done += len(part)
-        half = repeats.patterns @ (self.indicators @ lower[: len(target)]) @ repeats.patterns.T
-        crosses = repeats.patterns @ (self.indicators @ factor.solve_in_order(np.vstack([repeats.rest, target])).T)
+        half = repeats.patterns @ factor.lower_half().between_codes(repeats.codes) @ repeats.patterns.T
+        solved = factor.solve_in_order(np.vstack([repeats.rest, target]))
+        crosses = repeats.patterns @ np.array([np.bincount(repeats.codes, each) for each in solved]).T
         rest = FewColumns(repeats.rest).statistics(factor, target)
         gram = np.block([[half + half.T, crosses[:, :-1]], [crosses[:, :-1].T, rest.gram]])
         order = np.r_[repeats.features, repeats.others].argsort()

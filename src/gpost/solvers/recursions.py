@@ -94,36 +94,60 @@ def in_stretches(columns: Array) -> Array:
     return padded.reshape(-1, STRETCH, len(columns))
 
 
-def filter_many(matrices: Array, gains: Array, loading: Array, weights: Array, columns: Array) -> Iterator[Array]:
-    """weight · (y − hᵀx), where x[t + 1] = M x[t] + gain · y, for each y of `columns` in stretches.
+class StretchedFilter:
+    """weight · (y − hᵀx), where x[t + 1] = M x[t] + gain · y, for many columns y.
 
-    It comes as (row, column), for as many rows at a time as stay in the processor's cache, with zeros after the last.
     LAPACK would take one column at a time. Here each stretch of rows becomes a matrix, which takes them all at once.
     """
-    states = len(matrices)
 
-    def by_step(array: Array) -> Array:
-        lines = in_stretches(array.reshape(-1, array.shape[-1])).transpose(1, 2, 0)
-        return np.ascontiguousarray(lines).reshape(STRETCH, *array.shape[:-1], -1)
+    def __init__(self, matrices: Array, gains: Array, loading: Array, weights: Array) -> None:
+        self.states = states = len(matrices)
+        stretches = -(-len(weights) // STRETCH)
 
-    # The state, and each result, as linear functions of the entering state and then the stretch's own rows.
-    state = np.zeros((states, states + STRETCH, len(columns)))
-    state[:, :states] = np.eye(states)[..., None]
-    results = np.zeros((STRETCH, *state.shape[1:]))
-    steps = zip(*map(by_step, (matrices, gains, -loading * weights, weights)), strict=True)
-    for known, (matrix, gain, weighted_loading, weight) in enumerate(steps, start=states):
-        np.einsum("in,ijn->jn", weighted_loading, state[:, :known], out=results[known - states, :known])
-        results[known - states, known] = weight
-        state[:, :known] = times(matrix, state[:, :known])
-        state[:, known] = gain
+        def by_step(array: Array) -> Array:
+            lines = in_stretches(array.reshape(-1, array.shape[-1])).transpose(1, 2, 0)
+            return np.ascontiguousarray(lines).reshape(STRETCH, *array.shape[:-1], -1)
 
-    added = np.ascontiguousarray(state[:, states:].transpose(2, 0, 1)) @ columns
-    entering = np.zeros((columns.shape[2], len(columns), states))
-    entering[:, 1:] = added[:-1].transpose(2, 0, 1)
-    entering = Linear(state[:, :states]).forward(entering).transpose(1, 2, 0)
-    results = np.ascontiguousarray(results.transpose(2, 0, 1))
-    for span in spans(len(columns), max(CACHE_FLOATS // columns[0].size, 16)):
-        yield (results[span] @ np.concatenate([entering[span], columns[span]], axis=1)).reshape(-1, columns.shape[2])
+        # The state, and each result, as linear functions of the entering state and then the stretch's own rows.
+        state = np.zeros((states, states + STRETCH, stretches))
+        state[:, :states] = np.eye(states)[..., None]
+        results = np.zeros((STRETCH, *state.shape[1:]))
+        steps = zip(*map(by_step, (matrices, gains, -loading * weights, weights)), strict=True)
+        for known, (matrix, gain, weighted_loading, weight) in enumerate(steps, start=states):
+            np.einsum("in,ijn->jn", weighted_loading, state[:, :known], out=results[known - states, :known])
+            results[known - states, known] = weight
+            state[:, :known] = times(matrix, state[:, :known])
+            state[:, known] = gain
+        self.across = Linear(state[:, :states])
+        self.additions = np.ascontiguousarray(state[:, states:].transpose(2, 0, 1))  # (stretch, state, row)
+        self.results = np.ascontiguousarray(results.transpose(2, 0, 1))  # (stretch, row, state and row)
+
+    def _entering(self, added: Array) -> Array:
+        """The state before each stretch, from what each adds to it. Both are (column, stretch, state)."""
+        entering = np.zeros(added.shape)
+        entering[:, 1:] = added[:, :-1]
+        return self.across.forward(entering)
+
+    def of(self, columns: Array) -> Iterator[Array]:
+        """For `columns` in stretches. It comes as (row, column), a cacheful at a time, with zeros after the last."""
+        entering = self._entering((self.additions @ columns).transpose(2, 0, 1)).transpose(1, 2, 0)
+        for span in spans(len(columns), max(CACHE_FLOATS // columns[0].size, 16)):
+            part = self.results[span] @ np.concatenate([entering[span], columns[span]], axis=1)
+            yield part.reshape(-1, columns.shape[2])
+
+    def between_codes(self, codes: Array) -> Array:
+        """(code, code): for the indicator of the second as y, the sum of the results over the rows of the first."""
+        count = codes.max() + 1
+        codes = in_stretches(codes[None]).astype(np.intp)  # (stretch, row, 1)
+        width = len(codes) * self.states
+        places = (codes * width + np.arange(width).reshape(-1, 1, self.states)).ravel()
+
+        def by_code(array: Array) -> Array:
+            return np.bincount(places, array.ravel(), count * width).reshape(count, -1, self.states)
+
+        entering = self._entering(by_code(self.additions.mT)).reshape(count, -1)
+        within = np.bincount((codes * count + codes.mT).ravel(), self.results[..., self.states :].ravel(), count**2)
+        return by_code(self.results[..., : self.states]).reshape(count, -1) @ entering.T + within.reshape(count, -1)
 
 
 def accumulate(matrices: Array, terms: Array) -> Array:

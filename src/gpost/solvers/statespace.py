@@ -9,7 +9,7 @@ With h the loading of a row, P the covariance of its state given the rows before
 See Durbin and Koopman (2012), chapter 4.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -27,11 +27,11 @@ from gpost.solvers.markov import Markov, inverse_roots, noise_roots, state_count
 from gpost.solvers.recursions import (
     Linear,
     Riccati,
+    StretchedFilter,
     accumulate,
     apply,
     apply_to_each,
     dot,
-    filter_many,
     gather,
     in_stretches,
     spread,
@@ -177,15 +177,15 @@ class Filtered(Factor[Bridges]):
         """v/√S, whose products are those of the columns under B⁻¹."""
         return self._filter(columns)[1] * self.variance**-0.5
 
-    def lower_half(self, stretches: Array) -> Iterator[Array]:
-        """The lower triangle of B⁻¹, with half its diagonal, times many columns. It comes as `filter_many` gives it.
+    def lower_half(self) -> StretchedFilter:
+        """The lower triangle of B⁻¹, with half its diagonal.
 
         The rows before t reach entry t of B⁻¹y only through a, as −(h/S − LᵀN[t + 1] A k)ᵀa.
         """
         later = apply(np.roll(self._adjoint_variance, -1, axis=2), self.gain)
         through = self.markov.loading / self.variance - apply(transposed(self.closed_loop), later)
         half = self._inverse_diagonal / 2
-        return filter_many(self.closed_loop, self.gain, through / half, half, stretches)
+        return StretchedFilter(self.closed_loop, self.gain, through / half, half)
 
     @property
     def statistics(self) -> Statistics:
