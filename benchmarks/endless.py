@@ -57,6 +57,9 @@ def run(name, time_limit):
     started = time.process_time()
     try:
         info = gpost.fit(formula, data, likelihood, seed=1, cores=1, progress=False, time_limit=time_limit).info
+    except gpost.GpostError as error:
+        print(f"{name}: refused after {time.process_time() - started:.1f} s | {error}")
+        return
     finally:
         Progress.guess = guess
     verdict = "converged" if info.converged else "NOT converged"

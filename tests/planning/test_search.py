@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import gpost
 from gpost.planning.periodogram import Periodogram
+from gpost.planning.residuals import find_clues
 from gpost.solvers.weightspace import PRUNED_NATS
 
 SMOOTH = gpost.GP(gpost.SquaredExponential())
@@ -244,3 +245,13 @@ def test_an_unknown_period_is_not_taken_for_a_multiple(beside):
     }[beside]
     result = gpost.fit(f"y ~ {term}", frame, "student_t" if beside == "outliers" else None, seed=1, cores=1)
     assert np.median(result.draws["period"]) == pytest.approx(2.3, rel=0.005)
+
+
+def test_rare_events_leave_no_false_clue():
+    """Nearly all the events lie where x is large, and the fit has the true model."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=6000)
+    y = rng.random(len(x)) < 1 / (1 + np.exp(6 - 2.7 * x))
+    assembly = gpost.fit("y ~ x + gp(x, kernel=se)", {"x": x, "y": y}, seed=1, cores=1).posterior.assembly
+    values = assembly.parameters.values(assembly.parameters.centre_and_spread()[0])
+    assert find_clues(assembly, assembly.evidence(), values, "gp(x)")[0].z < 4

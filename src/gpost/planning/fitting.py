@@ -62,6 +62,7 @@ def _fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options, progress
     started = perf_counter()
     seed = int(np.random.default_rng().integers(2**32)) if options.seed is None else options.seed
     model, dataset = prepare(model, data, y)
+    model.likelihood.check_posterior(dataset.sample.y)
     workers = Workers(options.cores, progress)
     rng = np.random.default_rng(seed)
     foresee(progress, model, dataset)

@@ -27,6 +27,7 @@ AXIS_BITS = 13  # no affordable form is finer than 2¹³ cells along an axis
 CELL_BITS = 20
 FEWEST_CELLS = 6  # with fewer, the statistic is far from normal
 CLIP_SDS = 3.0  # so that two outliers side by side are no structure
+ONE_EVENT = 1.0  # the score of a rare label or count, which is no outlier: clipped, it would bias all its neighbours
 CLEAR_Z = 3.0  # below this, a test's share is mostly chance
 
 Scores = Callable[[Rows], Array]
@@ -220,6 +221,8 @@ def find_clues(assembly: Assembly, evidence: Evidence, values: Array, term: str)
     grids = [Grid.over(process, factor, values, data.sample) for factor in process.factors]
     some, scores = scores_at(assembly, evidence, values)
     limits = CLIP_SDS * np.sqrt(np.square(some).mean(1, keepdims=True))
+    if assembly.likelihood.discrete:
+        limits = np.maximum(limits, ONE_EVENT)
     if scores is None or some.shape[1] == data.size:
         totals = _totals(lambda rows: some, functions, limits, grids, assembly.rows)
     else:

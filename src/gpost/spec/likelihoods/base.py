@@ -361,6 +361,14 @@ class Likelihood(ReadsResponses, ABC):
 
     # Default priors.
 
+    def check_posterior(self, y: Array) -> None:
+        """Raise if these responses would leave the default priors with no posterior.
+
+        Parameters
+        ----------
+        y : ndarray
+        """
+
     def latent_scales(self, y: Array, arguments: Mapping[str, Value | None]) -> tuple[Scale, ...]:
         """Where each of `latent_functions` is expected to lie.
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
+from gpost.errors import GpostError
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.arguments import Foreign, Own, Value
 from gpost.spec.likelihoods.base import Likelihood
@@ -14,6 +15,8 @@ from gpost.spec.likelihoods.locating import mean_and_sd
 from gpost.spec.likelihoods.records import Rule
 from gpost.spec.likelihoods.support import above_zero
 from gpost.spec.priors import Gamma, HalfStudentT, Parameter, parameter, student_log_density, student_slope
+
+FEWEST_TIES = 5  # fewer gain too little to outweigh the priors of the amplitude and the noise
 
 
 class StudentTNoise(Likelihood):
@@ -78,6 +81,18 @@ class StudentTNoise(Likelihood):
 
     def violations(self, y: Array, **arguments: Own) -> list[Rule]:
         return above_zero({name: arguments.get(name) for name in ("noise", "df")})
+
+    def check_posterior(self, y: Array) -> None:
+        """As the noise vanishes, each tied row gains a factor 1 / noise, and each other row loses only noise^df."""
+        values, counts = np.unique(y, return_counts=True)
+        tied, others = counts.max(), len(y) - counts.max()
+        df = self.df if isinstance(self.df, float) else 1.0
+        if self.noise is None and tied > max(df * others, FEWEST_TIES):
+            raise GpostError(
+                f"{tied / len(y):.0%} of the responses are {values[counts.argmax()]:g}. Student-t noise would shrink "
+                "to nothing to fit them, and call the rest outliers. For amounts with many zeros use tweedie or "
+                "hurdle(gamma), and for readings at a limit gaussian(censored=). Or state `noise`."
+            )
 
     def typical(self, y: Array, **arguments: Own) -> tuple[float, float]:
         low, middle, high = np.quantile(y, [0.16, 0.5, 0.84])  # outliers must not set the scale
