@@ -344,3 +344,10 @@ def test_a_constant_response_does_not_take_rounding_for_its_spread(family):
     arguments = dict.fromkeys(family.arguments)
     spreads = [family.latent_scales(np.full(25, each), arguments)[0].spread for each in np.linspace(0.05, 0.95, 19)]
     assert min(spreads) > 0.1
+
+
+def test_student_noise_is_refused_where_most_responses_are_one_value():
+    data = {"x": np.arange(40.0), "y": np.where(np.arange(40) % 5, 0, np.arange(40.0))}
+    with pytest.raises(gpost.GpostError, match=r"82% of the responses are 0\..*hurdle"):
+        gpost.fit("y ~ gp(x)", data, "student_t")
+    assert gpost.fit("y ~ x", data, "student_t(noise=1)", seed=1, cores=1).info.converged

@@ -78,10 +78,3 @@ def test_a_hundred_thousand_labels_fit_in_little_memory():
     setup = "x = rng.random((100_000, 2)); y = np.sin(3 * x[:, 0]) + x[:, 1] + rng.logistic(size=len(x)) > 1"
     request = "gpost.Model(likelihood='bernoulli').fit(x, y, seed=1, cores=1).info.converged"
     assert run(setup, request, gigabytes=2, seconds=300) == "True"
-
-
-def test_student_noise_is_refused_where_most_responses_are_one_value():
-    data = {"x": np.arange(40.0), "y": np.where(np.arange(40) % 5, 0, np.arange(40.0))}
-    with pytest.raises(gpost.GpostError, match=r"82% of the responses are 0\..*hurdle"):
-        gpost.fit("y ~ gp(x)", data, "student_t")
-    assert gpost.fit("y ~ x", data, "student_t(noise=1)", seed=1, cores=1).info.converged
