@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 
-.PHONY: demo test test-slow lint
+.PHONY: demo test test-slow lint docs
 
 demo: $(VENV)/.product
 	$(VENV)/bin/gpost demo
@@ -17,6 +17,9 @@ lint: $(VENV)/.dev
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+docs: $(VENV)/.dev
+	$(VENV)/bin/sphinx-build -q --fail-on-warning docs docs/_site
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)

@@ -59,6 +59,16 @@ def test_brief_memory_in_a_long_series_is_not_taken_for_a_smooth_function():
     assert "matern" in chosen("y ~ gp(x)", data)
 
 
+def test_a_shared_lengthscale_is_shown_for_each_input_with_its_unit():
+    rng = np.random.default_rng(0)
+    a, b = rng.uniform(0, 6, (2, 40))
+    fit = gpost.fit("y ~ gp(a, b)", {"a": a, "b": b, "y": np.sin(a) + np.cos(b) + rng.normal(0, 0.2, 40)}, seed=1)
+    assert "isotropic" in fit.info.kernels["gp(a, b)"]["formula"]
+    with_units = [line.split()[0] for line in repr(fit).splitlines() if line.endswith("units of a and b")]
+    assert with_units == ["lengthscale[a]", "lengthscale[b]"]
+    assert fit._repr_html_().count("units of a and b") == 2
+
+
 def test_an_input_that_does_not_matter_gets_a_lengthscale_of_its_own():
     rng = np.random.default_rng(0)
     a, b = rng.uniform(0, 6, (2, 80))

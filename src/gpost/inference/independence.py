@@ -27,6 +27,7 @@ SCREENED_WARMUP = 5
 # Draws over all the chains that usually give 400 effective ones.
 LEAST_DRAWS = 1200
 SCREENED_LEAST_DRAWS = 800
+SCREENING_OPERATIONS = 1e7  # for each draw
 
 TRIAL_DRAWS = 32  # enough to know the sd below to an eighth
 MOST_WEIGHT_SD = 0.8  # of the log weight that proposing z adds: more would lose half of the effective draws
@@ -59,7 +60,9 @@ class _Independence(Sampler[Tuning, Position]):
             Tuning(weigh, cost, problem.learner.proposal),
             Position(np.full(problem.chains, -np.inf)),
             warmup,
-            first_round=problem.first_round(cost, SCREENED_LEAST_DRAWS if screened else LEAST_DRAWS),
+            first_round=problem.first_round(
+                cost + screened * SCREENING_OPERATIONS, SCREENED_LEAST_DRAWS if screened else LEAST_DRAWS
+            ),
             cost=cost,
         )
         return self.draw(problem, start, warmup).state

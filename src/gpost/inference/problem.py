@@ -37,7 +37,8 @@ ROUND_OPERATIONS = 2e10  # a first round may cost this much, even if fewer draws
 LARGEST_FIRST_ROUND = 4000  # draws, over all the chains
 ROUND_MULTIPLE = 50  # draws of each chain, so that the print-out shows a round number
 WORTH_A_SURROGATE = 1.5e7  # the cost of one θ, from which an emulator is cheaper than more θ,
-MOST_SPREAD = 12  # if the modes together are at most so many times as wide as any one
+SEVERAL = 6  # as it is at any cost with so many hyperparameters, whose ridges and plateaus a mixture misses.
+MOST_SPREAD = 12  # The modes together may be at most so many times as wide as any one
 
 MODE_SHARE = 0.1  # of a region's covariance, which keeps it positive definite when the draws are few
 OWN_REGION_DISTANCE = 2.0  # sds from every centre, beyond which a place where a chain stuck gets sites of its own
@@ -149,7 +150,8 @@ class Problem:
 
     def suits_a_surrogate(self, cost: float) -> bool:
         """One emulator cannot serve modes that are narrow beside the gaps between them."""
-        if not self.parameters.size or cost < WORTH_A_SURROGATE:
+        is_several = self.parameters.size >= SEVERAL and not self.is_latent
+        if not self.parameters.size or (cost < WORTH_A_SURROGATE and not is_several):
             return False
         root = Mixture.around(self.modes).moments().root
         spreads = [

@@ -9,14 +9,13 @@ from gpost.inference.guided import MOST_GUIDED, GuidedMarginal, GuidedTransport
 from gpost.inference.hamiltonian import FixedStep, NoUTurn, SplitHamiltonian
 from gpost.inference.independence import JointIndependence, MarginalIndependence
 from gpost.inference.interpolated import InterpolatedIndependence
-from gpost.inference.problem import Problem
+from gpost.inference.problem import SEVERAL, Problem
 from gpost.inference.sampler import Sampler
 from gpost.inference.transport import FrozenTransport, LocalTransport, Transport
 from gpost.inference.variational import Variational
 from gpost.spec.methods import ADVI, HMC, NUTS, Method
 
 MOST_INDEPENDENT = 12  # hyperparameters: with more, too few independent proposals are accepted
-FEWEST_GUIDED = 6  # hyperparameters
 MOST_EMULATED = 8  # up to which an emulator of the density, where it pays, does better than a guide
 CAUTIOUS_ACCEPTANCE = 0.9  # NUTS's target on a posterior that has already defeated another sampler
 
@@ -56,7 +55,7 @@ def _first_try(problem: Problem) -> bool:
 
 def _first_try_of_many(problem: Problem) -> bool:
     """Several hyperparameters seldom lack a plateau or a bent ridge, where independent proposals are too thin."""
-    fewest = MOST_EMULATED + 1 if problem.suits_a_surrogate(problem.cost) else FEWEST_GUIDED
+    fewest = MOST_EMULATED + 1 if problem.suits_a_surrogate(problem.cost) else SEVERAL
     is_several = problem.parameters.size >= fewest
     is_suited = is_several and len(problem.modes) == 1 and not problem.is_latent
     return (is_suited or not _few_hyperparameters(problem)) and not problem.failures
@@ -64,7 +63,7 @@ def _first_try_of_many(problem: Problem) -> bool:
 
 def _second_try(problem: Problem) -> bool:
     """Trajectories follow one mode wherever it leads, but cannot weigh several."""
-    if problem.is_latent and problem.parameters.size < FEWEST_GUIDED:  # it was the sites that failed
+    if problem.is_latent and problem.parameters.size < SEVERAL:  # it was the sites that failed
         return False
     return len(problem.failures) == 1 and (len(problem.modes) == 1 or not _few_hyperparameters(problem))
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from gpost.data.rows import spans
 from gpost.inference.joint import JointDensity
-from gpost.inference.moves import Batch, Offer, Walk
+from gpost.inference.moves import Batch, Offer, Walk, overwrite
 from gpost.inference.problem import CHAINS, Problem
 from gpost.inference.progress import Stage
 from gpost.inference.proposal import Autoregression, Move, Proposal
@@ -99,9 +99,12 @@ def _iterate(tuning: Tuning, batch: Batch, n: int, adapt: bool) -> Stretch:
         else:
             assert tuning.proposal is not None
             turn = next(turns)
-            correction = tuning.proposal.log_density(walk.theta) - log_proposal[turn]
-            offer = Offer(candidates[turn], values[turn], log_prior[turn], correction)
+            if tuning.local or not iteration:
+                log_held = tuning.proposal.log_density(walk.theta)
+            offer = Offer(candidates[turn], values[turn], log_prior[turn], log_held - log_proposal[turn])
         acceptance[:, iteration] = walk.move_theta(offer)
+        if not tuning.local:  # each chain holds a candidate or what it held, and a screened density is dear
+            overwrite((walk.theta == offer.theta).all(1), (log_held, log_proposal[turn]))
         log_density[:, iteration] = walk.log_density
         thetas[:, iteration] = walk.theta
         weights[:, iteration] = walk.u[:, places]

@@ -37,7 +37,9 @@ def named_draws(posterior: Posterior, most_levels: int = MOST_LEVELS) -> dict[st
     for name, slots in parameters.slots.items():
         if name not in layout.blocks and parameters.is_sampled(slots):
             result[name] = Named(posterior.values[:, slots], parameters.labels[name], parameters.marginal_priors(name))
-    result |= _shared_lengthscales(posterior, result)
+    for name, inputs in shared_lengthscales(posterior).items():
+        draws, _, priors = result[name]
+        result[name] = Named(draws.repeat(len(inputs), 1), inputs, priors * len(inputs))
     for name in layout.blocks:
         function = next(each for each in layout.functions if name in each.terms)
         own = {}
@@ -50,7 +52,7 @@ def named_draws(posterior: Posterior, most_levels: int = MOST_LEVELS) -> dict[st
     return {name: each._replace(draws=each.draws.reshape(*posterior.shape, -1)) for name, each in result.items()}
 
 
-def _shared_lengthscales(posterior: Posterior, sampled: dict[str, Named]) -> dict[str, Named]:
+def shared_lengthscales(posterior: Posterior) -> dict[str, tuple[str, ...]]:
     """Where the data chose one lengthscale for all inputs, each has its entry, so that no shape depends on the data."""
     layout = posterior.assembly.layout
     result = {}
@@ -58,8 +60,7 @@ def _shared_lengthscales(posterior: Posterior, sampled: dict[str, Named]) -> dic
         if isinstance(term, Composite) and term.shares_lengthscale:
             (slot,) = layout.processes[str(term.name)].lengthscale_slots
             name = next(name for name, slots in layout.parameters.slots.items() if slot in slots)
-            draws, _, priors = sampled[name]
-            result[name] = Named(draws.repeat(len(term.on), 1), tuple(map(plain_name, term.on)), priors * len(term.on))
+            result[name] = tuple(map(plain_name, term.on))
     return result
 
 

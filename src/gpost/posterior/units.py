@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gpost.data.columns import TIME_KINDS
 from gpost.data.encoding import Column
 from gpost.data.expressions import plain_name
+from gpost.posterior.named import shared_lengthscales
 from gpost.posterior.record import Posterior
 from gpost.spec.lengths import YEAR
 
@@ -38,7 +39,8 @@ def parameter_units(posterior: Posterior) -> dict[str, tuple[str, ...]]:
     """For each parameter by name, the unit of each entry. It is empty for all but lengthscales and periods."""
     units = dict(_by_slot(posterior))
     named = posterior.assembly.parameters.slots.items()
-    return {name: tuple(units.get(slot, "") for slot in slots) for name, slots in named if units.keys() & set(slots)}
+    own = {name: tuple(units.get(slot, "") for slot in slots) for name, slots in named if units.keys() & set(slots)}
+    return own | {name: own[name] * len(inputs) for name, inputs in shared_lengthscales(posterior).items()}
 
 
 def with_reading(unit: str, value: float) -> str:

@@ -271,7 +271,7 @@ class Spectral(Stationary):
         Parameters
         ----------
         q : ndarray
-            Squared angular frequencies, |ω|².
+            Squared angular frequencies, ω · ω.
         dimensions : int
             The number of inputs.
 
@@ -288,7 +288,7 @@ class Spectral(Stationary):
         Parameters
         ----------
         q : ndarray
-            Squared angular frequencies, |ω|².
+            Squared angular frequencies, ω · ω.
         dimensions : int
             The number of inputs.
 
