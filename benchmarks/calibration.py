@@ -3,10 +3,12 @@
 import argparse
 import itertools
 import json
+import re
 import sys
 import time
 import warnings
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -149,10 +151,14 @@ class Case:
         intercept = 0 if self.likelihood == "ordinal" else gpost.Normal(0, 1)
         return gpost.Model(gp(self.form, gpost.LogNormal(0, 0.6)), intercept=intercept, likelihood=likelihood)
 
+    def inputs(self, rng):
+        return {"x": rng.uniform(-1.5, 1.5, self.rows)}
+
     def quantities(self, parameters, f, y):
         """What is ranked, each as (draw,). The arguments have the draw as their first axis."""
+        f, y = f[:, :ROWS], y[:ROWS]
         columns = {name: each.reshape(len(f), -1)[:, :1] for name, each in parameters.items()}
-        first = f.reshape(len(f), self.rows, -1)[..., 0]
+        first = f.reshape(len(f), len(y), -1)[..., 0]
         return {name: each[:, 0] for name, each in columns.items()} | {
             "f[0]": first[:, 0],
             "f[1]": first[:, 1],
@@ -160,11 +166,60 @@ class Case:
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Route(Case):
+    """A model of the size and kind at which a default fit takes some form or sampler."""
+
+    kernel: type = gpost.SquaredExponential
+    width: int = 1  # how many inputs
+    lengthscale: float = 0.7  # the median of its prior
+    amplitude: float = 1.0
+    levels: int = 0  # of a group
+
+    def __str__(self):
+        return self.form
+
+    @property
+    def model(self):
+        amplitude, lengthscale = (gpost.LogNormal(np.log(each), 0.4) for each in (self.amplitude, self.lengthscale))
+        kernel = self.kernel(amplitude=amplitude, lengthscale=lengthscale)
+        terms = [gpost.GP(kernel, on=[f"x{axis}" for axis in range(self.width)])]
+        terms += [gpost.Group("level", amplitude=NOISE)] * bool(self.levels)
+        return gpost.Model(*terms, intercept=gpost.Normal(0, 1), likelihood=LIKELIHOODS[self.likelihood][0]("exact"))
+
+    def inputs(self, rng):
+        columns = {f"x{axis}": rng.uniform(-1.5, 1.5, self.rows) for axis in range(self.width)}
+        return columns | ({"level": np.arange(self.rows) % self.levels} if self.levels else {})
+
+
+ROUTES = {
+    each.form: each
+    for each in [
+        Route("gaussian", "low-rank", rows=400),
+        Route("gaussian", "pruned", rows=1500, width=2, lengthscale=0.5),
+        Route("gaussian", "inducing", rows=1500, width=4, lengthscale=5),
+        Route("gaussian", "surrogate", rows=300, width=2, kernel=gpost.Matern32),
+        Route("gaussian", "states", rows=1000, kernel=gpost.Matern32, lengthscale=0.03),
+        Route("gaussian", "levels", rows=1200, levels=400),
+        Route("gaussian", "vecchia", rows=2500, width=2, kernel=gpost.Matern12, lengthscale=0.3),
+        Route("gaussian", "guided", rows=50, width=9, lengthscale=4),
+        Route("gaussian", "split", rows=30, width=61, lengthscale=10),
+        Route("bernoulli", "joint", rows=2500),
+        Route("poisson", "frozen", rows=1100, width=2, amplitude=1.5),
+        Route("poisson", "latent-states", rows=900, kernel=gpost.Matern32, lengthscale=0.03),
+        Route("poisson", "latent-vecchia", rows=700, width=2, kernel=gpost.Matern12, lengthscale=0.3),
+        Route("poisson", "guided-transport", rows=40, width=12, lengthscale=5),
+        Route("categorical", "margins", rows=45, amplitude=8),
+    ]
+}
+
+
 @dataclass(frozen=True)
 class Result:
     ranks: dict  # for each quantity, the truth's rank in each replicate, spread over (0, 1)
     converged: float  # the share of the replicates
     crashes: list
+    ran: Counter = field(default_factory=Counter)  # how often each sampler and form was taken
 
     @property
     def p_values(self):
@@ -218,6 +273,7 @@ class Fitted(NamedTuple):
     truth: dict
     draws: dict
     converged: bool
+    ran: str  # the sampler and the forms, without their sizes
 
     def ranks(self, rng):
         """The truth's rank among the draws, spread over (0, 1)."""
@@ -237,29 +293,31 @@ def can_be_fitted(case, y):
 
 def simulate_and_fit(case, seed, rng):
     model = case.model
-    x = rng.uniform(-1.5, 1.5, case.rows)
+    x = case.inputs(rng)
     record = RECORDINGS.get(case.likelihood, lambda y: (y, {}))
-    prior = model.prior({"x": x} | record(np.ones(case.rows))[1])  # it simulates responses before any censoring
+    prior = model.prior(x | record(np.ones(case.rows))[1])  # it simulates responses before any censoring
     truth = prior.simulate(seed=rng)
     while not can_be_fitted(case, truth.response):  # selecting on the data leaves the ranks uniform
         truth = prior.simulate(seed=rng)
     y, columns = record(truth.response[0])
     sizes = SHORT_NUTS if case.method == "nuts" else {"draws": case.draws}
-    fit = quiet_fit(model, {"x": x} | columns, y, method=case.method, seed=seed, **sizes)
+    fit = quiet_fit(model, x | columns, y, method=case.method, seed=seed, **sizes)
     kept = np.unique(np.linspace(0, fit.info.chains * fit.info.draws, KEPT, endpoint=False).astype(int))
     parameters = {name: np.concatenate(each)[kept] for name, each in fit.draws.items()}
-    draws = case.quantities(parameters, np.concatenate(fit.latent())[kept], y)
-    return Fitted(case.quantities(truth.parameters, truth.latent, y), draws, fit.info.converged)
+    draws = case.quantities(parameters, np.concatenate(fit.latent(rows=slice(ROWS)))[kept], y)
+    forms = (re.sub(r"\d[\d,]*| with m = .*", "", each).strip() for each in fit.info.approximations.values())
+    ran = " | ".join([fit.info.method, *sorted(set(forms))])
+    return Fitted(case.quantities(truth.parameters, truth.latent, y), draws, fit.info.converged, ran)
 
 
 def replicate(case, seed):
-    """The truth's ranks and whether the fit converged, or else the text of its error."""
+    """The truth's ranks, whether the fit converged and what ran, or else the text of its error."""
     rng = np.random.default_rng([seed, *str(case).encode()])
     try:
         fitted = simulate_and_fit(case, seed, rng)
     except Exception as error:
         return f"seed {seed}: {error!r}"
-    return fitted.ranks(rng), fitted.converged
+    return fitted.ranks(rng), fitted.converged, fitted.ran
 
 
 def run_replicates(case, replicates, jobs, folder):
@@ -281,21 +339,29 @@ def calibrate(case, replicates, jobs=1, folder=None):
 
 def collect(outcomes):
     done = [each for each in outcomes if not isinstance(each, str)]
-    ranks = {name: np.array([own[name] for own, _ in done]) for name in (done[0][0] if done else ())}
+    ranks = {name: np.array([own[name] for own, *_ in done]) for name in (done[0][0] if done else ())}
     crashes = [each for each in outcomes if isinstance(each, str)]
-    return Result(ranks, sum(converged for _, converged in done) / len(outcomes), crashes)
+    converged = sum(converged for _, converged, _ in done) / len(outcomes)
+    return Result(ranks, converged, crashes, Counter(ran for *_, ran in done))
+
+
+def pooled(results):
+    """The ranks of the quantities that all the results have."""
+    shared = sorted(set.intersection(*(set(result.ranks) for result in results)))
+    ranks = {name: np.concatenate([result.ranks[name] for result in results]) for name in shared}
+    return Result(ranks, np.nan, [crash for result in results for crash in result.crashes])
 
 
 def draw(results, path):
     """A panel for each case: each quantity's empirical distribution of ranks, less the uniform one."""
     from matplotlib.figure import Figure
 
-    across = len({(case.form, case.method) for case in results})
-    down, grid = len(results) // across, np.linspace(0, 1, 101)
+    across = min(len({(case.form, case.method) for case in results}), 4)
+    down, grid = -(-len(results) // across), np.linspace(0, 1, 101)
     figure = Figure(figsize=(max(2.6 * across, 7.5), 1.35 * down + 1.2), layout="constrained")
     axes = figure.subplots(down, across, sharex=True, sharey=True, squeeze=False)
     colours = {"f[": ("f", "tab:orange"), "lo": ("log likelihood", "tab:green")}
-    for ax, (case, result) in zip(axes.flat, results.items(), strict=True):
+    for ax, (case, result) in zip(axes.flat, results.items(), strict=False):
         if size := max(map(len, result.ranks.values()), default=0):
             low, high = np.divide(stats.binom.interval(0.99, size, grid), size) - grid
             ax.fill_between(grid, low, high, color="0.88", linewidth=0, label="99% at each point")
@@ -357,10 +423,13 @@ def report_ranks(cases, replicates, jobs, figure, folder):
         print(
             f"{case!s:26} p {result.p_value:<8.2g} {converged:16}  crashed {len(result.crashes)}  "
             f"{time.perf_counter() - started:5.0f} s  lowest p: {worst}",
+            *(f"{count} × {ran}" for ran, count in result.ran.most_common()),
             *result.crashes[:3],
             sep="\n    ",
             flush=True,
         )
+    together = pooled(results.values())
+    print(f"Pooled: p {together.p_value:.2g}, over {', '.join(together.ranks)}.")
     draw(results, figure)
     if shares := [each.converged for case, each in results.items() if case.method == "auto"]:
         print(f"{np.mean(shares):.2%} of {replicates * len(shares):,} default fits converged.")
@@ -374,6 +443,7 @@ def main():
     parser.add_argument("--likelihoods", nargs="+", choices=LIKELIHOODS, default=list(LIKELIHOODS))
     parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
     parser.add_argument("--methods", nargs="+", choices=("auto", "nuts"), default=["auto", "nuts"])
+    parser.add_argument("--routes", nargs="*", choices=ROUTES, help="the larger models instead; by default all")
     parser.add_argument("--jobs", type=int, default=-1, help="processes; by default one for each core")
     parser.add_argument("--figure", type=Path, default=ROOT / "docs" / "figures" / "calibration.png")
     parser.add_argument("--folder", type=Path, help="keep the outcomes here, so that a stopped run can go on")
@@ -382,6 +452,8 @@ def main():
     if options.coverage:
         return report_coverage(options.replicates, options.jobs)
     cases = [Case(*each) for each in itertools.product(options.likelihoods, options.forms, options.methods)]
+    if options.routes is not None:
+        cases = [ROUTES[name] for name in options.routes or ROUTES]
     if options.folder:
         options.folder.mkdir(parents=True, exist_ok=True)
     return report_ranks(cases, options.replicates, options.jobs, options.figure, options.folder)

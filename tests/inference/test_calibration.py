@@ -8,11 +8,11 @@ from benchmarks.calibration import (
     FORMS,
     LIKELIHOODS,
     Case,
-    Result,
     calibrate,
     collect,
     coverage,
     draw,
+    pooled,
     rank_p_value,
     simulate_and_fit,
     uniformity,
@@ -57,7 +57,7 @@ def replicates():
 
 def ranked(replicates):
     rng = np.random.default_rng(0)
-    return collect([(each.ranks(rng), each.converged) for each in replicates])
+    return collect([(each.ranks(rng), each.converged, each.ran) for each in replicates])
 
 
 @pytest.mark.slow
@@ -96,10 +96,9 @@ def test_the_likelihoods_are_calibrated_together():
     """Pooled, they have the power above. A fault of one likelihood alone is for the quadrature in test_checks.py."""
     cases = [Case(likelihood, form, draws=75) for likelihood in LIKELIHOODS for form in FORMS]
     results = [calibrate(case, REPLICATES // len(cases)) for case in cases]
-    shared = set.intersection(*(set(result.ranks) for result in results))
-    assert shared >= {"amplitude", "lengthscale", "f[0]", "log likelihood"}
-    pooled = {name: np.concatenate([result.ranks[name] for result in results]) for name in shared}
-    assert_calibrated(Result(pooled, np.nan, [crash for result in results for crash in result.crashes]))
+    together = pooled(results)
+    assert set(together.ranks) >= {"amplitude", "lengthscale", "f[0]", "log likelihood"}
+    assert_calibrated(together)
     assert min(result.p_value for result in results) > PASSES / len(cases)
 
 
