@@ -8,7 +8,7 @@ import sys
 import time
 import warnings
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +23,7 @@ from .workloads import CLASSES, ROOT, TRIALS
 
 ROWS = 25
 FUNCTIONS = "smooth", "rough", "trending"  # of the study of coverage, in turn
-KEPT = 99  # draws, evenly thinned, among which the truth is ranked
+KEPT = 99  # about so many draws, evenly thinned, among which the truth is ranked
 ORDER = 4  # of the smooth test: shift, spread, skew and tails
 SIGNIFICANCE = 0.01
 SHORT_NUTS = {"chains": 1, "warmup": 50, "draws": 50}  # ranks need few draws, and NUTS is slow
@@ -302,9 +302,11 @@ def simulate_and_fit(case, seed, rng):
     y, columns = record(truth.response[0])
     sizes = SHORT_NUTS if case.method == "nuts" else {"draws": case.draws}
     fit = quiet_fit(model, x | columns, y, method=case.method, seed=seed, **sizes)
-    kept = np.unique(np.linspace(0, fit.info.chains * fit.info.draws, KEPT, endpoint=False).astype(int))
-    parameters = {name: np.concatenate(each)[kept] for name, each in fit.draws.items()}
-    draws = case.quantities(parameters, np.concatenate(fit.latent(rows=slice(ROWS)))[kept], y)
+    # Only the draws that are ranked need f, which may cost a factorisation each.
+    thinning = max(fit.info.chains * fit.info.draws // KEPT, 1)
+    thinned = gpost.Fit(replace(fit.posterior, trace=fit.posterior.trace.thinned(thinning)), fit.info)
+    parameters = {name: np.concatenate(each) for name, each in thinned.draws.items()}
+    draws = case.quantities(parameters, np.concatenate(thinned.latent(rows=slice(ROWS))), y)
     forms = (re.sub(r"\d[\d,]*| with m = .*", "", each).strip() for each in fit.info.approximations.values())
     ran = " | ".join([fit.info.method, *sorted(set(forms))])
     return Fitted(case.quantities(truth.parameters, truth.latent, y), draws, fit.info.converged, ran)

@@ -38,22 +38,25 @@ GP_OPTIONS = ("kernel", "by", "growth", "name", "approx", *SIZE_OPTIONS, "period
 def model_from(node: Node) -> ModelSpec:
     """The model that the right side of a formula states."""
     addends = node.parts if isinstance(node, Sum) else ((1, node),)
-    written: list[Factors] = []  # each by itself, where a repeat may be meant or be a slip
     expanded: list[Factors] = []  # all, in order
+    present = set()  # their keys,
+    written = set()  # and those of the ones that stood by themselves, where a repeat may be meant or be a slip
     intercepts: list[Any] = []
     for sign, addend in addends:
         if isinstance(addend, int) and (sign, addend) in INTERCEPT_NUMBERS:
             intercepts.append(INTERCEPT_NUMBERS[sign, addend])
         elif sign < 0:
             expanded = _without(expanded, expand(addend))
+            present = set(map(key_of, expanded))
         elif isinstance(addend, Call) and addend.function.lower() == INTERCEPT:
             intercepts.append(_intercept(addend))
         else:
             new = expand(addend)
-            is_single = len(new) == 1
-            may_skip = set(map(key_of, expanded)) - set(map(key_of, written if is_single else []))
-            expanded += [factors for factors in new if key_of(factors) not in may_skip]
-            written += new if is_single else []
+            keys = [key_of(factors) for factors in new]
+            is_repeat = len(new) == 1 and keys[0] in written
+            expanded += [factors for factors, key in zip(new, keys, strict=True) if is_repeat or key not in present]
+            present.update(keys)
+            written.update(keys if len(new) == 1 else [])
     terms = [crossed([_term(factor) for factor in factors]) for factors in expanded]
     if len(intercepts) > 1:
         raise GpostError("The formula states the intercept twice. Keep one of 0, 1, - 1 and intercept(...).")

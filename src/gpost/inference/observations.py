@@ -63,6 +63,10 @@ class Observations:
         """One term for each row."""
         return self.likelihood.log_density(self.rows.y, self.own(f), **self.arguments(values))
 
+    def scores(self, f: Array, values: Array) -> Array:
+        """The slope of that in each of several functions."""
+        return self.likelihood.score(self.rows.y, f, **self.arguments(values))
+
     def total(self, flat: Array, values: Array) -> Array:
         """The log likelihood, for the functions laid end to end as the solver gives them."""
         f = self.unflatten(flat) if self.stacked else flat

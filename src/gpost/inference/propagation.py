@@ -16,6 +16,7 @@ from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
 MANY_ROWS = 2000  # beyond this each row tells little, and a few nodes and a Newton step do as well as EP
+MOST_FINE_FUNCTIONS = 4  # with more, no affordable nodes find the moments that EP needs
 HELD_FROM_ROWS = 10_000  # from here a sweep costs so much that the search holds the sites while it climbs
 KNOWN_SHARE = 1e-8  # of a site's variance: the marginal variance given to an f that θ alone fixes
 TOLERANCE = 0.06  # sds by which a sweep may still move the marginals
@@ -29,7 +30,7 @@ HOPELESS_NATS = 50  # sites from a θ so far below the best would be a poor star
 
 def is_fine(solver: JointSolver) -> bool:
     """Whether each row tells so much that it needs EP itself. Under a structured part it does, however many."""
-    return len(solver.rows) <= MANY_ROWS or solver.needs_rows
+    return (len(solver.rows) <= MANY_ROWS or solver.needs_rows) and len(solver.members) <= MOST_FINE_FUNCTIONS
 
 
 class Start(NamedTuple):
@@ -72,7 +73,7 @@ class Propagation(Evidence):
         self.observations = observations
         scalars = [slot for name, slot in observations.slots.items() if name in observations.sampled]
         self.precise = {slot: 4 / len(observations.rows) for slot in scalars}
-        self.fine = is_fine(solver)
+        self.fine = is_fine(solver) or tilter is not None
         self.tilter = tilter or partial(tilt, observations, fine=self.fine)
         self.start = self._digested(target, precision)
         self._best = -np.inf

@@ -70,7 +70,7 @@ def normal_rule(dimensions: int, fine: bool) -> Rule:
         nodes = points[index]
         weights = shares[index].prod(1)
     else:  # mirrored and whitened, so that the first three moments are exact
-        half = ndtri(lattice((24 if fine else 8) * dimensions, dimensions))
+        half = ndtri(lattice((24 if fine else 2) * dimensions, dimensions))
         nodes = np.concatenate([half, -half]) @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
         weights = np.ones(len(nodes))
     return Rule(nodes, weights / weights.sum())
@@ -130,6 +130,10 @@ def tilt(
         else:
             mass = weights[:, None]
             result.log_mass[..., span] = peak + weights @ ratio
+            if not fine and observations.functions > 2:  # so few nodes need the score, in which noise is of lower order
+                scores = here.scores(f, values[:, None] if stack else values) + precision * (f - target)
+                slope = np.einsum("n,...nfr->...fr", weights, scores * sd)
+                curvature = -np.einsum("nf,...nfr->...fr", first_moment, scores * sd)
             if fine:
                 jensen_gap = np.log(weights @ np.exp(np.maximum(ratio, LEAST_LOG))) - weights @ ratio
                 result.allowance[..., span] = np.minimum(jensen_gap, MOST_ALLOWANCE)

@@ -14,7 +14,7 @@ from gpost.errors import GpostError, unknown
 from gpost.plots import canvas, responses, structure
 from gpost.plots.canvas import GREY, INK, MOST_PANELS, WIDE, Drawn, Size, Target, plain
 from gpost.plots.curves import curve
-from gpost.plots.fitted import Fitted, Names, as_list
+from gpost.plots.fitted import Fitted, Names, as_list, predictor
 from gpost.plots.inputs import Frame, Inputs, Varied
 from gpost.plots.lifetimes import survival
 from gpost.plots.planes import DIVERGING, ColourScale, Layer, Plane
@@ -181,7 +181,7 @@ class _Part:
         return self.inputs.frame(unit | varied)
 
     def _predict(self, frame: Frame) -> Prediction:
-        return self.inputs.fit.predict(frame, "latent", self.level, terms=self.term.name)
+        return predictor(self.inputs.fit)(frame, "latent", self.level, terms=self.term.name)
 
     def _draw_profile(self, sweep: Sweep, ax: Axes) -> None:
         frame = self._frame(sweep.varied, sweep.size)

@@ -12,7 +12,7 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots import canvas, lifetimes, responses
 from gpost.plots.canvas import GREY, INK, Legend, Target, colour, plain
-from gpost.plots.fitted import SEED, Fits, Fitted, UserData, by_name
+from gpost.plots.fitted import SEED, Fits, Fitted, UserData, by_name, predictor
 from gpost.plots.inputs import Frame, Inputs, encoded, some
 from gpost.plots.sweeps import Band, normal_reach
 from gpost.posterior.original import transform_of
@@ -134,7 +134,7 @@ def calibration(
 def _draw_reliability(ax: Axes, check: _Check, bins: int, shade: str) -> Artist:
     """How often a label came, in each bin of its predicted probability."""
     posterior = check.fit.posterior
-    probability = check.fit.predict(check.frame).mean
+    probability = predictor(check.fit)(check.frame).mean
     happened = check.rows.y
     if responses.has_probability_per_class(posterior):  # every class of every row counts as a forecast
         happened = (happened[:, None] == np.arange(probability.shape[1])).ravel()
@@ -157,7 +157,7 @@ def _draw_coverage(ax: Axes, check: _Check, shade: str, with_chance: bool) -> Ar
     """How often the response fell in the central interval of each probability."""
     posterior = check.fit.posterior
     y = check.rows.y
-    prediction = check.fit.predict(check.frame, "response", **check.known)
+    prediction = predictor(check.fit)(check.frame, "response", **check.known)
     low, high = posterior.model.likelihood.cdf_range(y, lambda at: 1 - prediction.exceeds(at), check.known)
     # A count or a bound takes a random place within its own probability: the randomised probability integral transform.
     below = high - np.random.default_rng(SEED).random(len(y)) * (high - low)
@@ -323,7 +323,7 @@ def predicted(
     marks: Legend = {}
     for place, (name, check) in enumerate(checks.items()):
         true = check.rows.y
-        prediction = check.fit.predict(check.frame, "response", level, **check.known)
+        prediction = predictor(check.fit)(check.frame, "response", level, **check.known)
         if len(checks) == 1 and len(true) <= MOST_INTERVALS:
             ax.vlines(true, prediction.lower, prediction.upper, color=colour(0), alpha=0.12, linewidth=0.8)
         bounds = check.is_censored

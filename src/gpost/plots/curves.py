@@ -9,7 +9,7 @@ import numpy as np
 
 from gpost.plots import canvas, responses
 from gpost.plots.canvas import GREY, HELD_OUT, INK, MOST_PANELS, SMALL, WIDE, Drawn, Legend, Target, colour, plain
-from gpost.plots.fitted import SEED, Fits, Fitted, Names, UserData, as_list, by_name
+from gpost.plots.fitted import SEED, Fits, Fitted, Names, UserData, as_list, by_name, predictor
 from gpost.plots.inputs import MOST_DOTS, Inputs, some
 from gpost.plots.sweeps import Band, Resolution, Sweep
 
@@ -272,7 +272,7 @@ def _predict_together(fit: Fitted, sweeps: list[Sweep], quantity: str, level: fl
     for terms, places in places_by_terms.items():
         frames = [sweeps[place].frame for place in places]
         stacked = {name: [value for frame in frames for value in frame[name]] for name in frames[0]}
-        prediction = fit.predict(stacked, quantity, level, terms=terms)
+        prediction = predictor(fit)(stacked, quantity, level, terms=terms)
         start = 0
         for place in places:
             stop = start + sweeps[place].size

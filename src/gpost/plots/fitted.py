@@ -1,6 +1,7 @@
 """What pictures need of a `Fit`, which lives in the package above this one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 from gpost.errors import GpostError
@@ -13,6 +14,10 @@ type UserData = Any
 type Names = str | Iterable[str]
 
 SEED = 0x6770_6F73  # not one that simulated data are likely to share, which would put a pattern in the jitter
+
+# With more hyperparameters than this, predictions can seldom be interpolated between draws.
+MOST_INTERPOLATED = 4
+PICTURE_DRAWS = 256
 
 
 @runtime_checkable
@@ -47,10 +52,20 @@ class Fitted(Protocol):
         **known: UserData,
     ) -> Array: ...
 
+    def contrast(
+        self, X1: UserData, X0: UserData, *, kind: str = ..., terms: UserData = ..., draws: int | None = ...
+    ) -> UserData: ...
+
     def description(self) -> list[tuple[str, str]]: ...
 
 
 type Fits = Fitted | Mapping[str, Fitted]
+
+
+def predictor(fit: Fitted) -> Callable[..., Prediction]:
+    """`predict`, from no more draws than a picture can show the difference of, where each is computed in full."""
+    is_many = fit.posterior.assembly.parameters.size > MOST_INTERPOLATED
+    return partial(fit.predict, draws=PICTURE_DRAWS if is_many else None)
 
 
 def one_fit(fit: Fits) -> Fitted:

@@ -14,7 +14,7 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError, unknown
 from gpost.plots import canvas, responses
 from gpost.plots.canvas import HELD_OUT, INK, WIDE, Drawn, Legend, Size, Target, colour, plain
-from gpost.plots.fitted import Fitted, UserData
+from gpost.plots.fitted import Fitted, UserData, predictor
 from gpost.plots.inputs import Inputs, encoded, some
 from gpost.plots.sweeps import Band, Sweep
 from gpost.posterior.record import Posterior
@@ -131,7 +131,7 @@ def forecast(
     tails = [(1 + sign * each) / 2 for each in levels for sign in (-1, 1)]
     drawn = np.logical_or.reduce([_is_of(future, series) for series in chosen])
     known = {name: np.asarray(each)[complete][drawn] if np.ndim(each) else each for name, each in known.items()}
-    prediction = fit.predict(frame[complete][drawn], quantity, original=original, **known)
+    prediction = predictor(fit)(frame[complete][drawn], quantity, original=original, **known)
     quantiles = prediction.quantile([0.5, *tails])
     future = future[np.flatnonzero(drawn)]
 
@@ -287,7 +287,7 @@ def folded(fit: Fitted, ax: Target = None, *, term: str | None = None, level: fl
     sweep = Sweep(inputs, cycle.input, fold.middle_cycle(), inputs.split_by("auto", cycle.input))
     is_alone = len(posterior.model.terms) == 1
     quantity = "mean" if is_alone else "latent"
-    band = Band.of(fit.predict(sweep.frame, quantity, level, terms=None if is_alone else cycle.term))
+    band = Band.of(predictor(fit)(sweep.frame, quantity, level, terms=None if is_alone else cycle.term))
     if not is_alone:  # its height trades off against the other terms, so the band is that of its shape
         band = sweep.band_of_shape(sweep.frame, band.mean, cycle.term, level, pieces=len(sweep.codes))
 
@@ -305,7 +305,7 @@ def folded(fit: Fitted, ax: Target = None, *, term: str | None = None, level: fl
     if heights is not None:
         if not is_alone:
             others = [name for name in inputs.terms(*inputs.everything()) if name != cycle.term]
-            heights = heights - fit.predict(inputs.frame(encoded(rows)), "latent", terms=others).mean
+            heights = heights - predictor(fit)(inputs.frame(encoded(rows)), "latent", terms=others).mean
         ax.scatter(fold.phases(rows.numbers[cycle.input]), heights, color=INK, **canvas.dots(len(rows)))
     label = responses.quantity_label(posterior, quantity)
     ax.set(xlim=(-0.01, 1.01), ylabel=plain(label if is_alone else f"{label}, less the other terms"))

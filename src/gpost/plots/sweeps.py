@@ -12,7 +12,7 @@ from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows
 from gpost.plots import structure
 from gpost.plots.canvas import INK, Legend, colour, legend, name_ticks
-from gpost.plots.fitted import SEED
+from gpost.plots.fitted import SEED, predictor
 from gpost.plots.inputs import Frame, Inputs, Varied, encoded, some
 from gpost.posterior.prediction import Prediction
 from gpost.spec.base import Array
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-CENTRING_DRAWS = 64  # they give the band's width to about 1 / √(2 · 64), or 9%
+CENTRING_DRAWS = 500  # they give the band's width to about 1 / √(2 · 500), or 3%
 MOST_CURVES = 10  # as many as there are colours
 POINTS_PER_LENGTHSCALE = 6  # at which straight pieces look smooth
 MOST_RUG_MARKS = 500  # more merge into a bar
@@ -133,11 +133,12 @@ class Sweep:
         return by_level.swapaxes(1, 2).reshape(-1, len(self.x))
 
     def band(self, quantity: str, level: float) -> Band:
-        return Band.of(self.inputs.fit.predict(self.frame, quantity, level, terms=self.terms))
+        return Band.of(predictor(self.inputs.fit)(self.frame, quantity, level, terms=self.terms))
 
     def band_of_shape(self, frame: Frame, mean: Array, term: str, level: float, pieces: int) -> Band:
         """A normal band about a term's mean, from joint draws that have each lost their own average."""
-        draws = self.inputs.fit.sample(frame, CENTRING_DRAWS, "latent", terms=term, seed=SEED)
+        first = {name: column[:1] for name, column in frame.items()}  # a contrast's draws share their factorisations
+        draws = self.inputs.fit.contrast(frame, first, kind="latent", terms=term, draws=CENTRING_DRAWS).draws
         reach = normal_reach(level) * np.sqrt(np.mean(centre(draws - mean, pieces) ** 2, axis=0))
         return Band(mean, mean - reach, mean + reach)
 

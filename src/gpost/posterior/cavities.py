@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpost.inference.propagation import MANY_ROWS
 from gpost.posterior.record import Posterior
 from gpost.solvers.base import Cavity, Chosen, Conditional, Normal, Sites
 from gpost.spec.base import Array
@@ -36,7 +37,7 @@ def _exact(posterior: Posterior, chosen: Chosen, all_values: Array) -> Iterator[
 def _by_propagation(posterior: Posterior, chosen: Chosen, all_values: Array) -> Iterator[list[Cavity]]:
     evidence = posterior.assembly.propagation()
     # On many rows the sites barely follow θ, so those of its median serve every draw.
-    is_steady = not (evidence.fine or evidence.solver.needs_rows)
+    is_steady = len(evidence.solver.rows) > MANY_ROWS and not evidence.solver.needs_rows
     steady = evidence.converge(np.median(posterior.values, axis=0)) if is_steady else None
     for values in all_values:
         sites = (steady or evidence.converge(values)).sites

@@ -83,7 +83,7 @@ class StudentTNoise(Likelihood):
         return above_zero({name: arguments.get(name) for name in ("noise", "df")})
 
     def check_posterior(self, y: Array) -> None:
-        """As the noise vanishes, each tied row gains a factor 1 / noise, and each other row loses only noise^df."""
+        # As the noise vanishes, each tied row gains a factor 1 / noise, and each other row loses only noise^df.
         values, counts = np.unique(y, return_counts=True)
         tied, others = counts.max(), len(y) - counts.max()
         df = self.df if isinstance(self.df, float) else 1.0
