@@ -205,7 +205,7 @@ ROUTES = {
         Route("gaussian", "guided", rows=50, width=9, lengthscale=4),
         Route("gaussian", "split", rows=30, width=61, lengthscale=10),
         Route("bernoulli", "joint", rows=2500),
-        Route("poisson", "frozen", rows=1100, width=2, amplitude=1.5),
+        Route("bernoulli", "frozen", rows=1100, width=2, amplitude=2.5),
         Route("poisson", "latent-states", rows=900, kernel=gpost.Matern32, lengthscale=0.03),
         Route("poisson", "latent-vecchia", rows=700, width=2, kernel=gpost.Matern12, lengthscale=0.3),
         Route("poisson", "guided-transport", rows=40, width=12, lengthscale=5),
@@ -307,7 +307,7 @@ def simulate_and_fit(case, seed, rng):
     thinned = gpost.Fit(replace(fit.posterior, trace=fit.posterior.trace.thinned(thinning)), fit.info)
     parameters = {name: np.concatenate(each) for name, each in thinned.draws.items()}
     draws = case.quantities(parameters, np.concatenate(thinned.latent(rows=slice(ROWS))), y)
-    forms = (re.sub(r"\d[\d,]*| with m = .*", "", each).strip() for each in fit.info.approximations.values())
+    forms = (re.sub(r"\d[\d,]* ?| with m = .*", "", each).strip() for each in fit.info.approximations.values())
     ran = " | ".join([fit.info.method, *sorted(set(forms))])
     return Fitted(case.quantities(truth.parameters, truth.latent, y), draws, fit.info.converged, ran)
 

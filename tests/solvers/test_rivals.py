@@ -24,9 +24,15 @@ VALUES = np.array([3.0, 0.6])
 LEVEL = 0.5
 
 
+@pytest.fixture(params=[0, 100], ids=["whole", "by Woodbury"])
+def low_rank(request):
+    return request.param
+
+
 @pytest.fixture(params=[Dense(), Hilbert((80,), ((-6.0, 11.0),), open=True)], ids=["dense", "sines"])
-def solver(request, monkeypatch):
+def solver(request, monkeypatch, low_rank):
     monkeypatch.setattr(rivals, "SHARPNESS", 1e6)
+    monkeypatch.setattr(rivals, "LOW_RANK", low_rank)
     term = gpost.GP(gpost.SquaredExponential(), name="g")
     model, data = prepare(
         gpost.Model(term, intercept=gpost.Normal(LEVEL, 2), likelihood=gpost.Categorical()), X, LABELS

@@ -1,4 +1,4 @@
-"""Sites on the margins between classes, for labels so nearly separable that sites on each contrast would be poor."""
+"""Sites on the margins between classes, for labels so many or so separable that sites on each contrast would be poor."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,8 @@ from gpost.solvers.rivals import RivalSolver
 from gpost.spec.base import Array
 
 SEPARABLE_VARIANCE = 2.0  # of f at a typical row. A label bends over about one unit of f, so here it is a wall.
-MOST_ROWS = 1000  # as each class has a matrix of the rows
+MANY_CLASSES = 5  # of which few are likely at any row
+MOST_ROWS = 1500  # as it factorises a matrix of the rows
 FIRST_SITE = 2.0, 0.05  # the target and precision of every margin
 
 
@@ -49,12 +50,13 @@ class MarginTilter:
 
 
 def on_margins(propagation: Propagation, theta: Array) -> Propagation | None:
-    """The same posterior with sites on the margins, if it has classes that are nearly separable at θ."""
+    """The same posterior with sites on the margins, if it has classes that are many, or nearly separable at θ."""
     observations = propagation.observations
     basis = observations.latents[0].basis
     if basis is None or len(basis) < 3 or len(observations.rows) > MOST_ROWS or not propagation.solver.has_pullback:
         return None
-    if np.median(propagation.converge(propagation.parameters.values(theta)).moments.variance) < SEPARABLE_VARIANCE:
+    variances = propagation.converge(propagation.parameters.values(theta)).moments.variance
+    if len(basis) < MANY_CLASSES and np.median(variances) < SEPARABLE_VARIANCE:
         return None
     solver = RivalSolver(propagation.solver.members, basis, observations.rows.y.astype(np.intp))
     target, precision = (np.full(solver.rivals.shape, each) for each in FIRST_SITE)

@@ -7,6 +7,7 @@ from gpost.forms.exact import MOST_DENSE_ROWS
 from gpost.forms.waves import MOST_AXES
 from gpost.inference.guided import MOST_GUIDED
 from gpost.inference.interpolated import interpolates
+from gpost.inference.margins import MANY_CLASSES
 from gpost.inference.problem import Problem
 from gpost.inference.progress import OPERATIONS_PER_SECOND, Progress
 from gpost.inference.strategies import MOST_INDEPENDENT
@@ -19,7 +20,7 @@ FACTORISATIONS = {MOST_INDEPENDENT: 2000, MOST_GUIDED: 5000, inf: 60_000}  # of 
 LATENT_COST = 4.0  # of an iteration that samples f, in factorisations
 PAIR_OPERATIONS = 5  # for each pair of rows and each input
 COMPUTED_SHARE = 0.12  # of the θ, where the evidence is interpolated
-MANY_CLASSES = 5
+SECONDS_PER_CLASS = 0.07  # and row, where many classes are coupled
 
 
 def _seconds(cost: float, hyperparameters: int, is_conjugate: bool) -> float:
@@ -38,10 +39,12 @@ def foresee(progress: Progress, model: ModelSpec, data: Dataset) -> None:
     widest = max(inputs, default=0)
     ways = ["fewer rows", *["a smooth kernel such as kernel=se"] * (0 < widest <= MOST_AXES)]
     ways += ["one lengthscale for all the inputs (isotropic=True)"] * (widest > MOST_AXES)
-    ways += ["fewer classes"] * (functions >= MANY_CLASSES)
+    ways += ["fewer classes"] * (functions >= MANY_CLASSES - 1)
     progress.what_is_faster = f"It would be faster with {', or '.join(ways)}. `time_limit` stops it sooner."
     if widest > MOST_AXES and data.size <= MOST_DENSE_ROWS:
         progress.expect(dense)
+    elif functions >= MANY_CLASSES - 1:
+        progress.expect(SECONDS_PER_CLASS * classes * data.size)
     else:
         progress.guess(min(dense, 10 + functions * data.size * SECONDS_PER_ROW[model.conjugate]))
 
