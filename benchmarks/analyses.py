@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from threadpoolctl import threadpool_limits
 
 import gpost
 
@@ -30,6 +32,11 @@ class Analysis:
     formula: str
     load: Callable[[], Split]
     options: dict = field(default_factory=dict)
+
+    @property
+    def is_table(self):
+        """Whether it is one GP of every column, which scikit-learn can fit too."""
+        return self.formula.endswith("~ gp()")
 
 
 def read(name):
@@ -157,8 +164,11 @@ ANALYSES = {
     ),
     "pima": Analysis("y ~ gp()", split("pima", 614), {"likelihood": "bernoulli"}),
     "ionosphere": Analysis("y ~ gp()", whole("ionosphere"), {"likelihood": "bernoulli"}),
+    "ionosphere-split": Analysis("y ~ gp()", split("ionosphere", 250), {"likelihood": "bernoulli"}),
     "iris": Analysis("target ~ gp()", shipped("iris", 150), {"likelihood": "categorical"}),
     "wine": Analysis("target ~ gp()", shipped("wine", 178), {"likelihood": "categorical"}),
+    "iris-split": Analysis("target ~ gp()", shipped("iris", 100), {"likelihood": "categorical"}),
+    "wine-split": Analysis("target ~ gp()", shipped("wine", 120), {"likelihood": "categorical"}),
     "cancer": Analysis("target ~ gp()", shipped("breast_cancer", 400), {"likelihood": "bernoulli"}),
     "boston": Analysis("y ~ gp()", split("boston", 350)),
     "concrete": Analysis("strength ~ gp()", split("concrete", 824)),
@@ -230,6 +240,31 @@ def against_fixed_kernels(analysis, fit, train, test, options):
     return f"  {listed} | the default less {best}: {gaps.mean():+.3f} ± {gaps.std(ddof=1) / np.sqrt(len(gaps)):.3f}"
 
 
+def by_scikit_learn(analysis, train, test):
+    """Its point estimate on standardised inputs: a lengthscale for each in regression, and one for all for labels."""
+    from sklearn import gaussian_process as gp
+    from sklearn.preprocessing import StandardScaler
+
+    response = analysis.formula.split()[0]
+    scaler = StandardScaler().fit(train.drop(columns=response))
+    x, new = (scaler.transform(each.drop(columns=response)) for each in (train, test))
+    scale = gp.kernels.ConstantKernel()
+    if is_labelled := "likelihood" in analysis.options:
+        model = gp.GaussianProcessClassifier(scale * gp.kernels.RBF())
+    else:
+        kernel = scale * gp.kernels.RBF(np.ones(x.shape[1])) + gp.kernels.WhiteKernel()
+        model = gp.GaussianProcessRegressor(kernel, normalize_y=True)
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        started = time.process_time()
+        model.fit(x, train[response])
+        seconds = time.process_time() - started
+    if is_labelled:
+        densities = np.log(model.predict_proba(new)[np.arange(len(new)), model.classes_.searchsorted(test[response])])
+    else:
+        densities = stats.norm.logpdf(test[response], *model.predict(new, return_std=True))
+    return f"  scikit-learn: {seconds:.1f} s | log_density {densities.mean():.4g}"
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.analyses", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(ANALYSES)}; by default all")
@@ -246,7 +281,11 @@ def main():
         train, test = analysis.load()
         fit, seconds = fitted(analysis.formula, train, options)
         failures += not (fit.info.converged and fit.info.resolved)
-        print(describe(name, fit, seconds, {} if test is None else fit.score(test)), flush=True)
+        started = time.process_time()
+        scores = {} if test is None else fit.score(test) | {"seconds to score": time.process_time() - started}
+        print(describe(name, fit, seconds, scores), flush=True)
+        if analysis.is_table and test is not None:
+            print(by_scikit_learn(analysis, train, test), flush=True)
         if arguments.kernels and test is not None:
             print(against_fixed_kernels(analysis, fit, train, test, options), flush=True)
     return failures

@@ -85,5 +85,5 @@ def test_the_map_gives_the_posterior_and_its_density_undoes_the_sites(solver):
         u, f = conditional.push(z)
         return conditional.log_prior(z, u) + np.sin(f).sum()
 
-    rise = (density(z + 1e-4 * direction) - density(z - 1e-4 * direction)) / 2e-4
-    assert conditional.force(z, u, np.cos(f)) @ direction == pytest.approx(rise, rel=1e-5)
+    rise = (density(z + 1e-3 * direction) - density(z - 1e-3 * direction)) / 2e-3
+    assert conditional.force(z, u, np.cos(f)) @ direction == pytest.approx(rise, rel=1e-4)

@@ -29,19 +29,25 @@ MOST_GUIDED = 60  # hyperparameters. The guide has half the square of that many 
 FIRST_SPREAD = 0.8  # of the first θ about the modes, in their sds
 PROBE_SDS = 0.7
 MOST_PROBES = 16  # in a round
-FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # of warm-up, each with a guide fitted to those before,
-GOOD_ACCEPTANCE = 0.78  # until the true density accepts so much
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 8  # of warm-up, each with a guide fitted to those before
 FAR_NATS = 8  # below the usual density, beyond which a θ counts for ever less in the fit
 
-TRAJECTORY_OPERATIONS = 2e7  # about what one costs. The more a θ costs, the more of them make a proposal,
-TRAJECTORIES = 2, 4  # within these bounds,
-JOINT_TRAJECTORIES = 1, 1  # or these where f moves too, which a longer move would only make less often accepted
+TRAJECTORY_OPERATIONS = 2e7  # about what one costs. The more a θ costs, the more of them make a proposal.
 LEAST_ACCEPTANCE = 0.45  # by the true density, below which trajectories are shortened
 SHORTENING = 0.7  # by at most the square of this in a round
 LEAST_JOINT_ACCEPTANCE = 0.25  # where f moves too, below which NUTS is quicker
 MOST_SITES = 50_000  # as warm-up keeps those of every θ
 LEAST_DRAWS = 1200
 TOGETHER_BELOW = 1e8  # operations for one θ, below which the chains share Python's overhead
+
+
+class Aim(NamedTuple):
+    trajectories: tuple[int, int]  # the fewest and the most in a proposal
+    acceptance: float  # by the true density, at which warm-up may end
+
+
+MARGINAL_AIM = Aim((2, 4), 0.78)
+JOINT_AIM = Aim((1, 1), 0.6)  # most rejections are then due to f, and neither a longer move nor a better guide helps
 
 
 class Points(NamedTuple):
@@ -118,7 +124,7 @@ class Learnt(NamedTuple):
     tried: Points
 
 
-def learn_guide(problem: Problem, chains: int, trajectories: tuple[int, int]) -> Learnt:
+def learn_guide(problem: Problem, chains: int, aim: Aim) -> Learnt:
     """Fit a guide about the mode, and then again to the θ that chains try as they follow it."""
     size = problem.parameters.size
     cost = problem.evidence.gradient_operations(problem.modes[0].theta)
@@ -133,7 +139,7 @@ def learn_guide(problem: Problem, chains: int, trajectories: tuple[int, int]) ->
     peaks = compute(np.array([mode.theta for mode in problem.modes]))
     held = peaks.select(np.arange(chains) % len(problem.modes))
     kernel, probes = _tuned(problem, tried, path, region, LONGEST_TRAJECTORY)
-    longest = LONGEST_TRAJECTORY * np.clip(round(problem.cost / TRAJECTORY_OPERATIONS) + 1, *trajectories)
+    longest = LONGEST_TRAJECTORY * np.clip(round(problem.cost / TRAJECTORY_OPERATIONS) + 1, *aim.trajectories)
 
     each_round = ceil((14 + 2 * size) * (1 + len(problem.failures)) / chains)
     warmup = problem.warmup(MOST_ROUNDS * each_round)
@@ -152,7 +158,7 @@ def learn_guide(problem: Problem, chains: int, trajectories: tuple[int, int]) ->
         acceptance = np.mean([each.acceptance for each in explored])
         length = kernel.length * max(acceptance / LEAST_ACCEPTANCE, SHORTENING) ** 2
         kernel, probes = _tuned(problem, tried, path, kernel.region, min(length, longest))
-        if done >= least and acceptance > GOOD_ACCEPTANCE:
+        if done >= least and acceptance > aim.acceptance:
             break
     return Learnt(kernel, held.thetas, done, tried)
 
@@ -203,7 +209,7 @@ class GuidedMarginal(Sampler[Marginal, list[Batch]]):
 
     def warm_up(self, problem: Problem) -> State[Marginal, list[Batch]]:
         assert isinstance(problem.evidence, GaussianEvidence)
-        learnt = learn_guide(problem, problem.chains, TRAJECTORIES)
+        learnt = learn_guide(problem, problem.chains, MARGINAL_AIM)
         groups = [learnt.thetas] if problem.cost < TOGETHER_BELOW else list(learnt.thetas[:, None])
         pairs = zip(groups, problem.rng.spawn(len(groups)), strict=True)
         batches = [Batch(*problem.evidence.weigh(thetas, rng), rng) for thetas, rng in pairs]
@@ -239,7 +245,7 @@ class GuidedTransport(Transport):
         return chains
 
     def _begin(self, problem: Problem, step: float) -> tuple[Tuning, Array]:
-        learnt = learn_guide(problem, chain_count(problem), JOINT_TRAJECTORIES)
+        learnt = learn_guide(problem, chain_count(problem), JOINT_AIM)
         tried = learnt.tried
         typical = tried.select(tried.densities > np.median(tried.densities) - 2 * FAR_NATS)
         expansion = regress(problem.propagation, learnt.kernel.region, typical.thetas, typical.sites)

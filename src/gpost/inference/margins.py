@@ -1,4 +1,4 @@
-"""Sites on the margins between classes, for labels so many or so separable that sites on each contrast would be poor."""
+"""Sites on the margins between classes, for labels so many or so separable that other sites would be poor."""
 
 from dataclasses import dataclass, replace
 

@@ -19,7 +19,7 @@ from gpost.solvers.whitened import Whitened, factor_operations
 from gpost.spec.base import Array
 
 SHARPNESS = 200  # of the site on a row's own class, over its rivals' together
-LOW_RANK = 0.5  # weights for each row, below which no class needs a matrix of the rows
+LOW_RANK = 0.3  # weights for each row, below which no class needs a matrix of the rows
 
 
 class RivalSolver(JointSolver):
