@@ -13,6 +13,7 @@ from gpost.spec.base import Array
 SEPARABLE_VARIANCE = 2.0  # of f at a typical row. A label bends over about one unit of f, so here it is a wall.
 MANY_CLASSES = 5  # of which few are likely at any row
 MOST_ROWS = 1500  # as it factorises a matrix of the rows
+CORRELATION = 0.5  # of two margins of one row, as in the prior
 FIRST_SITE = 2.0, 0.05  # the target and precision of every margin
 
 
@@ -46,7 +47,10 @@ class MarginTilter:
             parts.append(tilt(line, values, Moments(*(each[[rival]] for each in moments)), fine=True))
         log_masses, allowances, precisions, slopes = map(np.array, zip(*parts, strict=True))
         counted_again = (len(parts) - 1) * self.observations.log_density(centre, values)
-        return Tilted(log_masses.sum(0) - counted_again, allowances.sum(0), precisions[:, 0], slopes[:, 0])
+        # Two rivals' margins have a cross curvature of about the product of their precisions, which no line sees.
+        spreads = moments.precision * np.sqrt(moments.variance)
+        crossed = CORRELATION * (np.square(spreads.sum(0)) - np.square(spreads).sum(0)) / 2
+        return Tilted(log_masses.sum(0) - counted_again + crossed, allowances.sum(0), precisions[:, 0], slopes[:, 0])
 
 
 def on_margins(propagation: Propagation, theta: Array) -> Propagation | None:
