@@ -25,6 +25,7 @@ TOO_SLOW = 0.02  # below this, four chains would reach the most draws before the
 
 HOPELESS_ACCEPTANCE = 0.05  # a run that moved θ less often did not fail by one stuck chain, which another try mends
 LOW_ACCEPTANCE = 0.2  # below which local moves would fail too, unless they were thinned
+GUIDED_THINNING = 2  # few of its moves are accepted, and every kept draw costs each prediction a factorisation
 THINNING = 4  # for the last try: NUTS takes some fifty gradients of z a draw, so even slow transport is quicker
 
 
@@ -94,8 +95,8 @@ AUTOMATIC = (
     Strategy("collapsed transport", CollapsedTransport(), _first_try, POOR),
     Strategy("transport by function", TransportByFunction(), _first_try, POOR),
     Strategy("transport", Transport(), _first_try, POOR),
-    Strategy("guided transport", GuidedTransport(), _first_try_of_many, TOO_SLOW),
-    Strategy("guided transport, after a failure", GuidedTransport(), _second_try, TOO_SLOW),
+    Strategy("guided transport", GuidedTransport(GUIDED_THINNING), _first_try_of_many, TOO_SLOW),
+    Strategy("guided transport, after a failure", GuidedTransport(GUIDED_THINNING), _second_try, TOO_SLOW),
     Strategy("transport with local moves", LocalTransport(), _needs_no_thinning, TOO_SLOW),
     Strategy("thinned transport with local moves", LocalTransport(THINNING), _another_try, TOO_SLOW),
     Strategy("last transport", LocalTransport(THINNING), _lacks_pullback),
