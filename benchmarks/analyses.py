@@ -17,6 +17,9 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 import gpost
+from gpost.covariance.resources import numerics
+from gpost.posterior.query import make_query
+from gpost.posterior.scores import Scoring
 
 from .workloads import DATA
 
@@ -224,9 +227,12 @@ def describe(name, fit, seconds, scores):
     return " | ".join(filter(None, parts))
 
 
-def log_densities(fit, test, parts=20):
-    """The mean of each of so many parts of the rows, whose spread gives a standard error."""
-    return np.array([fit.score(test[part::parts])["log_density"] for part in range(parts)])
+def log_densities(fit, test):
+    """Of each row."""
+    posterior = fit.posterior
+    with numerics():
+        query = make_query(posterior, test, "response", None, None, {}, posterior.encoding.response)[0]
+        return Scoring(level=0.9).by_row(posterior, query)["log_density"]
 
 
 def against_fixed_kernels(analysis, fit, train, test, options):

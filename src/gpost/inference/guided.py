@@ -36,6 +36,7 @@ TRAJECTORY_OPERATIONS = 2e7  # about what one costs. The more a θ costs, the mo
 LEAST_ACCEPTANCE = 0.45  # by the true density, below which trajectories are shortened
 SHORTENING = 0.7  # by at most the square of this in a round
 LEAST_JOINT_ACCEPTANCE = 0.1  # where f moves too, below which split HMC is quicker
+SHORT_SHARE = 0.35  # of such moves: in the tails, where the sites are poor, only a short one can carry f along
 MOST_SITES = 50_000  # as warm-up keeps those of every θ
 LEAST_DRAWS = 1200
 TOGETHER_BELOW = 1e8  # operations for one θ, below which the chains share Python's overhead
@@ -250,4 +251,5 @@ class GuidedTransport(Transport):
         typical = tried.select(tried.densities > np.median(tried.densities) - 2 * FAR_NATS)
         expansion = regress(problem.propagation, learnt.kernel.region, typical.thetas, typical.sites)
         joint = problem.joint(MovingSites(problem.propagation, [expansion]))
-        return Tuning(joint, None, learnt.kernel, step, iteration_cost(problem, joint)), learnt.thetas
+        kernel = replace(learnt.kernel, short_share=SHORT_SHARE)
+        return Tuning(joint, None, kernel, step, iteration_cost(problem, joint)), learnt.thetas

@@ -18,6 +18,7 @@ from gpost.spec.base import Array
 
 LINEAR_SDS = 1.5  # within which x is nearly θ itself
 LONGEST_TRAJECTORY = 2.2  # in sds, before jitter: a little beyond a quarter turn
+SHORT_TRAJECTORY = 0.35
 LOG_JITTER = (-0.9, 0.7)  # its short end frees a chain from where the guide is poor
 STEP_JITTER = (0.4, 1.2)  # and this one's from where it is stiff
 FIRST_STEP = 0.3
@@ -71,13 +72,16 @@ class Trajectories:
     frame: Frame
     step_size: float
     length: float  # of them all
+    short_share: float = 0.0  # of the proposals, that go only a little way
 
     def propose(self, thetas: Array, rng: Generator) -> Proposed:
-        count = ceil(self.length / LONGEST_TRAJECTORY)
+        is_short = self.short_share and rng.random() < self.short_share
+        total = SHORT_TRAJECTORY if is_short else self.length
+        count = ceil(total / LONGEST_TRAJECTORY)
         density = before = self.guide.log_density(thetas)
         chances = np.zeros(len(thetas))
         for _ in range(count):
-            length = self.length / count * np.exp(rng.uniform(*LOG_JITTER))
+            length = total / count * np.exp(rng.uniform(*LOG_JITTER))
             thetas, density, chance = self._transition(thetas, density, length, rng)
             chances += chance / count
         return Proposed(thetas, before - density, chances)

@@ -22,6 +22,7 @@ CAUTIOUS_ACCEPTANCE = 0.9  # NUTS's target on a posterior that has already defea
 # In effective draws per draw.
 POOR = 0.04  # below this, starting again with what the run has shown is quicker than going on
 TOO_SLOW = 0.02  # below this, four chains would reach the most draws before they passed the checks
+PATIENT = 0.005  # where all that follows is slower, and one chain's long stay may be all that is wrong
 
 HOPELESS_ACCEPTANCE = 0.05  # a run that moved θ less often did not fail by one stuck chain, which another try mends
 LOW_ACCEPTANCE = 0.2  # below which local moves would fail too, unless they were thinned
@@ -95,8 +96,8 @@ AUTOMATIC = (
     Strategy("collapsed transport", CollapsedTransport(), _first_try, POOR),
     Strategy("transport by function", TransportByFunction(), _first_try, POOR),
     Strategy("transport", Transport(), _first_try, POOR),
-    Strategy("guided transport", GuidedTransport(GUIDED_THINNING), _first_try_of_many, TOO_SLOW),
-    Strategy("guided transport, after a failure", GuidedTransport(GUIDED_THINNING), _second_try, TOO_SLOW),
+    Strategy("guided transport", GuidedTransport(GUIDED_THINNING), _first_try_of_many, PATIENT),
+    Strategy("guided transport, after a failure", GuidedTransport(GUIDED_THINNING), _second_try, PATIENT),
     Strategy("transport with local moves", LocalTransport(), _needs_no_thinning, TOO_SLOW),
     Strategy("thinned transport with local moves", LocalTransport(THINNING), _another_try, TOO_SLOW),
     Strategy("last transport", LocalTransport(THINNING), _lacks_pullback),
