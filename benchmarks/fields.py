@@ -199,7 +199,9 @@ def choose():
     is_kept = is_seen[:, ::-1][across, up]
     for name, formula in HEATON.items():
         fit = gpost.fit(formula, frame[is_kept], **OPTIONS)
-        print(f"{name}: {(~is_kept).sum():,} held out; {shown(fit.score(frame[~is_kept], level=0.95))}", flush=True)
+        new = fit.predict(frame[~is_kept], "response", draws=4)  # so many rows leave little doubt about θ
+        scores = normal_scores(frame.temp[~is_kept].to_numpy(), new.mean, new.sd)
+        print(f"{name}: {len(new):,} held out; {shown(scores)}", flush=True)
 
 
 def exact():
