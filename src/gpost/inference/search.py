@@ -18,6 +18,7 @@ LONGEST_STEP = 1.5  # in any coordinate of θ, most of which are logs
 MOST_CANDIDATES = 20  # unrelated rungs to climb from
 MOST_PEAKS = 3  # of a connected ladder's profile, to climb from
 MOST_STAND_INS = 6
+TRUSTED_GAIN = 1.0  # nats on a stand-in, beyond which the evidence itself must confirm a climb
 USUAL_VARIANCE = 0.1  # of a coordinate of θ, as a first guess at the curvature
 SAME_MODE = 1.5  # squared Mahalanobis distance within which a point belongs to a known mode
 # A climb stops when it expects to gain less than this many nats:
@@ -100,7 +101,7 @@ def ascend(
             break
         best = Mode(theta, height, inverse)
         peak = climb(local, theta, inverse, calls, AT_A_PEAK)
-        if not peak.value > height + 1:
+        if not peak.value > height + TRUSTED_GAIN:
             return local, peak
         theta, inverse = peak.theta, peak.covariance
     return evidence, climb(evidence, theta, inverse, calls, AT_A_PEAK)
@@ -170,6 +171,8 @@ class Search:
         cost = self.evidence.gradient_operations(peak.theta)
         mode = curvature(local, peak, self.widest, self.workers, cost)
         polished = climb(local, mode.theta, mode.covariance, self.calls, WHEN_POLISHING)
+        if local is not self.evidence and polished.value > mode.value + TRUSTED_GAIN:
+            local, polished = ascend(self.evidence, mode.theta, mode.covariance, self.calls, self.workers)
         if polished.value > mode.value + ON_A_RUNG:
             mode = curvature(local, polished, self.widest, self.workers, cost)
         if self._is_new(mode.theta):
