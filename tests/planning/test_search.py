@@ -10,9 +10,12 @@ from support import assert_mean, public_data
 from threadpoolctl import threadpool_limits
 
 import gpost
+from gpost.inference.search import find_modes
+from gpost.inference.workers import Workers
 from gpost.planning.periodogram import Periodogram
 from gpost.planning.residuals import find_clues
 from gpost.solvers.weightspace import PRUNED_NATS
+from gpost.spec.parameters import Parameters
 
 SMOOTH = gpost.GP(gpost.SquaredExponential())
 
@@ -255,3 +258,29 @@ def test_rare_events_leave_no_false_clue():
     assembly = gpost.fit("y ~ x + gp(x, kernel=se)", {"x": x, "y": y}, seed=1, cores=1).posterior.assembly
     values = assembly.parameters.values(assembly.parameters.centre_and_spread()[0])
     assert find_clues(assembly, assembly.evidence(), values, "gp(x)")[0].z < 4
+
+
+def test_a_stand_in_that_is_too_flat_does_not_lead_the_search_away():
+    class Parabola:
+        parameters = Parameters()
+        parameters.add_one("x", gpost.Normal(0, 1))
+        parameters.finish()
+
+        def __init__(self):
+            self.precise = {}
+
+        def __call__(self, theta):
+            return -theta @ theta / 2, -theta
+
+        def near(self, centre, workers):
+            value, slope = self(centre)
+            return lambda theta: (
+                value + slope @ (theta - centre) - np.square(theta - centre).sum() / 200,
+                slope - (theta - centre) / 100,
+            )
+
+        def gradient_operations(self, theta):
+            return 1.0
+
+    (mode,) = find_modes(Parabola(), [np.array([0.25])], [], Workers())
+    assert abs(mode.theta[0]) < 0.3
