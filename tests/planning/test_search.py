@@ -263,7 +263,7 @@ def test_rare_events_leave_no_false_clue():
 def test_a_stand_in_that_is_too_flat_does_not_lead_the_search_away():
     class Parabola:
         parameters = Parameters()
-        parameters.add_one("x", gpost.Normal(0, 1))
+        parameters.add_one("x", gpost.LogNormal(0, 3))
         parameters.finish()
 
         def __init__(self):
