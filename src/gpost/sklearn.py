@@ -64,7 +64,7 @@ class _Estimator(BaseEstimator):
         seed = self.random_state  # a number is the seed itself, so that the draws are those of Model.fit
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(SEEDS)
-        term = GP("auto" if self.kernel is None else self.kernel, approx=self.approx)
+        term = GP(GP.kernel if self.kernel is None else self.kernel, approx=self.approx)
         self.fit_ = Model(term, likelihood=likelihood).fit(
             self._named(X),
             y,

@@ -77,6 +77,9 @@ class Estimate(NamedTuple):
 class Emulator:
     """Of the log density of θ, and of any other smooth `summaries` (θ, entry). `moments` whiten θ, roughly."""
 
+    kernel: Kernel
+    warp: Warp
+
     def __init__(
         self,
         parameters: Parameters,

@@ -41,9 +41,11 @@ class MarginTilter:
     def __call__(self, values: Array, moments: Moments) -> Tilted:
         steps = self.directions * moments.mean[:, None]
         centre = steps.sum(0)
+        shared = dict(vars(self.observations))
+        shared["functions"] = 1
         parts = []
         for rival, (direction, step) in enumerate(zip(self.directions, steps, strict=True)):
-            line = Line(**vars(self.observations) | {"functions": 1}, origin=centre - step, direction=direction)
+            line = Line(**shared, origin=centre - step, direction=direction)
             parts.append(tilt(line, values, Moments(*(each[[rival]] for each in moments)), fine=True))
         log_masses, allowances, precisions, slopes = map(np.array, zip(*parts, strict=True))
         counted_again = (len(parts) - 1) * self.observations.log_density(centre, values)

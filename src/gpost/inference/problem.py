@@ -157,7 +157,7 @@ class Problem:
         spreads = [
             np.linalg.norm(np.linalg.solve(Region(mode.theta, mode.covariance).axes, root), 2) for mode in self.modes
         ]
-        return max(spreads) <= MOST_SPREAD
+        return bool(max(spreads) <= MOST_SPREAD)
 
     def fit_proposal(self, log_density: LogDensity, cost: float, widening: float = 1.0) -> WeightedDraws:
         """Make `learner` afresh, and fit it to a density of θ that costs `cost` each time."""

@@ -69,7 +69,7 @@ def _trajectory(density: Density, start: Point, kick: Array, drift: Array, rng: 
     position, log_density, gradient = (
         np.where(moved, np.transpose(new), np.transpose(old)).T for new, old in zip(last.point, start, strict=True)
     )
-    statistics = {
+    statistics: dict[str, float | Array] = {
         "acceptance_rate": acceptance_chance(-error),
         "diverging": error > DIVERGENCE,
         "energy": np.where(moved, last.energy, first.energy),
