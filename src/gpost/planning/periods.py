@@ -10,7 +10,9 @@ from gpost.data.columns import TIME_KINDS
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import Column
 from gpost.data.rows import usual_step
+from gpost.data.spacing import Spacing
 from gpost.errors import GpostError
+from gpost.planning.periodogram import shortest_period
 from gpost.spec.base import Array
 from gpost.spec.kernels import Stationary
 from gpost.spec.lengths import MONTH, YEAR, Days
@@ -23,17 +25,25 @@ FEWEST_GAPS = 3  # that make a grid
 CYCLES = {"1h": 1 / 24, "1D": 1.0, "1W": 7.0, "1Y": YEAR}  # what people count the steps of, in days
 SAME_CYCLE = 0.005  # relative: 52 weeks are meant as a year
 CYCLE_JITTER = 0.02  # relative: monthly dates may fall on any day of the first week
-PERIOD_SPREAD = 1.2  # the sd of the log of a period: its central 95% spans two orders of magnitude
+PERIOD_SPREAD = 1.2  # the least sd of the log of a period: its central 95% spans two orders of magnitude
+SEARCH_MARGIN = 5.0  # keeps 99% of a period's prior within reach of the periodogram
 MONTH_JITTER = 0.11  # of a step: February is a tenth shorter than the usual month, and months count as regular
 LONGEST_QUANTILE = 0.99  # where the prior of a period is taken to end
 
 
 def default_period(x: Array, sd: float) -> Prior:
-    """On a regular grid, every period under two steps is the alias of a longer one, and so is ruled out."""
+    """Its central 95% runs from beyond the span down to the gap between the closest rows, or further.
+
+    On a regular grid, every period under two steps is the alias of a longer one, and so is ruled out.
+    """
     prior = LogNormal(log(sd / 2), PERIOD_SPREAD)
     gaps = np.diff(np.unique(x))
     if len(gaps) < FEWEST_GAPS:
         return prior
+    usual_shortest, longest = np.log(prior.quantile(np.array([0.025, 0.975])))
+    shortest = log(max(Spacing.of(x).smallest_gap, SEARCH_MARGIN * shortest_period(x)))
+    if shortest < usual_shortest:
+        prior = LogNormal((shortest + longest) / 2, PERIOD_SPREAD * (longest - shortest) / (longest - usual_shortest))
     step = usual_step(gaps)
     return Shifted(prior, 2 * step) if _is_grid(gaps / step, MONTH_JITTER) else prior
 
