@@ -256,3 +256,16 @@ def test_threads_may_predict_from_one_fit():
     with ThreadPoolExecutor(6) as pool:
         for each in pool.map(fresh.predict, [NEW] * 6):
             pd.testing.assert_frame_equal(each.to_frame(), expected, check_exact=True)
+
+
+@pytest.mark.parametrize("kernel", ["matern12", "matern52"])
+def test_draws_that_share_their_kriging_weights_agree_with_every_draw_in_full(kernel):
+    rng = np.random.default_rng(0)
+    frame = surface(260)
+    frame["y"] = rng.poisson(np.exp(1 + np.sin(2 * frame.u) * np.cos(3 * frame.v)))
+    model = gpost.Model.from_formula(f"y ~ w + gp(u, v, kernel={kernel}, approx=exact)", likelihood="poisson")
+    result = fit_quietly(model, frame, "y", draws=100)
+    assert result.posterior.assembly.solver.members[0].shares_shapes
+    new = pd.concat([frame[:20] + 0.01, frame[20:40] * 1.3, frame[40:50] * 5])
+    default, plain = (result.predict(new, "latent", draws=draws) for draws in (None, ALL))
+    assert np.max(np.abs(default.to_frame() - plain.to_frame()).to_numpy().T / plain.sd) < 0.03

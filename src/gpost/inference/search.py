@@ -20,6 +20,7 @@ MOST_PEAKS = 3  # of a connected ladder's profile, to climb from
 MOST_STAND_INS = 6
 TRUSTED_GAIN = 1.0  # nats on a stand-in, beyond which the evidence itself must confirm a climb
 USUAL_VARIANCE = 0.1  # of a coordinate of θ, as a first guess at the curvature
+PROBE_STEP = 0.1  # in θ, to test a guess at the curvature
 SAME_MODE = 1.5  # squared Mahalanobis distance within which a point belongs to a known mode
 # A climb stops when it expects to gain less than this many nats:
 ON_A_RUNG, WHEN_POLISHING, AT_A_PEAK = 0.3, 0.05, 0.005
@@ -84,7 +85,7 @@ def climb(evidence: Differentiable, theta: Array, inverse: Array, calls: int, le
 
 
 def ascend(
-    evidence: Evidence, theta: Array, inverse: Array, calls: int, workers: Workers
+    evidence: Evidence, theta: Array, inverse: Array, calls: int, near: Callable[[Array], Differentiable]
 ) -> tuple[Differentiable, Mode]:
     """Climb on stand-ins for the evidence until they agree on the peak. Also returns the last one.
 
@@ -92,7 +93,7 @@ def ascend(
     """
     best = Mode(theta, -np.inf, inverse)
     for _ in range(MOST_STAND_INS):
-        local = evidence.near(theta, workers)
+        local = near(theta)
         if local is evidence:
             break
         height = local(theta)[0]
@@ -158,13 +159,26 @@ class Search:
         self.widest = parameters.centre_and_spread()[1]
         guesses = [evidence.precise.get(slot, USUAL_VARIANCE) for slot in parameters.free]
         self.variances = np.minimum(guesses, self.widest**2)
+        self.is_precise = np.isin(parameters.free, list(evidence.precise))
         self.calls = 40 + 5 * parameters.size
+
+    def _loosened(self, local: Differentiable, theta: Array, variances: Array) -> Array:
+        """The guesses, with those of the precise coordinates tested at θ.
+
+        A noise that is far too small hardly matters, and steps sized for its peak would never leave that plateau.
+        """
+        if not self.is_precise.any():
+            return variances
+        bends = np.abs(local(theta + PROBE_STEP * self.is_precise)[1] - local(theta)[1]) / PROBE_STEP
+        measured = 1 / np.maximum(bends, 1 / USUAL_VARIANCE)
+        return np.where(self.is_precise, np.maximum(variances, measured), variances)
 
     def climb_from(self, theta: Array, variances: Array) -> None:
         self.workers.progress.stage = "searching"
         if not self._is_new(theta):
             return
-        local, peak = ascend(self.evidence, theta, np.diag(variances), self.calls, self.workers)
+        variances = self._loosened(self._near(theta), theta, variances)
+        local, peak = ascend(self.evidence, theta, np.diag(variances), self.calls, self._near)
         highest = max((mode.value for mode in self.modes), default=-np.inf)
         if not (peak.value > highest - 3 * NEGLIGIBLE_NATS and self._is_new(peak.theta)):
             return
@@ -172,7 +186,7 @@ class Search:
         mode = curvature(local, peak, self.widest, self.workers, cost)
         polished = climb(local, mode.theta, mode.covariance, self.calls, WHEN_POLISHING)
         if local is not self.evidence and polished.value > mode.value + TRUSTED_GAIN:
-            local, polished = ascend(self.evidence, mode.theta, mode.covariance, self.calls, self.workers)
+            local, polished = ascend(self.evidence, mode.theta, mode.covariance, self.calls, self._near)
         if polished.value > mode.value + ON_A_RUNG:
             mode = curvature(local, polished, self.widest, self.workers, cost)
         if self._is_new(mode.theta):
@@ -197,7 +211,8 @@ class Search:
                 variances[ladder.coordinates] = np.minimum(variances[ladder.coordinates], ladder.variances[rung])
             theta = profile[rung].theta
             if local is not self.evidence:  # most climbs lead back to a known mode, which the stand-in shows cheaply
-                theta = climb(local, theta, np.diag(variances), self.calls, AT_A_PEAK).theta
+                inverse = np.diag(self._loosened(local, theta, variances))
+                theta = climb(local, theta, inverse, self.calls, AT_A_PEAK).theta
             self.climb_from(theta, variances)
 
     def _near(self, theta: Array) -> Differentiable:
@@ -206,7 +221,7 @@ class Search:
         return self._stand_ins[theta.tobytes()]
 
     def _profile(self, local: Differentiable, ladder: Ladder, origin: Array) -> list[Mode]:
-        inverse = np.diag(self.variances)
+        inverse = np.diag(self._loosened(local, origin, self.variances))
         inverse[ladder.coordinates] = 0
         profile: list[Mode] = []
         for rung in ladder.rungs:

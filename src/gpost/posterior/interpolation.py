@@ -160,12 +160,13 @@ class Interpolator:
     whose mean is 1.
     """
 
-    def __init__(self, theta: Array, units: Array, fewest_nodes: int) -> None:
+    def __init__(self, theta: Array, units: Array, fewest_nodes: int, tolerance: float = TOLERANCE) -> None:
         sds = np.maximum(theta.std(0), 1e-300)
         # θ is mostly logs, and a parameter that is known to a few percent has an effect that is nearly linear.
         relevance = np.clip(sds / WIDE_SD, LEAST_RELEVANCE, 1)
         self.z = (theta - theta.mean(0)) / sds * relevance / (KERNEL_LENGTH * max(len(sds), 1))
         self.units = units
+        self.tolerance = tolerance
         self.distinct = run_starts(np.c_[theta, units])
         self.counts = list(node_counts(fewest_nodes, len(self.distinct)))
         self._bases: dict[int, NewtonBasis] = {}
@@ -217,7 +218,7 @@ class Interpolator:
         # An error e in the log of a variance moves the end of the interval by its reach times e / 2.
         reach = np.sqrt(share * (TAIL_SCORE**2 * self.units[basis.nodes]))
         miss = basis.misses(mean_terms) / np.sqrt(scale) + reach[basis.newest] * basis.misses(log_terms) / 2
-        settled = np.mean(miss**2, axis=0) <= TOLERANCE**2 * len(basis.nodes)
+        settled = np.mean(miss**2, axis=0) <= self.tolerance**2 * len(basis.nodes)
         misfit = np.zeros(len(rows))
         misfit[settled] = np.max(reach[:, settled] * basis.misfits(log_terms[:, settled], logs[:, settled]), axis=0) / 2
         settled &= misfit <= MOST_MISFIT

@@ -33,6 +33,8 @@ PIECE_FLOATS = 2**17  # the means summarised at once, which should stay in the p
 MOST_PIECE_ROWS = 256  # each row may become thousands of points
 
 INTEGRATED_NODES = 18  # to start from
+# Each node of an approximate solver is costly, and is itself out by 0.01 sd or more. So it takes fewer.
+APPROXIMATE_NODES, APPROXIMATE_TOLERANCE = 9, 0.02
 SAMPLED_NODES = 60  # for each parameter. They cost little beside every draw's mean, and may spare the correction below.
 
 # Where the weights were sampled the normals may be narrow, and then single draws set a far quantile.
@@ -119,7 +121,11 @@ class IntegratedMixture(Mixture):
 
     @cached_property
     def _interpolator(self) -> Interpolator:
-        return Interpolator(self.posterior.flat.theta, np.ones((len(self.values), 1)), INTEGRATED_NODES)
+        theta = self.posterior.flat.theta
+        units = np.ones((len(self.values), 1))
+        if self.solver.is_approximate:
+            return Interpolator(theta, units, APPROXIMATE_NODES, APPROXIMATE_TOLERANCE)
+        return Interpolator(theta, units, INTEGRATED_NODES)
 
     def _at_nodes(self, nodes: Array, query: Query) -> Normal:
         key = nodes.tobytes()

@@ -18,10 +18,15 @@ from gpost.covariance.resources import require_memory
 from gpost.covariance.sums import kernel_sums, runs
 from gpost.data.rows import Rows
 from gpost.solvers.base import Cavity, Chosen, Drawn, EvidenceGradient, Normal, Scale, Sites, Solver
+from gpost.solvers.shapes import alike_in_shape
 from gpost.solvers.whitened import Whitened
 from gpost.spec.base import Array
 
 MATRICES = 10  # of the rows' size that a gradient holds at once, besides the distances
+# Draws of nearly one shape share their kriging weights where those are costly, and change little with that shape:
+FEWEST_SHARING_ROWS = 250
+SMOOTHEST_SHARING = 2.5  # Matérn's ν
+MOST_SHARING_SHAPES = 3  # the parameters of the kernel, but for one amplitude
 
 
 class DenseSolver(Solver):
@@ -67,9 +72,35 @@ class DenseSolver(Solver):
         if not len(self.rows):
             return
         for rows, weight in new.query.stencil:
-            alpha = drawn.representers[:, self.function.block_size :] * weight
+            alpha = drawn.representers[:, self.function.block_size : self.size] * weight
             for process in new.structured:
                 self._add_means(process, rows, drawn.values, alpha, means)
+
+    @cached_property
+    def shares_shapes(self) -> bool:
+        processes = self.function.structured
+        smoothnesses = [each.smoothness for each in processes if not each.is_nugget]
+        is_simple = len(smoothnesses) == 1 and sum(len(each.slots) for each in processes) <= 1 + MOST_SHARING_SHAPES
+        is_rough = max(smoothnesses, default=0) <= SMOOTHEST_SHARING
+        is_steady = not any(each.has_free_period for each in processes)
+        return is_simple and is_rough and is_steady and len(self.rows) >= FEWEST_SHARING_ROWS
+
+    def fill_normals(self, new: NewRows, drawn: Drawn, out: Normal) -> bool:
+        if not (self.shares_shapes and new.structured) or new.query.derivative:
+            return False
+        new.fill_means(drawn.values, drawn.representers, out.mean)
+        for values, run in runs(drawn.values):
+            out.variance[run] = new.block_loading(self.prior(values)).rest
+        chunks = self.chunks(new)
+        for alike in alike_in_shape(self.function.structured, drawn.values):
+            prior = self.condition(self.prior(alike.shape), None)
+            eta = linalg.solve(prior.prior.root, drawn.representers[alike.draws, self.size :].T).T
+            for span, chunk in chunks:
+                loading = prior.structured_loading(chunk)
+                whole = sum(chunk.query.variance(each, alike.shape) for each in chunk.structured)
+                out.mean[alike.draws, span] += eta @ loading
+                out.variance[alike.draws, span] += np.outer(alike.variances, whole - linalg.squared_norms(loading))
+        return True
 
     def _add_means(self, process: Process, rows: Rows, values: Array, alpha: Array, means: Array) -> None:
         if process.by:
@@ -205,16 +236,23 @@ class DenseConditional(Whitened):
         return Normal(new.offset(self.prior) + self._whitened_target @ whitened, variance)
 
     def representers(self, u: Array) -> Array:
-        """The blocks', and then K⁻¹ times the structured part at the training rows."""
+        """The blocks', and then K⁻¹ times the structured part at the training rows, and that part if it is needed."""
         eta = u[:, self.blocks :]
         alpha = linalg.solve(self.prior.root, eta.T, transpose=True).T if eta.size else eta
-        return np.concatenate([block_representers(self.prior, u), alpha], axis=1)
+        parts = [block_representers(self.prior, u), alpha]
+        if self.solver.shares_shapes:
+            parts.append(linalg.times(self.prior.root, eta.T).T)
+        return np.concatenate(parts, axis=1)
+
+    def structured_loading(self, new: NewRows) -> Array:
+        """(training row, new row): the covariance of η with the chosen terms."""
+        first, *others = self._cross(new, new.structured)
+        return linalg.solve(self.prior.root, sum(others, first))
 
     def variance_given_weights(self, new: NewRows) -> Array:
         variance = new.loading(self.prior).rest
         if new.structured and len(self.solver.rows):
-            first, *others = self._cross(new, new.structured)
-            variance -= linalg.squared_norms(linalg.solve(self.prior.root, sum(others, first)))
+            variance -= linalg.squared_norms(self.structured_loading(new))
         return variance
 
     def sample(self, new: NewRows, u: Array, information: Information, rng: Generator) -> Array:

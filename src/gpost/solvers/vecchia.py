@@ -7,7 +7,6 @@ from typing import ClassVar
 import numpy as np
 
 from gpost.covariance.latent import BlockPrior, LatentFunction
-from gpost.covariance.neighbours import compact_groups
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.processes import Process
 from gpost.covariance.resources import require_memory
@@ -17,13 +16,11 @@ from gpost.solvers.base import Drawn, Normal, Scale, Sites
 from gpost.solvers.field import FieldFactor, FieldVecchia
 from gpost.solvers.nearby import NearbyStructure, Neighbourhoods, Sizes
 from gpost.solvers.noisy import NoisyVecchia
+from gpost.solvers.shapes import alike_in_shape
 from gpost.solvers.structured import StructuredConditional, StructuredSolver
 from gpost.spec.base import Array
 
 FLOATS_PER_ROW = 300  # at the peak, which is when U is held whole
-# Draws whose kernels have nearly one shape share its kriging weights. What that leaves out is the spread of the
-# prediction within a group, which is about 1/50 of its spread over θ with two lengthscales, itself a small part.
-SHAPES = 32
 
 
 class VecchiaSolver(StructuredSolver):
@@ -93,25 +90,15 @@ class FieldSolver(VecchiaSolver):
         return kind(self, prior, sites, float(scale))
 
     def fill_normals(self, new: NewRows, drawn: Drawn, out: Normal) -> bool:
-        """Kriging weights depend only on the kernel's shape, and the variance left grows with its size."""
         new.fill_means(drawn.values, drawn.representers, out.mean)
         nuggets = [each for each in new.structured if each.is_nugget]
         for values, run in runs(drawn.values):
             out.variance[run] = sum(
                 (new.query.variance(each, values) for each in nuggets), new.block_loading(self.prior(values)).rest
             )
-        amplitudes = self.structure.amplitudes
-        variances = np.square(drawn.values[:, amplitudes]).sum(1)
-        shapes = drawn.values.copy()
-        shapes[:, amplitudes] /= np.sqrt(variances)[:, None]
         placement = self.structure.place(new.query)
-        for group in self._alike(shapes):
-            kriged = placement.given_weights(shapes[group].mean(0))
-            out.mean[group] += kriged.means(drawn.weights[group, self.parts[1]])
-            out.variance[group] += np.outer(variances[group], kriged.variance)
+        for alike in alike_in_shape(self.structure.near.processes, drawn.values):
+            kriged = placement.given_weights(alike.shape)
+            out.mean[alike.draws] += kriged.means(drawn.weights[alike.draws, self.parts[1]])
+            out.variance[alike.draws] += np.outer(alike.variances, kriged.variance)
         return True
-
-    def _alike(self, shapes: Array) -> list[Array]:
-        relative = shapes[:, self.structure.slots] / self.structure.reaches(np.median(shapes, axis=0))
-        logs = np.arcsinh(10 * relative)  # which unlike a log serves either sign
-        return compact_groups(logs, np.arange(len(shapes)), -(-len(shapes) // SHAPES))
