@@ -1,20 +1,15 @@
 """Rough fields on one core: beside GPBoost, against the exact GP, as maps, and at a million rows."""
 
 import argparse
-import json
-import os
 import resource
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
 
 import gpost
 from gpost.covariance.newrows import NewRows
@@ -24,8 +19,8 @@ from gpost.data.table import Table
 from gpost.forms.dense import Dense
 from gpost.posterior.assembly import Assembly
 
-from .setup import installed, python
-from .workloads import DATA, ROOT
+from .datasets import HOUSES, Split, california, heaton, ozone, rainfall, read
+from .rivals import ON_CALIFORNIA, ON_HEATON, ON_OZONE, PLACE, GPBoost, normal_scores
 
 OPTIONS = {"seed": 1, "cores": 1, "progress": False}
 WAVES = 3000  # of a simulated field
@@ -36,41 +31,6 @@ HEATON = {
     "Matérn 3/2": f"temp ~ {SHORT} + lon + lat",
     "two scales": f"temp ~ {EXPONENTIAL} + {SHORT} + lon + lat",
 }
-HOUSES = ["median_income", "housing_median_age", "log_rooms", "log_population", "log_households"]
-
-
-class Split(NamedTuple):
-    train: pd.DataFrame
-    test: pd.DataFrame
-
-
-def held_out(frame, share=0.2):
-    order = np.random.default_rng(0).permutation(len(frame))
-    cut = round((1 - share) * len(frame))
-    return Split(frame.iloc[order[:cut]], frame.iloc[order[cut:]])
-
-
-def read(name):
-    return pd.read_csv(DATA / f"{name}.csv")
-
-
-def heaton():
-    return Split(read("heaton_satellite_train"), read("heaton_satellite_test"))
-
-
-def california():
-    frame = read("california_housing")
-    sources = {
-        "value": "median_house_value",
-        "rooms": "total_rooms",
-        "population": "population",
-        "households": "households",
-    }
-    return held_out(frame.assign(**{f"log_{name}": np.log(frame[source]) for name, source in sources.items()}))
-
-
-def ozone():
-    return held_out(read("ozone"))
 
 
 def rough_field(x, nu, lengthscale, rng, waves=WAVES):
@@ -91,36 +51,26 @@ def counts(rows):
 class Race(NamedTuple):
     load: Callable[[], Split]
     formula: str
-    inputs: tuple[str, ...]  # GPBoost's, with time first
-    covariates: tuple[str, ...]
-    peer: str  # its options, as JSON
+    peer: GPBoost
 
 
 def _counts(rows):
-    peer = '{"likelihood": "poisson", "cov_function": "matern", "cov_fct_shape": 1.5}'
-    return Race(partial(counts, rows), "y ~ gp(x1, x2, kernel=matern32, isotropic=True)", ("x1", "x2"), (), peer)
+    peer = GPBoost(("x1", "x2"), cov_function="matern", shape=1.5, likelihood="poisson")
+    return Race(partial(counts, rows), "y ~ gp(x1, x2, kernel=matern32, isotropic=True)", peer)
 
 
-PLACE = "lon", "lat"
-PEER_EXPONENTIAL = '{"cov_function": "exponential"}'
 RACES = {
-    "heaton": Race(heaton, HEATON["exponential"], PLACE, PLACE, PEER_EXPONENTIAL),
-    "heaton-two": Race(heaton, HEATON["two scales"], PLACE, PLACE, PEER_EXPONENTIAL),
+    "heaton": Race(heaton, HEATON["exponential"], ON_HEATON),
+    "heaton-two": Race(heaton, HEATON["two scales"], ON_HEATON),
     "california": Race(
         california,
         f"log_value ~ gp(longitude, latitude, kernel=exponential, isotropic=True) + {' + '.join(HOUSES)}",
-        ("longitude", "latitude"),
-        tuple(HOUSES),
-        PEER_EXPONENTIAL,
+        ON_CALIFORNIA,
     ),
     "counts-5000": _counts(5000),
     "counts-20000": _counts(20_000),
     "ozone": Race(
-        ozone,
-        "ozone ~ gp(lon, lat, kernel=exponential, isotropic=True):gp(day, kernel=exponential)",
-        ("day", *PLACE),
-        (),
-        '{"cov_function": "matern_space_time", "cov_fct_shape": 0.5}',
+        ozone, "ozone ~ gp(lon, lat, kernel=exponential, isotropic=True):gp(day, kernel=exponential)", ON_OZONE
     ),
 }
 
@@ -128,42 +78,6 @@ RACES = {
 def timed(call):
     started = time.perf_counter()
     return call(), time.perf_counter() - started
-
-
-@cache
-def gpboost(load, response, inputs, covariates, options):
-    """Its seconds to fit and to predict, and its scores."""
-    train, test = load()
-    arrays = {"y": train[response].to_numpy(float), "options": options}
-    for prefix, frame in ("", train), ("new_", test):
-        arrays[f"{prefix}x"] = frame[list(inputs)].to_numpy(float)
-        arrays[f"{prefix}design"] = np.c_[np.ones(len(frame)), frame[list(covariates)].to_numpy(float)]
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/data.npz", **arrays)
-        command = [*python("gpboost"), "-m", "benchmarks.tools.gpboost", folder]
-        subprocess.run(command, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)
-        result = dict(np.load(f"{folder}/result.npz"))
-    score = poisson_scores if "likelihood" in json.loads(options) else normal_scores
-    return result["seconds"], score(test[response].to_numpy(), result["mean"], np.sqrt(result["variance"]))
-
-
-def normal_scores(y, mean, sd):
-    z = (y - mean) / sd
-    crps = sd * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5)
-    return {
-        "log_density": stats.norm.logpdf(y, mean, sd).mean(),
-        "rmse": np.sqrt(np.mean((y - mean) ** 2)),
-        "crps": crps.mean(),
-        "coverage": np.mean(np.abs(z) < stats.norm.ppf(0.975)),
-    }
-
-
-def poisson_scores(y, mean, sd):
-    """From the normal of the log rate, by quadrature."""
-    nodes, weights = special.roots_hermitenorm(60)
-    densities = stats.poisson.pmf(y, np.exp(mean + sd * nodes[:, None]))
-    log_density = np.log(weights @ densities / weights.sum()).mean()
-    return {"log_density": log_density, "rmse": np.sqrt(np.mean((y - np.exp(mean + sd**2 / 2)) ** 2))}
 
 
 def shown(scores):
@@ -177,17 +91,15 @@ def verdict(fit):
 
 
 def race(name):
-    load, formula, inputs, covariates, peer = RACES[name]
+    load, formula, peer = RACES[name]
     train, test = load()
-    response = formula.split()[0]
-    likelihood = json.loads(peer).get("likelihood", "gaussian")
-    fit, seconds = timed(partial(gpost.fit, formula, train, likelihood=likelihood, **OPTIONS))
+    fit, seconds = timed(partial(gpost.fit, formula, train, likelihood=peer.likelihood, **OPTIONS))
     scores, scoring = timed(partial(fit.score, test, level=0.95))
     print(f"{name}: {verdict(fit)}\n  gpost: fit {seconds:.1f} s, scores {scoring:.1f} s; {shown(scores)}", flush=True)
-    if installed("gpboost"):
-        (theirs, predicting), scores = gpboost(load, response, inputs, covariates, peer)
-        print(f"  GPBoost: fit {theirs:.1f} s, predictions {predicting:.1f} s; {shown(scores)}")
-        print(f"  gpost's fit over GPBoost's: {seconds / theirs:.2f}", flush=True)
+    if peer.is_installed:
+        theirs = peer.run(load, formula.split()[0], level=0.95)
+        print(f"  GPBoost: fit {theirs.seconds:.1f} s; {shown(theirs.scores)}")
+        print(f"  gpost's fit over GPBoost's: {seconds / theirs.seconds:.2f}", flush=True)
 
 
 def choose():
@@ -200,7 +112,7 @@ def choose():
     for name, formula in HEATON.items():
         fit = gpost.fit(formula, frame[is_kept], **OPTIONS)
         new = fit.predict(frame[~is_kept], "response", draws=4)  # so many rows leave little doubt about θ
-        scores = normal_scores(frame.temp[~is_kept].to_numpy(), new.mean, new.sd)
+        scores = normal_scores(frame.temp[~is_kept].to_numpy(), new.mean, new.sd, level=0.95)
         print(f"{name}: {len(new):,} held out; {shown(scores)}", flush=True)
 
 
@@ -246,7 +158,7 @@ def maps():
     mackerel = read("mackerel").rename(columns=lambda name: name.replace(".", "_"))
     cases = {
         "rainfall": (
-            held_out(read("rainfall")).train,
+            rainfall().train,
             "log(precip) ~ elev + gp(lon, lat, kernel=matern12, isotropic=True)",
             "gaussian",
             PLACE,

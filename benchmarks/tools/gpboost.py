@@ -1,27 +1,34 @@
 """GPBoost's point estimate of one rough field, by Vecchia's approximation with its default settings, on one thread."""
 
-import json
 import sys
 import time
 
 import gpboost
 import numpy as np
+import pandas as pd
 
 
-def main(folder):
-    data = np.load(f"{folder}/data.npz")
-    options = json.loads(str(data["options"]))
+def main(inputs, covariates, cov_function, shape, likelihood, folder):
+    train, test = (pd.read_csv(f"{folder}/{name}.csv") for name in ("train", "test"))
+
+    def places(frame):
+        return frame[inputs.split(",")].to_numpy(float)
+
+    def design(frame):
+        return np.c_[np.ones(len(frame)), frame[list(filter(None, covariates.split(",")))].to_numpy(float)]
+
     started = time.perf_counter()
-    model = gpboost.GPModel(gp_coords=data["x"], gp_approx="vecchia", num_parallel_threads=1, **options)
-    model.fit(y=data["y"], X=data["design"])
-    fitted = time.perf_counter()
-    is_gaussian = "likelihood" not in options  # otherwise it is f that is predicted
+    options = {"cov_function": cov_function, "cov_fct_shape": float(shape), "likelihood": likelihood}
+    model = gpboost.GPModel(gp_coords=places(train), gp_approx="vecchia", num_parallel_threads=1, **options)
+    model.fit(y=train.response.to_numpy(float), X=design(train))
+    seconds = time.perf_counter() - started
+    is_gaussian = likelihood == "gaussian"  # otherwise it is f that is predicted
     new = model.predict(
-        gp_coords_pred=data["new_x"], X_pred=data["new_design"], predict_var=True, predict_response=is_gaussian
+        gp_coords_pred=places(test), X_pred=design(test), predict_var=True, predict_response=is_gaussian
     )
-    seconds = fitted - started, time.perf_counter() - fitted
-    np.savez(f"{folder}/result.npz", mean=new["mu"], variance=new["var"], seconds=seconds)
+    result = pd.DataFrame({"seconds": seconds, "mean": new["mu"], "sd": np.sqrt(new["var"])})
+    result.to_csv(f"{folder}/result.csv", index=False)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

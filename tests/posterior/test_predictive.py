@@ -258,12 +258,12 @@ def test_threads_may_predict_from_one_fit():
             pd.testing.assert_frame_equal(each.to_frame(), expected, check_exact=True)
 
 
-@pytest.mark.parametrize("kernel", ["matern12", "matern52"])
+@pytest.mark.parametrize("kernel", [gpost.Matern12(), gpost.Matern52()], ids=repr)
 def test_draws_that_share_their_kriging_weights_agree_with_every_draw_in_full(kernel):
     rng = np.random.default_rng(0)
     frame = surface(260)
     frame["y"] = rng.poisson(np.exp(1 + np.sin(2 * frame.u) * np.cos(3 * frame.v)))
-    model = gpost.Model.from_formula(f"y ~ w + gp(u, v, kernel={kernel}, approx=exact)", likelihood="poisson")
+    model = gpost.Model(gpost.Linear("w"), gpost.GP(kernel, on=["u", "v"], approx="exact"), likelihood="poisson")
     result = fit_quietly(model, frame, "y", draws=100)
     assert result.posterior.assembly.solver.members[0].shares_shapes
     new = pd.concat([frame[:20] + 0.01, frame[20:40] * 1.3, frame[40:50] * 5])

@@ -84,30 +84,6 @@ def climb(evidence: Differentiable, theta: Array, inverse: Array, calls: int, le
     return Mode(theta, value, inverse)
 
 
-def ascend(
-    evidence: Evidence, theta: Array, inverse: Array, calls: int, near: Callable[[Array], Differentiable]
-) -> tuple[Differentiable, Mode]:
-    """Climb on stand-ins for the evidence until they agree on the peak. Also returns the last one.
-
-    Once one has led downhill, the evidence itself is climbed from the highest point so far.
-    """
-    best = Mode(theta, -np.inf, inverse)
-    for _ in range(MOST_STAND_INS):
-        local = near(theta)
-        if local is evidence:
-            break
-        height = local(theta)[0]
-        if height < best.value:
-            theta = best.theta
-            break
-        best = Mode(theta, height, inverse)
-        peak = climb(local, theta, inverse, calls, AT_A_PEAK)
-        if not peak.value > height + TRUSTED_GAIN:
-            return local, peak
-        theta, inverse = peak.theta, peak.covariance
-    return evidence, climb(evidence, theta, inverse, calls, AT_A_PEAK)
-
-
 def _apart[T](work: Callable[[Differentiable, Array], T], evidence: Differentiable, theta: Array) -> T:
     """On a copy, as EP starts from its last sites: so no job depends on which others ran in the same process."""
     return work(copy(evidence), theta)
@@ -173,22 +149,46 @@ class Search:
         measured = 1 / np.maximum(bends, 1 / USUAL_VARIANCE)
         return np.where(self.is_precise, np.maximum(variances, measured), variances)
 
+    def _ascend(self, theta: Array, inverse: Array) -> tuple[Differentiable, Mode]:
+        """Climb on stand-ins for the evidence until they agree on the peak. Also returns the last one.
+
+        Once one has led downhill, the evidence itself is climbed from the highest point, with the curvature there.
+        """
+        best = Mode(theta, -np.inf, inverse)
+        for _ in range(MOST_STAND_INS):
+            local = self._near(theta)
+            if local is self.evidence:
+                break
+            height = local(theta)[0]
+            if height < best.value:
+                theta = best.theta
+                inverse = self._with_curvature(self._near(theta), best).covariance
+                break
+            best = Mode(theta, height, inverse)
+            peak = climb(local, theta, inverse, self.calls, AT_A_PEAK)
+            if not peak.value > height + TRUSTED_GAIN:
+                return local, peak
+            theta, inverse = peak.theta, peak.covariance
+        return self.evidence, climb(self.evidence, theta, inverse, self.calls, AT_A_PEAK)
+
+    def _with_curvature(self, local: Differentiable, peak: Mode) -> Mode:
+        return curvature(local, peak, self.widest, self.workers, self.evidence.gradient_operations(peak.theta))
+
     def climb_from(self, theta: Array, variances: Array) -> None:
         self.workers.progress.stage = "searching"
         if not self._is_new(theta):
             return
         variances = self._loosened(self._near(theta), theta, variances)
-        local, peak = ascend(self.evidence, theta, np.diag(variances), self.calls, self._near)
+        local, peak = self._ascend(theta, np.diag(variances))
         highest = max((mode.value for mode in self.modes), default=-np.inf)
         if not (peak.value > highest - 3 * NEGLIGIBLE_NATS and self._is_new(peak.theta)):
             return
-        cost = self.evidence.gradient_operations(peak.theta)
-        mode = curvature(local, peak, self.widest, self.workers, cost)
+        mode = self._with_curvature(local, peak)
         polished = climb(local, mode.theta, mode.covariance, self.calls, WHEN_POLISHING)
         if local is not self.evidence and polished.value > mode.value + TRUSTED_GAIN:
-            local, polished = ascend(self.evidence, mode.theta, mode.covariance, self.calls, self._near)
+            local, polished = self._ascend(mode.theta, mode.covariance)
         if polished.value > mode.value + ON_A_RUNG:
-            mode = curvature(local, polished, self.widest, self.workers, cost)
+            mode = self._with_curvature(local, polished)
         if self._is_new(mode.theta):
             self.modes.append(mode)
 
@@ -217,7 +217,7 @@ class Search:
 
     def _near(self, theta: Array) -> Differentiable:
         if theta.tobytes() not in self._stand_ins:
-            self._stand_ins = {theta.tobytes(): self.evidence.near(theta, self.workers)}
+            self._stand_ins[theta.tobytes()] = self.evidence.near(theta, self.workers)
         return self._stand_ins[theta.tobytes()]
 
     def _profile(self, local: Differentiable, ladder: Ladder, origin: Array) -> list[Mode]:
