@@ -8,16 +8,20 @@ import sys
 import time
 import warnings
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from joblib import Parallel, delayed
 from scipy import special, stats
 
 import gpost
+from gpost.inference import sampling
+from gpost.solvers.joint import JointSolver
 
 from .workloads import CLASSES, ROOT, TRIALS
 
@@ -196,18 +200,18 @@ ROUTES = {
     each.form: each
     for each in [
         Route("gaussian", "low-rank", rows=400),
-        Route("gaussian", "pruned", rows=1500, width=2, lengthscale=0.5),
+        Route("gaussian", "pruned", rows=1200, width=2, lengthscale=0.7),
         Route("gaussian", "inducing", rows=1500, width=4, lengthscale=5),
         Route("gaussian", "surrogate", rows=300, width=2, kernel=gpost.Matern32),
-        Route("gaussian", "states", rows=1000, kernel=gpost.Matern32, lengthscale=0.03),
+        Route("gaussian", "states", rows=600, kernel=gpost.Matern32, lengthscale=0.03),
         Route("gaussian", "levels", rows=1200, levels=400),
-        Route("gaussian", "vecchia", rows=2500, width=2, kernel=gpost.Matern12, lengthscale=0.3),
+        Route("gaussian", "vecchia", rows=1500, width=2, kernel=gpost.Matern12, lengthscale=0.3),
         Route("gaussian", "guided", rows=50, width=9, lengthscale=4),
         Route("gaussian", "split", rows=30, width=61, lengthscale=10),
         Route("bernoulli", "joint", rows=2500),
-        Route("bernoulli", "frozen", rows=1100, width=2, amplitude=2.5),
-        Route("poisson", "latent-states", rows=900, kernel=gpost.Matern32, lengthscale=0.03),
-        Route("poisson", "latent-vecchia", rows=700, width=2, kernel=gpost.Matern12, lengthscale=0.3),
+        Route("bernoulli", "frozen", rows=1100, amplitude=6),
+        Route("poisson", "latent-states", rows=500, kernel=gpost.Matern32, lengthscale=0.03),
+        Route("poisson", "latent-vecchia", rows=600, width=2, kernel=gpost.Matern12, lengthscale=0.3),
         Route("poisson", "guided-transport", rows=40, width=12, lengthscale=5),
         Route("categorical", "margins", rows=45, amplitude=8),
     ]
@@ -267,6 +271,27 @@ def quiet_fit(model, x, y, **options):
         return model.fit(x, y, cores=1, progress=False, **options)
 
 
+@contextmanager
+def samplers_noted():
+    """Gives a list that will name the strategy of the kept draws, the solver, and any shortcuts that they took."""
+    noted = []
+
+    def sample(problem, watched):
+        run = sampling.sample(problem, watched)
+        solver = problem.solver.members[0]
+        conditional = problem.evidence.condition(problem.parameters.values(problem.modes[0].theta))
+        shortcuts = {
+            "screened": problem.learner and problem.learner.screens,
+            "pruned": getattr(conditional, "active", None) is not None,
+            "on margins": type(problem.solver) is not JointSolver,
+        }
+        noted[:] = [run.strategy, type(solver).__name__, *(name for name, taken in shortcuts.items() if taken)]
+        return run
+
+    with patch("gpost.planning.fitting.sample", sample):
+        yield noted
+
+
 class Fitted(NamedTuple):
     """One replicate: for each quantity, its true value and its thinned draws."""
 
@@ -301,14 +326,15 @@ def simulate_and_fit(case, seed, rng):
         truth = prior.simulate(seed=rng)
     y, columns = record(truth.response[0])
     sizes = SHORT_NUTS if case.method == "nuts" else {"draws": case.draws}
-    fit = quiet_fit(model, x | columns, y, method=case.method, seed=seed, **sizes)
+    with samplers_noted() as noted:
+        fit = quiet_fit(model, x | columns, y, method=case.method, seed=seed, **sizes)
     # Only the draws that are ranked need f, which may cost a factorisation each.
     thinning = max(fit.info.chains * fit.info.draws // KEPT, 1)
     thinned = gpost.Fit(replace(fit.posterior, trace=fit.posterior.trace.thinned(thinning)), fit.info)
     parameters = {name: np.concatenate(each) for name, each in thinned.draws.items()}
     draws = case.quantities(parameters, np.concatenate(thinned.latent(rows=slice(ROWS))), y)
     forms = (re.sub(r"\d[\d,]* ?| with m = .*", "", each).strip() for each in fit.info.approximations.values())
-    ran = " | ".join([fit.info.method, *sorted(set(forms))])
+    ran = " | ".join([*noted, *sorted(set(forms))])
     return Fitted(case.quantities(truth.parameters, truth.latent, y), draws, fit.info.converged, ran)
 
 

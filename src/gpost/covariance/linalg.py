@@ -24,8 +24,8 @@ class Singular(ArithmeticError):
     """A matrix that rounding or overflow has left indefinite. Samplers reject such a point."""
 
 
-def _pairwise(routine: Callable[..., Array], stack: Array, right: Array, option: bool) -> Array:
-    return np.array([routine(a.T, b.T, option).T for a, b in zip(stack.T, right.T, strict=True)]).T
+def _pairwise(routine: Callable[..., Array], stack: Array, right: Array, *options: bool) -> Array:
+    return np.array([routine(a.T, b.T, *options).T for a, b in zip(stack.T, right.T, strict=True)]).T
 
 
 def cholesky(matrix: Array) -> Array:
@@ -131,9 +131,7 @@ def solve_both_sides(factor: Array, matrix: Array) -> tuple[Array, Array]:
 
 def between_inverses(factor: Array, matrix: Array) -> Array:
     """The second of those alone, for one matrix or a stack."""
-    if factor.ndim == 2:
-        return solve_both_sides(factor, matrix)[1]
-    return np.array([solve_both_sides(a.T, b.T)[1].T for a, b in zip(factor.T, matrix.T, strict=True)]).T
+    return solve_both_sides(factor, matrix)[1] if factor.ndim == 2 else _pairwise(between_inverses, factor, matrix)
 
 
 def pack(matrix: Array) -> Array:

@@ -42,6 +42,7 @@ class Run:
     """The kept draws of one strategy, and how they were made."""
 
     method: str
+    strategy: str
     trace: Trace
     diagnostics: Diagnostics
     warmup: int  # iterations of each chain before the first kept draw, those of runs that were given up included
@@ -189,7 +190,10 @@ def _assess(problem: Problem, watched: Array, strategy: Strategy, state: State, 
     report = strategy.sampler.report(problem, state, trace)
     statistics = {"gradients": state.gradients} | _summarise(trace.named_statistics) | report.statistics
     most_modes = strategy.sampler.most_modes(len(trace.theta))
-    return Run(strategy.sampler.name, trace, diagnose(checked), state.warmup, statistics, report.elbo, most_modes)
+    diagnostics = diagnose(checked)
+    return Run(
+        strategy.sampler.name, strategy.name, trace, diagnostics, state.warmup, statistics, report.elbo, most_modes
+    )
 
 
 def _where_free(f: Array) -> Array:
