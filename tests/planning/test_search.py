@@ -10,7 +10,7 @@ from support import assert_mean, public_data
 from threadpoolctl import threadpool_limits
 
 import gpost
-from gpost.inference.search import find_modes
+from gpost.inference.search import Search, find_modes
 from gpost.inference.workers import Workers
 from gpost.planning.periodogram import Periodogram
 from gpost.planning.residuals import find_clues
@@ -286,30 +286,14 @@ def test_a_stand_in_that_is_too_flat_does_not_lead_the_search_away():
     assert abs(mode.theta[0]) < 0.3
 
 
-def test_a_noise_that_starts_far_too_small_is_not_left_behind():
-    class Variances:
-        """Of 100,000 rows of variance 1, as the sum of a term's and the noise's. Only the term's prior is against it."""
-
-        parameters = Parameters()
-        parameters.add_one("amplitude", gpost.LogNormal(0, 3))
-        parameters.add_one("noise", gpost.LogNormal(0, 3))
-        parameters.finish()
-        rows = 1e5
-
-        def __init__(self):
-            self.precise = {1: 1 / (2 * self.rows)}
-
-        def __call__(self, theta):
-            parts = np.exp(2 * theta)
-            total = parts.sum()
-            value = -self.rows / 2 * (np.log(total) + 1 / total) - (theta[0] + 4) ** 2 / 2
-            return value, self.rows * parts * (1 - total) / total**2 - [theta[0] + 4, 0]
-
-        def near(self, centre, workers):
-            return self
-
-        def gradient_operations(self, theta):
-            return 1.0
-
-    (mode,) = find_modes(Variances(), [np.array([-4.0, -2.5])], [], Workers())
-    np.testing.assert_allclose(mode.theta, [-4, 0], atol=0.4)
+def test_a_noise_that_is_far_too_small_takes_long_steps():
+    x = np.linspace(0, 10, 400)
+    y = np.cumsum(np.random.default_rng(0).normal(0, 0.1, 400)) + np.random.default_rng(1).normal(0, 0.2, 400)
+    posterior = fit(gpost.Model(gpost.GP(gpost.Matern12())), x, y).posterior
+    search = Search(posterior.evidence, [], Workers())
+    peak = np.median(posterior.flat.theta, axis=0)
+    at_peak, on_plateau = (
+        search._loosened(posterior.evidence, theta, search.variances)[search.is_precise]
+        for theta in (peak, peak - 6 * search.is_precise)
+    )
+    assert at_peak < 2 * posterior.flat.theta.var(0)[search.is_precise] < on_plateau / 5
