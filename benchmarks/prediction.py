@@ -29,7 +29,7 @@ def problem(name):
         return make_model(WORKLOADS[name]), *WORKLOADS[name].data()
     case = next(each for each in CASES if str(each) == name)
     frame = case.frame(case.rows, 0)
-    return case.model([column for column in frame if column != "y"]), frame, "y"
+    return case.model, frame, "y"
 
 
 def ranges(fit, margin):

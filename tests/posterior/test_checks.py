@@ -10,6 +10,7 @@ from support import assert_moments, condition, fit_quietly, isotropic, public_da
 
 import gpost
 from gpost.inference.trace import Trace
+from gpost.posterior.cavities import cavities, interpolated_cavities
 
 PRIOR = gpost.LogNormal(0, 0.5)
 
@@ -287,3 +288,20 @@ def test_the_posterior_with_varying_noise_matches_quadrature():
     for at in 0, 1:
         assert_matches_grid(result.latent()[..., 3 * at], f[at], log_density)
         assert abs(noise.mean[at] - (weights * np.exp(g[at])).sum()) < 4.5 * noise.sd[at] / np.sqrt(128)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_interpolated_cavities_give_what_each_draw_gives(is_weighted):
+    rng = np.random.default_rng(0)
+    frame = {"x": rng.uniform(0, 10, 150), "copies": rng.integers(1, 3, 150)}
+    frame["y"] = np.sin(frame["x"]) + rng.normal(0, 0.3, 150)
+    weights = "copies" if is_weighted else None
+    result = gpost.fit("y ~ gp(x, kernel=matern32, approx=exact)", frame, weights=weights, seed=1, cores=1)
+    posterior, positions = result.posterior, np.arange(150)
+    index = np.arange(0, len(posterior.values), 8)
+    interpolated = list(interpolated_cavities(posterior, positions, index))
+    for own, exact in zip(interpolated, cavities(posterior, positions, posterior.values[index]), strict=True):
+        np.testing.assert_allclose(
+            [own.without.mean, own.within.mean], [exact.without.mean, exact.within.mean], atol=0.02
+        )
+        np.testing.assert_allclose(own.leverage, exact.leverage, atol=0.02)

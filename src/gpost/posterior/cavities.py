@@ -5,9 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpost.inference.propagation import MANY_ROWS
+from gpost.posterior.interpolation import Interpolator
 from gpost.posterior.record import Posterior
 from gpost.solvers.base import Cavity, Chosen, Conditional, Normal, Sites
 from gpost.spec.base import Array
+
+FEWEST_NODES = 18
+TOLERANCE = 0.015  # that of `Interpolator`, which is on far tails: a row's own response is seldom in one
 
 
 def cavities(posterior: Posterior, positions: Array, all_values: Array) -> Iterator[Cavity]:
@@ -18,6 +22,33 @@ def cavities(posterior: Posterior, positions: Array, all_values: Array) -> Itera
     chosen = Chosen(positions, posterior.data.require_rows("loo")[positions])
     by_function = _exact if posterior.model.conjugate else _by_propagation
     return map(_stacked, by_function(posterior, chosen, all_values))
+
+
+def interpolated_cavities(posterior: Posterior, positions: Array, index: Array) -> Iterator[Cavity] | None:
+    """The same at the draws `index` of a Gaussian model, from a few of them. None if some row would need them all."""
+    all_values = posterior.values[index]
+    rows = posterior.data.require_rows("loo")[positions]
+    of_one_copy = posterior.assembly.precision(rows) / posterior.model.likelihood.frequencies(rows.known)
+    precisions = of_one_copy * np.array([posterior.evidence.scale(values) for values in all_values])[:, None]
+
+    def compute(nodes: Array, chosen: Array) -> Normal:
+        found = [each.without for each in cavities(posterior, positions[chosen], all_values[nodes])]
+        return Normal(*np.array(found)[:, :, 0].swapaxes(0, 1))
+
+    interpolator = Interpolator(posterior.flat.theta[index], np.ones((len(index), 1)), FEWEST_NODES, TOLERANCE)
+    means, variances = np.full((2, len(index), len(positions)), np.nan)
+    for fitted in interpolator.fit(compute, np.broadcast_to(np.mean(1 / precisions, axis=0), len(positions))):
+        means[:, fitted.rows] = fitted.means(fitted.basis.functions, slice(None))
+        variances[:, fitted.rows] = np.maximum(fitted.variances(fitted.basis.functions, slice(None)), 0)
+    if np.isnan(means).any():
+        return None
+
+    def with_own_site(mean: Array, variance: Array, precision: Array) -> Cavity:
+        leverage = precision * variance / (1 + precision * variance)
+        within = Normal(mean + leverage * (rows.y - mean), leverage / precision)
+        return _stacked([Cavity(Normal(mean, variance), within, leverage)])
+
+    return map(with_own_site, means, variances, precisions, strict=True)
 
 
 def _stacked(each: list[Cavity]) -> Cavity:

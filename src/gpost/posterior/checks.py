@@ -10,7 +10,7 @@ from gpost.data.rows import spans
 from gpost.inference.diagnostics import KHAT_CEILING, khat_limit, smooth_weights
 from gpost.inference.observations import Observations
 from gpost.inference.tilting import match_rows
-from gpost.posterior.cavities import cavities
+from gpost.posterior.cavities import cavities, interpolated_cavities
 from gpost.posterior.draws import latent
 from gpost.posterior.predictive import noise_variance
 from gpost.posterior.record import Posterior
@@ -32,6 +32,7 @@ FEW_DRAWS = 1024  # from MANY_ROWS on
 MANY_ROWS = 5000
 FEWEST_DRAWS = 512  # where each needs a factorisation that is costly, or expectation propagation
 INTEGRATION_OPERATIONS = 3e10  # a second or two, within which more than the fewest draws are used
+MOST_INTERPOLATED = 5  # hyperparameters, over which the cavities are interpolated where even those cost more
 
 # k̂ describes the shape of the weights' tail and not its size, so it can be high for weights that barely vary.
 # Where none exceeds this many times their mean, the tail has no say in the estimate.
@@ -156,7 +157,8 @@ def _integrated(posterior: Posterior, positions: Array, most_draws: int) -> Esti
     index, shares = _distinct(representative(posterior, most_draws), posterior.flat.theta)
     all_values = posterior.values[index]
     left_out, left_in, leverage = np.empty((3, len(index), len(positions)))
-    for draw, cavity in enumerate(cavities(posterior, positions, all_values)):
+    found = interpolated_cavities(posterior, positions, index) if _repays_interpolation(posterior) else None
+    for draw, cavity in enumerate(found or cavities(posterior, positions, all_values)):
         left_out[draw] = log_predictive(observations, all_values[draw], *cavity.without, posterior)
         left_in[draw] = log_predictive(observations, all_values[draw], *cavity.within, posterior)
         leverage[draw] = cavity.leverage
@@ -173,11 +175,19 @@ def _integrated(posterior: Posterior, positions: Array, most_draws: int) -> Esti
     return estimates
 
 
+def _cost_of_one_theta(posterior: Posterior) -> float:
+    return posterior.remembered("cost", lambda: posterior.evidence.condition(posterior.values[0]).operations)
+
+
+def _repays_interpolation(posterior: Posterior) -> bool:
+    is_suited = posterior.model.conjugate and 0 < posterior.assembly.parameters.size <= MOST_INTERPOLATED
+    return is_suited and FEWEST_DRAWS * _cost_of_one_theta(posterior) > INTEGRATION_OPERATIONS
+
+
 def _affordable_draws(posterior: Posterior) -> int:
     if not posterior.model.conjugate:
         return FEWEST_DRAWS
-    cost = posterior.evidence.condition(posterior.values[0]).operations
-    return int(np.clip(INTEGRATION_OPERATIONS / cost, FEWEST_DRAWS, MANY_DRAWS))
+    return int(np.clip(INTEGRATION_OPERATIONS / _cost_of_one_theta(posterior), FEWEST_DRAWS, MANY_DRAWS))
 
 
 def _estimate(posterior: Posterior) -> Estimates:

@@ -169,11 +169,11 @@ class NormalMixture(Distribution):
                 rows, low, high, means, precisions = (each[going] for each in (rows, low, high, means, precisions))
         return self.mean + sign * self.sd * x.reshape(self.mean.shape)
 
-    def nodes(self, points: int) -> tuple[Array, Array]:
+    def nodes(self, points: int, cells: slice = slice(None)) -> tuple[Array, Array]:
         """A quadrature rule for each row: values (node, row), and weights (node,) that the rows share.
 
         About `points` points of the mixture are sorted, and each cell of neighbours gives way to its mean.
-        The cells are finest in the tails.
+        The cells are finest in the tails. `cells` picks some of their edges, for a coarser rule.
         """
         means, sds = self._standardised
         scores = normal_scores(means.shape[1], 1, points)[..., 0].T.astype(np.float32, order="C")
@@ -181,7 +181,7 @@ class NormalMixture(Distribution):
         cloud += means[:, None]
         cloud = cloud.reshape(len(means), -1)
         cloud.sort()
-        edges = np.round(scores.size * ndtr(np.linspace(-NODE_REACH, NODE_REACH, NODES))).astype(int)
+        edges = np.round(scores.size * ndtr(np.linspace(-NODE_REACH, NODE_REACH, NODES)[cells])).astype(int)
         edges = np.unique(np.r_[0, edges, scores.size])
         counts = np.diff(edges)
         centres = np.add.reduceat(cloud, edges[:-1], axis=1) / counts

@@ -8,7 +8,7 @@ from gpost.inference.observations import Observations
 from gpost.posterior.averages import joint_moments_by_draw, moments_by_draw, pooled, pooled_if_stable
 from gpost.posterior.mixtures import Distribution, NormalMixture, spread_points
 from gpost.posterior.normals import Normals
-from gpost.posterior.responses import FixedResponse, Response, points_for
+from gpost.posterior.responses import FixedResponse, Response, StratifiedResponse, points_for
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.links import IDENTITY, Link
 
@@ -165,6 +165,8 @@ def _response(observations: Observations, normals: Normals) -> Distribution:
         return Indicator(probability)
     if likelihood.conjugate:
         return NormalMixture(normals.mean[:, 0], normals.variance[:, 0] + noise_variance(observations, normals.values))
+    if likelihood.discrete and len(observations.sampled) == 1 and not (observations.vectors or observations.stacked):
+        return StratifiedResponse(observations, normals)
     if observations.sampled or observations.stacked:
         return Response(observations, normals)
     return FixedResponse(observations, normals)

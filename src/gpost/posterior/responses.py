@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -19,6 +19,7 @@ MOST_POINTS = 2**17
 SORTED_POINTS = 4  # times as many where they are only sorted, which costs far less than a cdf
 CONTINUOUS_POINTS = 2  # times as many for a continuous response, whose quantile shows every error in the cdf
 COSTLY_SHARE = 2  # a cdf that is a series gets a sample of one in so many, which still outnumbers the effective draws
+STRATA = 8  # of the draws, by the one parameter of a count
 ROUGH_POINTS = 256
 ROUGH_ERRORS = 5.0  # standard errors by which a rough cdf must miss p, for its side of p to be certain
 
@@ -226,6 +227,28 @@ class Response(Distribution):
         line = np.clip(self.likelihood.support.to_line(np.asarray(means)), -FURTHEST_LOG, FURTHEST_LOG)
         scatter = np.nan_to_num(np.median(np.log1p(variances / np.square(means)), axis=0), nan=1.0, posinf=1.0)
         return np.median(line, axis=0), np.sqrt(line.var(0) + scatter) + 1e-12
+
+
+class StratifiedResponse(Response):
+    """Counts with one sampled parameter. The draws go in strata by it, and a few dozen nodes stand for each."""
+
+    @cached_property
+    def _nodes(self) -> Points:
+        normals = self.normals
+        slot = self.observations.slots[self.observations.sampled[0]]
+        strata = np.array_split(np.argsort(normals.values[:, slot], kind="stable"), min(STRATA, len(normals.values)))
+        parts = []
+        for place, draws in enumerate(strata):
+            mixture = NormalMixture(normals.mean[draws, 0], normals.variance[draws, 0])
+            # Each has other edges, so that together they are as fine as one whole rule.
+            f, weights = mixture.nodes(SORTED_POINTS * FEWEST_POINTS // len(strata), slice(place, None, len(strata)))
+            middle = np.full(len(f), draws[len(draws) // 2])
+            parts.append((f, normals.values[middle], weights * len(draws) / len(normals.values)))
+        return Points(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _fine_points(self, count: int) -> Points:
+        """A far tail may come from a few draws of the parameter, which strata would miss."""
+        return self._nodes if count <= FEWEST_POINTS else super()._fine_points(count)
 
 
 class FixedResponse(Response):

@@ -23,8 +23,8 @@ from gpost.solvers.whitened import Whitened
 from gpost.spec.base import Array
 
 MATRICES = 10  # of the rows' size that a gradient holds at once, besides the distances
-# Draws of nearly one shape share their kriging weights where those are costly, and change little with that shape:
-FEWEST_SHARING_ROWS = 250
+# Draws of nearly one shape share their kriging weights where those change little with it:
+FEWEST_SHARING_ROWS = 20
 SMOOTHEST_SHARING = 2.5  # Matérn's ν
 MOST_SHARING_SHAPES = 3  # the parameters of the kernel, but for one amplitude
 
@@ -92,7 +92,7 @@ class DenseSolver(Solver):
         for values, run in runs(drawn.values):
             out.variance[run] = new.block_loading(self.prior(values)).rest
         chunks = self.chunks(new)
-        for alike in alike_in_shape(self.function.structured, drawn.values):
+        for alike in alike_in_shape(self.function.structured, drawn.values, len(self.rows)):
             prior = self.condition(self.prior(alike.shape), None)
             eta = linalg.solve(prior.prior.root, drawn.representers[alike.draws, self.size :].T).T
             for span, chunk in chunks:

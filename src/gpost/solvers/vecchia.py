@@ -97,7 +97,7 @@ class FieldSolver(VecchiaSolver):
                 (new.query.variance(each, values) for each in nuggets), new.block_loading(self.prior(values)).rest
             )
         placement = self.structure.place(new.query)
-        for alike in alike_in_shape(self.structure.near.processes, drawn.values):
+        for alike in alike_in_shape(self.structure.near.processes, drawn.values, len(self.rows)):
             kriged = placement.given_weights(alike.shape)
             out.mean[alike.draws] += kriged.means(drawn.weights[alike.draws, self.parts[1]])
             out.variance[alike.draws] += np.outer(alike.variances, kriged.variance)
