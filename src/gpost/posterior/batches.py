@@ -84,7 +84,8 @@ def _integrated(posterior: Posterior, new: NewRows, parts: list[Stratum], size: 
 
 def _means(functions: DrawnFunctions, new: NewRows) -> Array:
     means = np.empty((*functions.weights.shape[:2], len(new)))
-    functions.fill_means(new, means)
+    if not functions.fill_normals(new, means, np.empty((len(means), len(new)))):
+        functions.fill_means(new, means)
     return means
 
 

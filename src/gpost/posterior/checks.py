@@ -32,7 +32,7 @@ FEW_DRAWS = 1024  # from MANY_ROWS on
 MANY_ROWS = 5000
 FEWEST_DRAWS = 512  # where each needs a factorisation that is costly, or expectation propagation
 INTEGRATION_OPERATIONS = 3e10  # a second or two, within which more than the fewest draws are used
-MOST_INTERPOLATED = 5  # hyperparameters, over which the cavities are interpolated where even those cost more
+MOST_INTERPOLATED = 5  # hyperparameters, over which the cavities are interpolated where many draws cost more
 
 # k̂ describes the shape of the weights' tail and not its size, so it can be high for weights that barely vary.
 # Where none exceeds this many times their mean, the tail has no say in the estimate.
@@ -181,7 +181,7 @@ def _cost_of_one_theta(posterior: Posterior) -> float:
 
 def _repays_interpolation(posterior: Posterior) -> bool:
     is_suited = posterior.model.conjugate and 0 < posterior.assembly.parameters.size <= MOST_INTERPOLATED
-    return is_suited and FEWEST_DRAWS * _cost_of_one_theta(posterior) > INTEGRATION_OPERATIONS
+    return is_suited and MANY_DRAWS * _cost_of_one_theta(posterior) > INTEGRATION_OPERATIONS
 
 
 def _affordable_draws(posterior: Posterior) -> int:

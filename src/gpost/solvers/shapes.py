@@ -7,6 +7,7 @@ which is about 1/50 of its spread over θ with two lengthscales, itself a small 
 
 import heapq
 from collections.abc import Iterator, Sequence
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gpost.spec.base import Array
 
 FEWEST_SHAPES, MOST_SHAPES = 32, 160
 SHAPE_ROWS = 16_000  # over the training rows, gives the groups: fewer rows leave the shape less certain, and cost less
+FEWEST_ALIKE = 8  # draws in a group, on average
 SIZE_POWER = 0.15  # on a group's draws, which add a little to its claim to be halved
 
 
@@ -36,7 +38,7 @@ def alike_in_shape(processes: Sequence[Process], values: Array, rows: int) -> It
     is_angle = np.isin(slots, [slot for each in processes for slot in each.angle_slots])
     units = np.where(is_angle, np.degrees(1.0), np.median(np.abs(shapes[:, slots]), axis=0))
     logs = np.arcsinh(10 * shapes[:, slots] / units)  # which unlike a log serves either sign
-    groups = min(max(SHAPE_ROWS // rows, FEWEST_SHAPES), MOST_SHAPES)
+    groups = min(max(SHAPE_ROWS // rows, FEWEST_SHAPES), MOST_SHAPES, ceil(len(values) / FEWEST_ALIKE))
     for draws in _narrow_groups(logs, groups):
         yield Alike(draws, shapes[draws].mean(0), variances[draws])
 
