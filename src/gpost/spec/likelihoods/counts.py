@@ -94,6 +94,10 @@ class Poisson(Counts):
         mean = exposure * np.exp(f)
         return mean, mean
 
+    def averaged_moments(self, mean: Array, variance: Array, exposure: Value) -> Moments:
+        rate, of_rate = log_normal_moments(mean + np.log(exposure), variance)
+        return rate, rate + of_rate
+
     def cdf(self, y: Array, f: Array, exposure: Value) -> Array:
         return np.where(y < 0, 0, special.pdtr(np.maximum(y, 0), exposure * np.exp(f)))
 
@@ -143,6 +147,10 @@ class NegativeBinomial(Counts):
     def moments(self, f: Array, exposure: Value, dispersion: Value) -> tuple[Value, Value]:
         mean = exposure * np.exp(f)
         return mean, mean + mean**2 / dispersion
+
+    def averaged_moments(self, mean: Array, variance: Array, exposure: Value, dispersion: Value) -> Moments:
+        rate, of_rate = log_normal_moments(mean + np.log(exposure), variance)
+        return rate, rate + of_rate + (rate**2 + of_rate) / dispersion
 
     def cdf(self, y: Array, f: Array, exposure: Value, dispersion: Value) -> Array:
         failure = special.expit(-f - np.log(exposure / dispersion))
