@@ -269,3 +269,15 @@ def test_draws_that_share_their_kriging_weights_agree_with_every_draw_in_full(ke
     new = pd.concat([frame[:20] + 0.01, frame[20:40] * 1.3, frame[40:50] * 5])
     default, plain = (result.predict(new, "latent", draws=draws) for draws in (None, ALL))
     assert np.max(np.abs(default.to_frame() - plain.to_frame()).to_numpy().T / plain.sd) < 0.03
+
+
+def test_strata_of_a_dispersion_give_the_tail_of_every_draw():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40)
+    frame = {"x": x, "y": rng.poisson(rng.gamma(2, np.exp(1 + x / 2)))}
+    result = gpost.fit("y ~ x", frame, "negative_binomial", seed=1, cores=1)
+    prediction = result.predict(frame, "response")
+    dispersion = result.draws["dispersion"].reshape(-1, 1)
+    counts = stats.nbinom(dispersion, dispersion / (dispersion + np.exp(np.concatenate(result.latent()))))
+    for end in prediction.lower, prediction.upper:
+        np.testing.assert_allclose(prediction.exceeds(end), counts.sf(end).mean(0), atol=0.002)

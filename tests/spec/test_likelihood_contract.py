@@ -291,3 +291,14 @@ def test_a_modelled_dispersion_is_found():
     new = {"x": [0.0, 1.0]}
     draws = fit.sample(new, 20_000, "response", seed=1)
     assert_allclose(fit.predict(new, "response").sd, draws.std(0), rtol=0.05)
+
+
+def test_moments_in_closed_form_are_those_of_quadrature_over_f(case):
+    likelihood = case.likelihood
+    closed = likelihood.averaged_moments(case.f, np.full(case.f.shape, 0.25), **case.new_arguments)
+    if closed is None or likelihood.stacked:
+        return  # it has none, or this rule of one function does not apply
+    nodes, weights = np.polynomial.hermite_e.hermegauss(30)
+    means, variances = np.broadcast_arrays(*likelihood.moments(case.f + nodes[:, None] / 2, **case.new_arguments))
+    mean = np.average(means, 0, weights)
+    assert_allclose(closed, [mean, np.average(variances + (means - mean) ** 2, 0, weights)], rtol=1e-8)

@@ -41,7 +41,7 @@ class CollapsedWalk(WalkByFunction):
     def __init__(self, owners: Array, joint: JointDensity, batch: Batch) -> None:
         super().__init__(owners, joint, batch)
         self.mean, self.noise = self.map.functions
-        self.solver, self.noise_solver = joint.solver.members
+        self.solver = joint.solver.members[0]
         self.prior = self.solver.prior(self.values[self.chains])
         self._keep(self._draw(self.prior, self._sites(self.f)[0]))
 

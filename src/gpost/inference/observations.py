@@ -64,7 +64,7 @@ class Observations:
         return self.likelihood.log_density(self.rows.y, self.own(f), **self.arguments(values))
 
     def scores(self, f: Array, values: Array) -> Array:
-        """The slope of that in each of several functions."""
+        """The slope of that in f, which has the shape that the likelihood takes."""
         return self.likelihood.score(self.rows.y, f, **self.arguments(values))
 
     def total(self, flat: Array, values: Array) -> Array:
@@ -73,8 +73,7 @@ class Observations:
         return self.likelihood.log_density(self.rows.y, f, **self.arguments(values)).sum(-1)
 
     def score(self, flat: Array, values: Array) -> Array:
-        f = self.unflatten(flat) if self.stacked else flat
-        return self.likelihood.score(self.rows.y, f, **self.arguments(values)).reshape(flat.shape)
+        return self.scores(self.unflatten(flat) if self.stacked else flat, values).reshape(flat.shape)
 
     def pull(self, f: Array, values: Array, out: Array, weights: Array | float = 1.0) -> None:
         """Add to `out` the gradient of the weighted log likelihood in its sampled parameters."""
