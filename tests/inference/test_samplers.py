@@ -340,3 +340,20 @@ def test_nuts_meets_its_target_acceptance(target):
     with pytest.warns(gpost.ConvergenceWarning):
         fit = model.fit(x, y, method=gpost.NUTS(target_accept=target), draws=50, seed=1, cores=1)
     assert fit.info.acceptance == pytest.approx(target, abs=(1 - target) / 2)
+
+
+def test_an_interpolated_run_that_failed_is_mended_from_what_it_computed():
+    sampler = InterpolatedIndependence()
+    problem = make_problem("gaussian")
+    failed = sampler.draw(problem, sampler.warm_up(problem), 100).trace
+    computed = problem.interpolated[0]
+    failed.theta[0] = 1.4  # as if a chain had stuck in the tail
+    problem.learn_from_failure(failed)
+    assert [each.name for each in strategies.AUTOMATIC if each.when(problem)][:2] == [
+        "interpolated independence, mended",
+        "guided, after a failure",
+    ]
+    trace = sampler.draw(problem, sampler.warm_up(problem), 2000).trace
+    assert set(problem.interpolated[0].ravel()) >= {1.4, *computed.ravel()}
+    means, sds = exact_moments("gaussian")
+    assert_moments(trace.theta[..., 0], means[0], sds[0])

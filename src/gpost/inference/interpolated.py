@@ -17,7 +17,7 @@ from gpost.covariance.linalg import Singular
 from gpost.inference.emulator import Emulator, Estimate
 from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.independence import WARMUP, MarginalIndependence, Position, Tuning
-from gpost.inference.learning import LOG_ZERO, adapt
+from gpost.inference.learning import LEAST_WIDENING, LOG_ZERO, adapt, longest_stays, mended
 from gpost.inference.problem import Problem
 from gpost.inference.progress import Stage
 from gpost.inference.proposal import Mixture
@@ -37,6 +37,7 @@ CANDIDATES = 1600  # in each round, and about the draws of a run
 # Of the proposal, the share that has the usual defences. Most of their θ lie so far out that the emulator learns
 # nothing from them, so each is computed in full. The rounds have already followed any plateau that leads from the mode.
 DEFENDED_SHARE = 0.15
+MENDED_SHARE = 0.35  # after a failure, for a fit to that run, which knows where the tails were too thin
 OUT_OF_REACH_NATS = 100  # below the peak: unsure θ that seem to lie further down are the last to be computed
 MOST_COMPUTED = 400  # θ, by when they would serve as well to fit a proposal, and sampling take only twice as many
 COSTLY, MOST_IF_COSTLY = 1e9, 1200  # where the emulator's own work counts for nothing beside one θ
@@ -130,8 +131,17 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
 
     batch = comb(parameters.size + 2, 2) + 8  # a few more than a quadratic has coefficients
     mixture = Mixture.around(problem.modes)
-    thetas = mixture.defended(parameters).draw(rng, batch + TESTED)
+    remedy = None
+    if problem.failures:
+        draws = np.concatenate(problem.failures[-1].thetas)
+        mixture = mended(mixture, draws)
+        remedy = mixture.widened(LEAST_WIDENING)
+        thetas = longest_stays(draws, batch)
+    else:
+        thetas = mixture.defended(parameters).draw(rng, batch + TESTED)
     known = compute(thetas)
+    if problem.interpolated:
+        thetas, known = map(np.concatenate, zip(problem.interpolated, (thetas, known), strict=True))
     emulator = None
     has_passed = False
     unsure_before = inf
@@ -141,6 +151,8 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
         cautious = partial(_lower_bound, emulator, known[:, 0].max())
         mixture = adapt(cautious, mixture, parameters, rng, 150 + 100 * parameters.size)[0]
         proposal = Mixture.blend((1 - DEFENDED_SHARE, mixture), (DEFENDED_SHARE, mixture.defended(parameters)))
+        if remedy:
+            proposal = Mixture.blend((1 - MENDED_SHARE, proposal), (MENDED_SHARE, remedy))
         candidates = proposal.draw(rng, CANDIDATES)
         log_weights = cautious(candidates) - proposal.log_density(candidates)
         usual_weight = float(np.logaddexp.reduce(log_weights) - log(CANDIDATES))
@@ -149,6 +161,7 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
         is_unsure = interpolation.is_unsure(candidates, estimate)
         # Once it has passed, a round is worth its cost only if it spares more θ than it computes.
         if has_passed and (is_unsure.sum() < 3 * batch or unsure_before - is_unsure.sum() < batch):
+            problem.interpolated = thetas, known
             return interpolation, float(max(is_unsure.mean(), 1 / CANDIDATES))
         unsure_before = is_unsure.sum()
         chances = softmax(np.where(is_unsure, LOG_ZERO, log_weights))

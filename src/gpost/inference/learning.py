@@ -94,8 +94,20 @@ def adapt(
 
 def longest_stay(draws: Array) -> Array:
     """The θ that was drawn most often, and so the one that the sampler serves worst."""
+    return longest_stays(draws, 1)[0]
+
+
+def longest_stays(draws: Array, count: int) -> Array:
     thetas, stays = np.unique(draws, axis=0, return_counts=True)
-    return thetas[stays.argmax()]
+    return thetas[np.argsort(-stays, kind="stable")[:count]]
+
+
+def mended(mixture: Mixture, draws: Array) -> Mixture:
+    """Refitted to the draws of a run that it served badly, with a new part where a chain stayed longest."""
+    refitted = mixture.refit(*WeightedDraws.equal(draws), len(draws) / DRAWS_PER_EFFECTIVE)
+    root = refitted.moments().root
+    where_stuck = Mixture.single(longest_stay(draws), root @ root.T / 2)
+    return Mixture.blend((1 - STUCK_SHARE, refitted), (STUCK_SHARE, where_stuck))
 
 
 class Learner:
@@ -128,8 +140,5 @@ class Learner:
         return draws
 
     def relearn(self, draws: Array) -> None:
-        refitted = self.mixture.refit(*WeightedDraws.equal(draws), len(draws) / DRAWS_PER_EFFECTIVE)
-        root = refitted.moments().root
-        where_stuck = Mixture.single(longest_stay(draws), root @ root.T / 2)
-        self.mixture = Mixture.blend((1 - STUCK_SHARE, refitted), (STUCK_SHARE, where_stuck))
+        self.mixture = mended(self.mixture, draws)
         self.widening = max(self.widening, LEAST_WIDENING)

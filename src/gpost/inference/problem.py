@@ -48,7 +48,11 @@ class Failure(NamedTuple):
     """A run that was given up."""
 
     acceptance: float  # the mean chance of a move of θ
-    last_thetas: Array  # (chain, θ)
+    thetas: Array  # (chain, draw, θ)
+
+    @property
+    def last_thetas(self) -> Array:
+        return self.thetas[:, -1]
 
 
 class Problem:
@@ -60,6 +64,7 @@ class Problem:
     regions : where sites are fitted: one for each mode, and then one for each place where a chain stuck.
     learner : what fits the proposal for θ, once a sampler has asked for one.
     computed : θ and their log densities, which a sampler that turned out not to suit has left for the learner.
+    interpolated : the θ between which a sampler has interpolated, and all that it computed at each.
     failures : the runs that were given up since the modes last changed.
     must_be_exact : whether the user asked for an exact form, whose evidence is then never interpolated.
     cost : the operations that conditioning on one θ takes.
@@ -81,6 +86,7 @@ class Problem:
         self.options = options
         self.rng = rng
         self.workers = workers
+        self.interpolated: tuple[Array, Array] | None = None
         self._start_from(modes)
 
     def couple_classes(self) -> None:
@@ -188,7 +194,7 @@ class Problem:
         if self.parameters.size and self._adopt_missed_modes(trace):
             return
         acceptance = float(trace.named_statistics["acceptance_rate"].mean())
-        self.failures.append(Failure(acceptance, trace.theta[:, -1]))
+        self.failures.append(Failure(acceptance, trace.theta))
         if not (self.learner and self.parameters.size):
             return
         thetas = np.concatenate(trace.theta)

@@ -67,7 +67,13 @@ def _second_try(problem: Problem) -> bool:
     """Trajectories follow one mode wherever it leads, but cannot weigh several."""
     if problem.is_latent and problem.parameters.size < SEVERAL:  # it was the sites that failed
         return False
-    return len(problem.failures) == 1 and (len(problem.modes) == 1 or not _few_hyperparameters(problem))
+    is_next = 1 <= len(problem.failures) <= 1 + _has_interpolated(problem)
+    return is_next and (len(problem.modes) == 1 or not _few_hyperparameters(problem))
+
+
+def _has_interpolated(problem: Problem) -> bool:
+    """Every other sampler would compute each costly θ in full, so this one gets a second try first."""
+    return problem.interpolated is not None
 
 
 def _another_try(problem: Problem) -> bool:
@@ -86,6 +92,7 @@ def _lacks_pullback(problem: Problem) -> bool:
 
 AUTOMATIC = (
     Strategy("interpolated independence", InterpolatedIndependence(), _first_try, POOR),
+    Strategy("interpolated independence, mended", InterpolatedIndependence(), _has_interpolated, TOO_SLOW),
     Strategy("guided", GuidedMarginal(), _first_try_of_many, TOO_SLOW),
     Strategy("independence", MarginalIndependence(), _first_try, POOR),
     Strategy("guided, after a failure", GuidedMarginal(), _second_try, TOO_SLOW),
