@@ -209,7 +209,6 @@ ROUTES = {
         Route("gaussian", "guided", rows=50, width=9, lengthscale=4),
         Route("gaussian", "split", rows=30, width=61, lengthscale=10),
         Route("bernoulli", "joint", rows=2500),
-        Route("poisson", "frozen", rows=1100, width=2, amplitude=1.5),
         Route("poisson", "latent-states", rows=500, kernel=gpost.Matern32, lengthscale=0.03),
         Route("poisson", "latent-vecchia", rows=600, width=2, kernel=gpost.Matern12, lengthscale=0.3),
         Route("poisson", "guided-transport", rows=40, width=12, lengthscale=5),
