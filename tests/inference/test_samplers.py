@@ -24,6 +24,7 @@ from gpost.inference.interpolated import InterpolatedIndependence
 from gpost.inference.problem import Problem
 from gpost.inference.sampler import Round, Sampler, State
 from gpost.inference.strategies import Strategy
+from gpost.inference.swarm import SwarmMarginal
 from gpost.inference.trace import Trace
 from gpost.inference.trajectories import Point, fixed_steps, no_u_turn, split_steps
 from gpost.inference.transport import FrozenTransport, LocalTransport, Transport
@@ -55,6 +56,7 @@ SAMPLERS = {
     "transport by function": (TransportByFunction(), "varying noise"),
     "collapsed transport": (CollapsedTransport(), "varying noise"),
     "guided": (GuidedMarginal(), "gaussian"),
+    "swarm": (SwarmMarginal(), "gaussian"),
     "guided transport": (GuidedTransport(), "few counts"),
     "NUTS of θ": (NoUTurn(gpost.NUTS()), "gaussian"),
     "NUTS of θ and z": (NoUTurn(gpost.NUTS()), "few counts"),
@@ -180,7 +182,7 @@ def test_a_round_goes_on_from_where_the_last_ended(name):
     trace = Trace.join(rounds, axis=1)
     if isinstance(sampler, NoUTurn):  # whose acceptance rate is no chance of moving
         np.testing.assert_array_equal([point.log_density for point in state.position], trace.statistics[:, -1, 0])
-    elif name != "thinned transport":
+    elif name not in ("thinned transport", "swarm"):  # which move several times a draw
         chances = trace.named_statistics["acceptance_rate"][:, 1:]
         moves = np.count_nonzero(np.diff(trace.theta, axis=1)) / trace.theta.shape[2]
         assert abs(moves - chances.sum()) <= 4.5 * np.sqrt((chances * (1 - chances)).sum()) + 1
@@ -346,7 +348,7 @@ def test_an_interpolated_run_that_failed_is_mended_from_what_it_computed():
     sampler = InterpolatedIndependence()
     problem = make_problem("gaussian")
     failed = sampler.draw(problem, sampler.warm_up(problem), 100).trace
-    computed = problem.interpolated[0]
+    computed = problem.computed.thetas
     failed.theta[0] = 1.4  # as if a chain had stuck in the tail
     problem.learn_from_failure(failed)
     assert [each.name for each in strategies.AUTOMATIC if each.when(problem)][:2] == [
@@ -354,6 +356,6 @@ def test_an_interpolated_run_that_failed_is_mended_from_what_it_computed():
         "guided, after a failure",
     ]
     trace = sampler.draw(problem, sampler.warm_up(problem), 2000).trace
-    assert set(problem.interpolated[0].ravel()) >= {1.4, *computed.ravel()}
+    assert set(problem.computed.thetas.ravel()) >= {1.4, *computed.ravel()}
     means, sds = exact_moments("gaussian")
     assert_moments(trace.theta[..., 0], means[0], sds[0])

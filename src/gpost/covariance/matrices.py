@@ -1,6 +1,7 @@
 """Kernel matrices on fixed points, made again for each θ from distances that are computed once."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,48 @@ from gpost.spec.parameters import pick
 
 MOST_STORED_AXES = 15  # with more, one matrix product is quicker than the squared gaps along each
 ROUNDING = 1e-13  # of the largest squared norm, below which a distance found from products is zero
+ROUNDED_BITS = 8  # of a square's 52, which is under 1e-13 of it
+MOST_DISTINCT_SHARE = 0.4  # of the pairs: with more, looking a value up saves too little
+
+
+class Squares(NamedTuple):
+    """A factor's squared gaps. Along a regular series few are distinct, and the kernel is computed at those alone."""
+
+    distinct: Array  # (lengthscale, gap)
+    codes: Array | None = None  # each pair's gap, unless each has its own
+
+    @classmethod
+    def merged(cls, squares: Array) -> "Squares":
+        """From (lengthscale, pair). Those that differ only by rounding count as one."""
+        if len(squares) > 1:
+            return cls(squares)
+        keys = squares[0].view(np.int64) >> ROUNDED_BITS
+        ordered = np.sort(keys)
+        if np.count_nonzero(np.diff(ordered)) > MOST_DISTINCT_SHARE * len(keys):
+            return cls(squares)
+        _, first, codes = np.unique(keys, return_index=True, return_inverse=True)
+        return cls(squares[:, first], codes)
+
+    def to_pairs(self, by_gap: Array) -> Array:
+        return by_gap if self.codes is None else by_gap.take(self.codes, axis=-1)
+
+    def to_gaps(self, by_pair: Array) -> Array:
+        """The sum over each gap's pairs."""
+        if self.codes is None:
+            return by_pair
+        return np.apply_along_axis(partial(np.bincount, self.codes), -1, by_pair)
 
 
 class FactorValues(NamedTuple):
-    """One factor of a kernel at each pair of points."""
+    """One factor of a kernel at each distinct gap."""
 
-    squares: Array  # (lengthscale, pair)
+    squares: Squares
     r2: Array
     correlation: Array
+
+    @property
+    def at_pairs(self) -> Array:
+        return self.squares.to_pairs(self.correlation)
 
 
 class Evaluated(NamedTuple):
@@ -61,7 +96,7 @@ class Pairs:
             for index, factor in enumerate(process.factors)
             if factor.clocks or not factor.is_plain
         }
-        self._fixed_squares: dict[int, Array] = {}
+        self._fixed_squares: dict[int, Squares] = {}
         self._pulls_stacks = all(factor.has_fixed_squares and not factor.shape for factor in process.factors)
         self._unit = None if process.factors else self._at_unit_amplitude(first, second)
 
@@ -76,30 +111,30 @@ class Pairs:
         unit[self.diagonal] += JITTER * self.process.unit_variance
         return unit
 
-    def _squares(self, index: int, values: Array) -> Array:
+    def _squares(self, index: int, values: Array) -> Squares:
         factor = self.process.factors[index]
         # Read first, as another thread may free it once it has all the squares.
         gaps = self._local_gaps.get(index, self.gaps)
         if index in self._fixed_squares:
             return self._fixed_squares[index]
         if not factor.has_fixed_squares:
-            return factor.squares(values, gaps)
-        self._fixed_squares[index] = factor.squares(np.atleast_2d(values)[0], gaps)
+            return Squares(factor.squares(values, gaps))
+        self._fixed_squares[index] = Squares.merged(factor.squares(np.atleast_2d(values)[0], gaps))
         if len(self._fixed_squares) == len(self.process.factors):
             self.gaps = np.empty(0)
         return self._fixed_squares[index]
 
-    def _distances(self, index: int, values: Array) -> tuple[Array, Array]:
+    def _distances(self, index: int, values: Array) -> tuple[Squares, Array]:
         """One factor's squares, and r²."""
         lengths = self.process.factors[index].lengths
         squares = self._squares(index, values)
         if len(lengths) == 1:
-            return squares, squares[..., 0, :] * pick(values, lengths[0]) ** -2
-        return squares, (values[..., None, lengths] ** -2 @ squares)[..., 0, :]
+            return squares, squares.distinct[..., 0, :] * pick(values, lengths[0]) ** -2
+        return squares, (values[..., None, lengths] ** -2 @ squares.distinct)[..., 0, :]
 
     def _weighted_squares(self, own: FactorValues, weights: Array) -> Array:
-        """For each lengthscale, the sum over the pairs of its square times their weight."""
-        return (own.squares @ weights[..., None])[..., 0]
+        """For each lengthscale, the sum over the gaps of its square times their weight."""
+        return (own.squares.distinct @ weights[..., None])[..., 0]
 
     def evaluate(self, values: Array) -> Evaluated:
         variance = pick(values, self.process.amplitude) ** 2
@@ -109,9 +144,8 @@ class Pairs:
         factors = []
         for index, factor in enumerate(self.process.factors):
             squares, r2 = self._distances(index, values)
-            correlation = factor.correlation(values, r2)
-            packed = correlation * packed
-            factors.append(FactorValues(squares, r2, correlation))
+            factors.append(FactorValues(squares, r2, factor.correlation(values, r2)))
+            packed = factors[-1].at_pairs * packed
         if self.multiplier is None:
             packed.T[self.diagonal] = packed.T[0] + variance.T * JITTER
         else:
@@ -133,7 +167,8 @@ class Pairs:
             weight = sensitivity  # the sensitivity to this factor's correlation, over amplitude²
             for other in evaluated.factors:
                 if other is not own:
-                    weight = weight * other.correlation
+                    weight = weight * other.at_pairs
+            weight = own.squares.to_gaps(weight)
             shape = factor.shape_values(values)
             lengths = values.T[factor.lengths]
             in_r2 = weight * factor.kernel.slope(own.r2, own.correlation, *shape)
@@ -180,14 +215,14 @@ class WideTriangle(Triangle):
     def _plain_gaps(self, first: Array, second: Array) -> Array:
         return np.empty(0)
 
-    def _distances(self, index: int, values: Array) -> tuple[Array, Array]:
+    def _distances(self, index: int, values: Array) -> tuple[Squares, Array]:
         if values.ndim == 2:
-            return np.empty(0), np.array([self._distances(index, each)[1] for each in values])
+            return Squares(np.empty(0)), np.array([self._distances(index, each)[1] for each in values])
         points = (self.x / values[self.process.factors[index].lengths, None]).T
         norms = np.vecdot(points, points)
         r2 = linalg.pack(linalg.add_outer(np.add.outer(norms, norms).T, points, -2.0))
         r2 *= r2 > ROUNDING * norms.max()
-        return np.empty(0), r2
+        return Squares(np.empty(0)), r2
 
     def _weighted_squares(self, own: FactorValues, weights: Array) -> Array:
         """With G the symmetric matrix of the weights, Σ G (a − b)² / 2 = x² · G1 − x · Gx along each axis."""

@@ -13,15 +13,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from gpost.inference.evidence import Evidence, GaussianEvidence
+from gpost.inference.evidence import Evidence
 from gpost.inference.guide import fit_guide
+from gpost.inference.metropolis import TOGETHER_BELOW, Batch, Marginal, MarginalMetropolis, start_batches
 from gpost.inference.problem import Problem
 from gpost.inference.progress import Stage
 from gpost.inference.proposal import Mixture, acceptance_chance
 from gpost.inference.rehearsal import LONGEST_TRAJECTORY, Trajectories, rehearse
-from gpost.inference.sampler import Round, Sampler, State
+from gpost.inference.sampler import State
 from gpost.inference.sites import MovingSites, Region, regress
-from gpost.inference.trace import Trace
 from gpost.inference.transport import Transport, Tuning, chain_count, iteration_cost
 from gpost.spec.base import Array
 
@@ -39,7 +39,6 @@ LEAST_JOINT_ACCEPTANCE = 0.1  # where f moves too, below which split HMC is quic
 SHORT_SHARE = 0.35  # of such moves: in the tails, where the sites are poor, only a short one can carry f along
 MOST_SITES = 50_000  # as warm-up keeps those of every θ
 LEAST_DRAWS = 1200
-TOGETHER_BELOW = 1e8  # operations for one θ, below which the chains share Python's overhead
 
 
 class Aim(NamedTuple):
@@ -168,35 +167,7 @@ def _applies(problem: Problem) -> bool:
     return 0 < problem.parameters.size <= MOST_GUIDED
 
 
-class Batch(NamedTuple):
-    """Chains that move together, with their current draws."""
-
-    log_density: Array
-    draws: Trace
-    rng: Generator
-
-
-class Marginal(NamedTuple):
-    evidence: GaussianEvidence
-    kernel: Trajectories
-
-
-def _iterate(tuning: Marginal, batch: Batch, n: int) -> tuple[Trace, Batch]:
-    log_density, held, rng = batch
-    path = []
-    for _ in range(n):
-        thetas, correction = tuning.kernel.step(held.theta, rng)
-        new_density, new = tuning.evidence.weigh(thetas, rng)
-        chance = acceptance_chance(new_density - log_density + correction)
-        moved = rng.random(len(thetas)) < chance
-        log_density = np.where(moved, new_density, log_density)
-        held = Trace.join([held, new]).select(np.arange(len(thetas)) + len(thetas) * moved)
-        recorded = held.with_statistics(lp=log_density, acceptance_rate=chance)
-        path.append(Trace(*(each[:, None] for each in recorded[:4])))
-    return Trace.join(path, axis=1), Batch(log_density, held, rng)
-
-
-class GuidedMarginal(Sampler[Marginal, list[Batch]]):
+class GuidedMarginal(MarginalMetropolis):
     """For a Gaussian likelihood, under which the density of θ is known exactly."""
 
     name = "guided sampler, with f integrated out"
@@ -209,25 +180,16 @@ class GuidedMarginal(Sampler[Marginal, list[Batch]]):
         return chains
 
     def warm_up(self, problem: Problem) -> State[Marginal, list[Batch]]:
-        assert isinstance(problem.evidence, GaussianEvidence)
         learnt = learn_guide(problem, problem.chains, MARGINAL_AIM)
-        groups = [learnt.thetas] if problem.cost < TOGETHER_BELOW else list(learnt.thetas[:, None])
-        pairs = zip(groups, problem.rng.spawn(len(groups)), strict=True)
-        batches = [Batch(*problem.evidence.weigh(thetas, rng), rng) for thetas, rng in pairs]
         first_round = problem.first_round(problem.cost + TOGETHER_BELOW, LEAST_DRAWS)
         return State(
-            Marginal(problem.evidence, learnt.kernel),
-            batches,
+            Marginal(problem.gaussian, learnt.kernel),
+            start_batches(problem, learnt.thetas),
             learnt.iterations,
             first_round,
             len(learnt.tried.thetas),
             problem.cost,
         )
-
-    def draw(self, problem: Problem, state: State[Marginal, list[Batch]], n: int) -> Round:
-        jobs = [partial(_iterate, state.tuning, batch, n) for batch in state.position]
-        traces, batches = zip(*problem.workers.map(jobs, problem.chains * n * problem.cost, "sampling"), strict=True)
-        return Round(Trace.join(traces), state.moved_to(list(batches)))
 
 
 class GuidedTransport(Transport):

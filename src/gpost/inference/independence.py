@@ -7,11 +7,11 @@ its own, so the chains are independent.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
-from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.problem import LogDensity, Problem
 from gpost.inference.proposal import Mixture, Proposal, acceptance_chance
 from gpost.inference.sampler import Round, Sampler, State
@@ -49,6 +49,8 @@ class Position:
 
 
 class _Independence(Sampler[Tuning, Position]):
+    batch: ClassVar[int] = 1  # the fewest θ that are worth weighing together
+
     def _warm_up(self, problem: Problem, weigh: Weigh, guide: LogDensity, cost: float) -> State[Tuning, Position]:
         """`guide` is the density that the proposal is fitted to, unless an earlier run left one."""
         if problem.learner is None:
@@ -64,6 +66,7 @@ class _Independence(Sampler[Tuning, Position]):
                 cost + screened * SCREENING_OPERATIONS, SCREENED_LEAST_DRAWS if screened else LEAST_DRAWS
             ),
             cost=cost,
+            stride=self.batch,
         )
         return self.draw(problem, start, warmup).state
 
@@ -71,7 +74,8 @@ class _Independence(Sampler[Tuning, Position]):
         tuning = state.tuning
         chains = len(state.position.log_density)
         thetas = tuning.proposal.draw(problem.rng, chains * n)
-        densities, traces = zip(*problem.in_batches(tuning.weigh, thetas, tuning.cost, "sampling"), strict=True)
+        weighed = problem.in_batches(tuning.weigh, thetas, tuning.cost, "sampling", self.batch)
+        densities, traces = zip(*weighed, strict=True)
 
         # The pool holds the candidates, chain by chain, and then each chain's current draw.
         current = state.position.draws or traces[0].select(np.zeros(chains, int))
@@ -121,8 +125,7 @@ class MarginalIndependence(_Independence):
         return not problem.is_latent
 
     def warm_up(self, problem: Problem) -> State[Tuning, Position]:
-        assert isinstance(problem.evidence, GaussianEvidence)
-        weigh = problem.evidence.weigh
+        weigh = problem.gaussian.weigh
         return self._warm_up(problem, weigh, partial(_density_alone, weigh), problem.cost)
 
 
@@ -130,6 +133,7 @@ class JointIndependence(_Independence):
     """For many rows, where the sites are so good that z ~ N(0, I) can be proposed along with θ."""
 
     name = "independence sampler of the hyperparameters and f"
+    batch = 100  # a batch makes every row's features again, which costs as much as some forty draws
 
     def applies(self, problem: Problem) -> bool:
         return problem.suits_frozen_sites

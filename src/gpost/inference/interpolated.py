@@ -18,7 +18,7 @@ from gpost.inference.emulator import Emulator, Estimate
 from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.independence import WARMUP, MarginalIndependence, Position, Tuning
 from gpost.inference.learning import LEAST_WIDENING, LOG_ZERO, adapt, longest_stays, mended
-from gpost.inference.problem import Problem
+from gpost.inference.problem import Computed, Problem
 from gpost.inference.progress import Stage
 from gpost.inference.proposal import Mixture
 from gpost.inference.sampler import State
@@ -119,8 +119,7 @@ class InterpolatedIndependence(MarginalIndependence):
 
 def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
     """Compute θ in rounds, until few are unsure and the rest pass the test. Also gives the share that are unsure."""
-    evidence = problem.evidence
-    assert isinstance(evidence, GaussianEvidence)
+    evidence = problem.gaussian
     parameters = problem.parameters
     rng = problem.rng
 
@@ -140,8 +139,9 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
     else:
         thetas = mixture.defended(parameters).draw(rng, batch + TESTED)
     known = compute(thetas)
-    if problem.interpolated:
-        thetas, known = map(np.concatenate, zip(problem.interpolated, (thetas, known), strict=True))
+    if problem.computed:
+        thetas = np.r_[problem.computed.thetas, thetas]
+        known = np.r_[problem.computed.lines, known]
     emulator = None
     has_passed = False
     unsure_before = inf
@@ -161,7 +161,7 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
         is_unsure = interpolation.is_unsure(candidates, estimate)
         # Once it has passed, a round is worth its cost only if it spares more θ than it computes.
         if has_passed and (is_unsure.sum() < 3 * batch or unsure_before - is_unsure.sum() < batch):
-            problem.interpolated = thetas, known
+            problem.computed = Computed(thetas, known, has_passed=True)
             return interpolation, float(max(is_unsure.mean(), 1 / CANDIDATES))
         unsure_before = is_unsure.sum()
         chances = softmax(np.where(is_unsure, LOG_ZERO, log_weights))
@@ -172,7 +172,7 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
         has_passed = _passes(emulator(tested), results[:TESTED])
         thetas = np.r_[thetas, added]
         known = np.r_[known, results]
-    problem.computed = thetas, known[:, 0]
+    problem.computed = Computed(thetas, known, has_passed=False)
     return None
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from gpost.data.rows import spans
-from gpost.inference.evidence import Evidence
+from gpost.inference.evidence import Evidence, GaussianEvidence
 from gpost.inference.joint import JointDensity
 from gpost.inference.learning import Learner, WeightedDraws, longest_stay
 from gpost.inference.margins import on_margins
@@ -55,6 +55,12 @@ class Failure(NamedTuple):
         return self.thetas[:, -1]
 
 
+class Computed(NamedTuple):
+    thetas: Array
+    lines: Array  # for each θ, its log density and then whatever else is interpolated
+    has_passed: bool  # whether the interpolation between them was accurate
+
+
 class Problem:
     """A posterior to draw from. Warm-up and failed runs add to what it knows, and later warm-ups start from that.
 
@@ -62,9 +68,7 @@ class Problem:
     ----------
     modes : the modes of θ, heaviest first.
     regions : where sites are fitted: one for each mode, and then one for each place where a chain stuck.
-    learner : what fits the proposal for θ, once a sampler has asked for one.
-    computed : θ and their log densities, which a sampler that turned out not to suit has left for the learner.
-    interpolated : the θ between which a sampler has interpolated, and all that it computed at each.
+    computed : what a sampler that interpolates has computed, from which its next try or the learner goes on.
     failures : the runs that were given up since the modes last changed.
     must_be_exact : whether the user asked for an exact form, whose evidence is then never interpolated.
     cost : the operations that conditioning on one θ takes.
@@ -86,7 +90,7 @@ class Problem:
         self.options = options
         self.rng = rng
         self.workers = workers
-        self.interpolated: tuple[Array, Array] | None = None
+        self.computed: Computed | None = None
         self._start_from(modes)
 
     def couple_classes(self) -> None:
@@ -101,9 +105,16 @@ class Problem:
         self.modes = modes
         self.cost = self.evidence.condition(self.parameters.values(modes[0].theta)).operations
         self.regions = [Region(mode.theta, mode.covariance) for mode in modes]
-        self.learner: Learner | None = None
-        self.computed = np.empty((0, self.parameters.size)), np.empty(0)
+        self._learner: Learner | None = None
+        self._unlearnt: list[Array] = []  # the draws of failed runs
         self.failures: list[Failure] = []
+
+    @property
+    def learner(self) -> Learner | None:
+        """What fits the proposal for θ, if one has been fitted. Mending it is costly, so that waits until now."""
+        while self._learner and self._unlearnt:
+            self._learner.relearn(self._unlearnt.pop(0))
+        return self._learner
 
     @property
     def chains(self) -> int:
@@ -117,11 +128,17 @@ class Problem:
         total = int(np.clip(ROUND_OPERATIONS / cost, least, LARGEST_FIRST_ROUND))
         return ceil(total / (ROUND_MULTIPLE * self.chains)) * ROUND_MULTIPLE
 
-    def in_batches[T](self, work: Callable[[Array, Generator], T], thetas: Array, cost: float, label: str) -> list[T]:
-        """`work` on batches of θ whose sizes and seeds depend on the problem alone. `cost` is that of one θ."""
+    def in_batches[T](
+        self, work: Callable[[Array, Generator], T], thetas: Array, cost: float, label: str, fewest: int = 1
+    ) -> list[T]:
+        """`work` on batches of θ whose sizes and seeds depend on the problem alone.
+
+        `cost` is that of one θ, in a batch of the `fewest` that are worth taking together.
+        """
         operations = len(thetas) * cost
         most = 8 if len(thetas) > 400 else 4  # each batch is sent the whole model, which a few θ do not repay
         batches = int(np.clip(operations / BATCH_OPERATIONS, 1, np.clip(operations / LONG_BATCH, most, MOST_BATCHES)))
+        batches = min(batches, max(len(thetas) // fewest, 1))
         parts = list(spans(len(thetas), ceil(len(thetas) / batches)))
         jobs = [partial(work, thetas[part], rng) for part, rng in zip(parts, self.rng.spawn(len(parts)), strict=True)]
         return self.workers.map(jobs, operations, label)
@@ -140,6 +157,11 @@ class Problem:
     @property
     def propagation(self) -> Propagation:
         assert isinstance(self.evidence, Propagation)
+        return self.evidence
+
+    @property
+    def gaussian(self) -> GaussianEvidence:
+        assert isinstance(self.evidence, GaussianEvidence)
         return self.evidence
 
     def frozen_sites(self) -> FrozenSites:
@@ -169,18 +191,20 @@ class Problem:
         """Make `learner` afresh, and fit it to a density of θ that costs `cost` each time."""
         mixture = Mixture.around(self.modes)
         size = self.parameters.size
+        self._unlearnt = []
         if self.suits_a_surrogate(cost):
-            self.learner = SurrogateLearner(mixture, self.parameters, self.rng, widening)
-            self.learner.remember(*self.computed)
+            self._learner = SurrogateLearner(mixture, self.parameters, self.rng, widening)
+            if self.computed:
+                self._learner.remember(self.computed.thetas, self.computed.lines[:, 0])
         else:
             # The bounds give each axis 25 to 100 points, which fix its scale to about a tenth.
             batch = int(np.clip(LEARNING_OPERATIONS / cost, 40 + 25 * size, 100 + 100 * size))
-            self.learner = Learner(mixture, self.parameters, self.rng, batch, widening)
+            self._learner = Learner(mixture, self.parameters, self.rng, batch, widening)
 
         def batched(thetas: Array) -> Array:
             return np.concatenate(self.in_batches(log_density, thetas, cost, "fitting the proposal"))
 
-        return self.learner.learn(batched, partial(self.workers.progress.must_end, Stage.WARM_UP))
+        return self._learner.learn(batched, partial(self.workers.progress.must_end, Stage.WARM_UP))
 
     def centre_on(self, draws: WeightedDraws) -> None:
         """Move the region of a lone mode to where the mass is, which in a skewed posterior is not the peak."""
@@ -195,10 +219,10 @@ class Problem:
             return
         acceptance = float(trace.named_statistics["acceptance_rate"].mean())
         self.failures.append(Failure(acceptance, trace.theta))
-        if not (self.learner and self.parameters.size):
+        if not (self._learner and self.parameters.size):
             return
         thetas = np.concatenate(trace.theta)
-        self.learner.relearn(thetas)
+        self._unlearnt.append(thetas)
         self.centre_on(WeightedDraws.equal(thetas))
         stuck = longest_stay(thetas)
         if all(region.distance(stuck) > OWN_REGION_DISTANCE for region in self.regions):

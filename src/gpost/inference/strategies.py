@@ -11,12 +11,14 @@ from gpost.inference.independence import JointIndependence, MarginalIndependence
 from gpost.inference.interpolated import InterpolatedIndependence
 from gpost.inference.problem import SEVERAL, Problem
 from gpost.inference.sampler import Sampler
+from gpost.inference.swarm import SwarmMarginal
 from gpost.inference.transport import FrozenTransport, LocalTransport, Transport
 from gpost.inference.variational import Variational
 from gpost.spec.methods import ADVI, HMC, NUTS, Method
 
 MOST_INDEPENDENT = 12  # hyperparameters: with more, too few independent proposals are accepted
 MOST_EMULATED = 8  # up to which an emulator of the density, where it pays, does better than a guide
+CHEAP_OPERATIONS = 4e6  # for one θ, as of some 140 rows: a swarm then costs less than a guide or a mended proposal
 CAUTIOUS_ACCEPTANCE = 0.9  # NUTS's target on a posterior that has already defeated another sampler
 
 # In effective draws per draw.
@@ -67,18 +69,27 @@ def _second_try(problem: Problem) -> bool:
     """Trajectories follow one mode wherever it leads, but cannot weigh several."""
     if problem.is_latent and problem.parameters.size < SEVERAL:  # it was the sites that failed
         return False
-    is_next = 1 <= len(problem.failures) <= 1 + _has_interpolated(problem)
+    most_failures = 2 if _has_interpolated(problem) else 1
+    is_next = 1 <= len(problem.failures) <= most_failures
     return is_next and (len(problem.modes) == 1 or not _few_hyperparameters(problem))
 
 
 def _has_interpolated(problem: Problem) -> bool:
     """Every other sampler would compute each costly θ in full, so this one gets a second try first."""
-    return problem.interpolated is not None
+    return problem.computed is not None and problem.computed.has_passed
 
 
 def _another_try(problem: Problem) -> bool:
     hopeless = problem.failures and problem.failures[-1].acceptance < HOPELESS_ACCEPTANCE
     return _few_hyperparameters(problem) and not hopeless
+
+
+def _is_cheap(problem: Problem) -> bool:
+    return _few_hyperparameters(problem) and problem.cost < CHEAP_OPERATIONS
+
+
+def _is_not_cheap(problem: Problem) -> bool:
+    return _few_hyperparameters(problem) and not _is_cheap(problem)
 
 
 def _needs_no_thinning(problem: Problem) -> bool:
@@ -95,9 +106,11 @@ AUTOMATIC = (
     Strategy("interpolated independence, mended", InterpolatedIndependence(), _has_interpolated, TOO_SLOW),
     Strategy("guided", GuidedMarginal(), _first_try_of_many, TOO_SLOW),
     Strategy("independence", MarginalIndependence(), _first_try, POOR),
+    Strategy("swarm", SwarmMarginal(), _is_cheap, TOO_SLOW),
     Strategy("guided, after a failure", GuidedMarginal(), _second_try, TOO_SLOW),
     Strategy("independence, mended", MarginalIndependence(), _another_try, TOO_SLOW),
     Strategy("independence, mended twice", MarginalIndependence(), _another_try, TOO_SLOW),
+    Strategy("swarm, as a last resort", SwarmMarginal(), _is_not_cheap, PATIENT),
     Strategy("independence of θ and f", JointIndependence(), _first_try, POOR),
     Strategy("transport with frozen sites", FrozenTransport(), _first_try, POOR),
     Strategy("collapsed transport", CollapsedTransport(), _first_try, POOR),

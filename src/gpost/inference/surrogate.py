@@ -13,7 +13,7 @@ from numpy.random import Generator
 from scipy.special import softmax
 
 from gpost.inference.emulator import Emulator
-from gpost.inference.learning import LOG_ZERO, Learner, WeightedDraws, clip_largest
+from gpost.inference.learning import LOG_ZERO, Learner, WeightedDraws, clip_largest, longest_stays
 from gpost.inference.proposal import Mixture, Proposal
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
@@ -92,19 +92,24 @@ class Screened:
         return self.mixture.log_density(thetas) + self._log_chance(thetas)
 
 
-def wander(surrogate: Surrogate, swarm: Array, mixture: Mixture, rng: Generator, steps: int) -> Array:
-    """Metropolis for every particle. Most steps are differences of two others, which lie along any ridge."""
-    particles, size = swarm.shape
-    heights = surrogate(swarm)
+def differences(swarm: Array, count: int, rng: Generator) -> Array:
+    """Steps that are multiples of the gap between two particles, and so lie along any ridge (ter Braak 2006)."""
+    first, second = swarm[rng.integers(len(swarm), size=(2, count))]
+    return 1.7 / np.sqrt(swarm.shape[1]) * np.exp(rng.uniform(*LOG_STRIDES, (count, 1))) * (first - second)
+
+
+def wander(log_density: Callable[[Array], Array], swarm: Array, mixture: Mixture, rng: Generator, steps: int) -> Array:
+    """Metropolis for every particle, mostly by `differences`."""
+    particles = len(swarm)
+    heights = log_density(swarm)
     for step in range(steps):
         if step % LEAP_EVERY:
-            strides = 1.7 / np.sqrt(size) * np.exp(rng.uniform(*LOG_STRIDES, (particles, 1)))  # ter Braak (2006)
-            new = swarm + strides * (rng.permutation(swarm) - rng.permutation(swarm))
+            new = swarm + differences(swarm, particles, rng)
             correction: Array | float = 0.0
         else:
             new = mixture.draw(rng, particles)
             correction = mixture.log_density(swarm) - mixture.log_density(new)
-        new_heights = surrogate(new)
+        new_heights = log_density(new)
         moved = new_heights - heights + correction + rng.exponential(size=particles) > 0
         swarm = np.where(moved[:, None], new, swarm)
         heights = np.where(moved, new_heights, heights)
@@ -143,9 +148,9 @@ class SurrogateLearner(Learner):
 
     def relearn(self, draws: Array) -> None:
         """Compute the θ at which the chains stayed longest, and send a quarter of the swarm to the worst of them."""
-        thetas, stays = np.unique(draws, axis=0, return_counts=True)
-        longest = thetas[np.argsort(-stays)[: self.batch]]
+        longest = longest_stays(draws, self.batch)
         self.remember(longest, self.log_density(longest))
+        thetas, stays = np.unique(draws, axis=0, return_counts=True)
         self.swarm[::4] = self.rng.choice(thetas, len(self.swarm[::4]), p=stays**3.0 / np.sum(stays**3.0))
         self._refine(fewest_rounds=2)
 
