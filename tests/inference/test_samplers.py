@@ -254,7 +254,7 @@ def test_a_proposal_that_is_hardly_ever_accepted_goes_straight_to_nuts(stay, tri
     failing = Scripted(1, stay)
     plan = [
         Strategy(each.name, failing, each.when, 1.0)
-        if isinstance(each.sampler, MarginalIndependence | GuidedMarginal)
+        if isinstance(each.sampler, MarginalIndependence | GuidedMarginal | SwarmMarginal)
         else each
         for each in strategies.AUTOMATIC
     ]
@@ -353,7 +353,7 @@ def test_an_interpolated_run_that_failed_is_mended_from_what_it_computed():
     problem.learn_from_failure(failed)
     assert [each.name for each in strategies.AUTOMATIC if each.when(problem)][:2] == [
         "interpolated independence, mended",
-        "guided, after a failure",
+        "swarm",
     ]
     trace = sampler.draw(problem, sampler.warm_up(problem), 2000).trace
     assert set(problem.computed.thetas.ravel()) >= {1.4, *computed.ravel()}

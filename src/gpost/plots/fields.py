@@ -13,7 +13,7 @@ from gpost.data.columns import read
 from gpost.errors import GpostError
 from gpost.plots import canvas, responses
 from gpost.plots.canvas import INK, MOST_PANELS, Drawn, Size, Style, Target, colour
-from gpost.plots.fitted import Fitted, Names, UserData, as_list, predictor
+from gpost.plots.fitted import Fitted, Names, UserData, as_list, grid_predictor
 from gpost.plots.inputs import Inputs
 from gpost.plots.planes import DIVERGING, ColourScale, Framing, Layer, Plane
 from gpost.posterior.geography import time_beside
@@ -138,7 +138,7 @@ def maps(
     # All layers go in one call, which shares each draw's factorisation.
     varied = {name: np.concatenate([layer.varied[name] for layer in layers]) for name in layers[0].varied}
     terms = table.terms(*plane.names, by, time)
-    prediction = predictor(fit)(table.frame(varied), quantity, terms=terms, original=original)
+    prediction = grid_predictor(fit)(table.frame(varied), quantity, terms=terms, original=original)
     fields = [_Field(plane, layers, prediction, each, exceeds, original) for each in statistics]
     letters = WIDE_TITLE if (plane.proportions or 0) > STACKED else canvas.LINE_LETTERS
     held = canvas.clauses(table.held(*plane.names, by, time), letters)

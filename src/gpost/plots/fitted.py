@@ -18,6 +18,7 @@ SEED = 0x6770_6F73  # not one that simulated data are likely to share, which wou
 # With more hyperparameters than this, predictions can seldom be interpolated between draws.
 MOST_INTERPOLATED = 4
 PICTURE_DRAWS = 256
+GRID_DRAWS = 1000  # or more, which give a mean to 0.03 sd at worst
 
 
 @runtime_checkable
@@ -26,6 +27,8 @@ class Fitted(Protocol):
 
     posterior: Posterior
     info: Info
+
+    def __init__(self, posterior: Posterior, info: Info) -> None: ...
 
     def predict(
         self,
@@ -66,6 +69,16 @@ def predictor(fit: Fitted) -> Callable[..., Prediction]:
     """`predict`, from no more draws than a picture can show the difference of, where each is computed in full."""
     is_many = fit.posterior.assembly.parameters.size > MOST_INTERPOLATED
     return partial(fit.predict, draws=PICTURE_DRAWS if is_many else None)
+
+
+def grid_predictor(fit: Fitted) -> Callable[..., Prediction]:
+    """`predictor` for thousands of cells. Where f was sampled each draw has its own means, so those are thinned."""
+    posterior = fit.posterior
+    thinning = len(posterior.values) // GRID_DRAWS
+    if posterior.model.conjugate or thinning < 2:
+        return predictor(fit)
+    thinned = posterior.with_results(posterior.statistics, posterior.information, posterior.trace.thinned(thinning))
+    return predictor(type(fit)(thinned, fit.info))
 
 
 def one_fit(fit: Fits) -> Fitted:

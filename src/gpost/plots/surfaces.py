@@ -12,7 +12,7 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots import canvas, responses
 from gpost.plots.canvas import GREY, HELD_OUT, INK, Legend, Size, Target, colour
-from gpost.plots.fitted import SEED, Fitted, UserData, predictor
+from gpost.plots.fitted import SEED, Fitted, UserData, grid_predictor
 from gpost.plots.inputs import Inputs, some
 from gpost.plots.planes import Plane
 from gpost.posterior.prediction import Prediction
@@ -106,7 +106,7 @@ def surface(
     plane = Plane.over(table, inputs, limits, points, margin=0)
     frame = table.frame(plane.varied)
     terms = table.terms(*plane.names)
-    prediction = predictor(fit)(frame, quantity, level, terms=terms)
+    prediction = grid_predictor(fit)(frame, quantity, level, terms=terms)
 
     box = _axes_3d(ax)
     entries: Legend = {}

@@ -6,11 +6,11 @@ import numpy as np
 
 from gpost.inference.propagation import MANY_ROWS
 from gpost.posterior.interpolation import Interpolator
+from gpost.posterior.normals import INTEGRATED_NODES
 from gpost.posterior.record import Posterior
 from gpost.solvers.base import Cavity, Chosen, Conditional, Normal, Sites
 from gpost.spec.base import Array
 
-FEWEST_NODES = 18
 TOLERANCE = 0.015  # that of `Interpolator`, which is on far tails: a row's own response is seldom in one
 
 
@@ -35,7 +35,7 @@ def interpolated_cavities(posterior: Posterior, positions: Array, index: Array) 
         found = [each.without for each in cavities(posterior, positions[chosen], all_values[nodes])]
         return Normal(*np.array(found)[:, :, 0].swapaxes(0, 1))
 
-    interpolator = Interpolator(posterior.flat.theta[index], np.ones((len(index), 1)), FEWEST_NODES, TOLERANCE)
+    interpolator = Interpolator(posterior.flat.theta[index], np.ones((len(index), 1)), INTEGRATED_NODES, TOLERANCE)
     means, variances = np.full((2, len(index), len(positions)), np.nan)
     for fitted in interpolator.fit(compute, np.broadcast_to(np.mean(1 / precisions, axis=0), len(positions))):
         means[:, fitted.rows] = fitted.means(fitted.basis.functions, slice(None))

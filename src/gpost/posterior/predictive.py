@@ -8,14 +8,13 @@ from gpost.inference.observations import Observations
 from gpost.posterior.averages import joint_moments_by_draw, moments_by_draw, pooled, pooled_if_stable
 from gpost.posterior.mixtures import Distribution, NormalMixture, spread_points
 from gpost.posterior.normals import Normals
-from gpost.posterior.responses import FixedResponse, Response, StratifiedResponse, points_for
+from gpost.posterior.responses import STRATA, FixedResponse, Response, StratifiedResponse, points_for
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.links import IDENTITY, Link
 
 KINDS = ("mean", "latent", "response")  # any other kind of prediction is a parameter of the likelihood, by its name
 LINK_POINTS = 2**14  # that stand for the mixture, for the moments of a probability
 MEAN_POINTS = 2**13  # that stand for it where a mean depends on more than one latent function
-LINK_LIMIT = 1e3  # a link that is still within [0, 1] at this f gives probabilities
 REACH = 200.0  # in sds. By Chebyshev's bound, at most one draw in 40,000 lies further out.
 HALVINGS = 60  # bring that range down to rounding
 
@@ -33,8 +32,7 @@ class Linked(Distribution):
         link = self.link.apply
         if closed := self.link.moments(means, variances):
             return pooled_if_stable(*closed)
-        is_bounded = np.all(np.abs(link(np.array([-LINK_LIMIT, LINK_LIMIT]))) <= 1)
-        if not is_bounded:
+        if not self.link.gives_probabilities:
             return pooled_if_stable(*moments_by_draw(lambda f, _: (link(f), np.zeros(1)), means, variances))
         f, weights = self.mixture.nodes(LINK_POINTS)
         probabilities = link(f)
@@ -165,10 +163,10 @@ def _response(observations: Observations, normals: Normals) -> Distribution:
         return Indicator(probability)
     if likelihood.conjugate:
         return NormalMixture(normals.mean[:, 0], normals.variance[:, 0] + noise_variance(observations, normals.values))
-    if likelihood.discrete and len(observations.sampled) == 1 and not (observations.vectors or observations.stacked):
-        return StratifiedResponse(observations, normals)
-    if observations.sampled or observations.stacked:
+    if observations.stacked or (observations.sampled and observations.vectors):
         return Response(observations, normals)
+    if observations.sampled:
+        return (StratifiedResponse if len(observations.sampled) in STRATA else Response)(observations, normals)
     return FixedResponse(observations, normals)
 
 

@@ -1,5 +1,6 @@
 """The distribution of a new response: the likelihood, averaged over the normals of f."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
@@ -11,6 +12,7 @@ from gpost.inference.observations import Observations
 from gpost.posterior.averages import joint_moments_by_draw, pooled, pooled_if_stable
 from gpost.posterior.mixtures import Distribution, NormalMixture, normal_scores
 from gpost.posterior.normals import Normals
+from gpost.posterior.strata import Stratum, balanced_strata
 from gpost.spec.base import Array
 
 FEWEST_POINTS = 4096
@@ -19,7 +21,7 @@ MOST_POINTS = 2**17
 SORTED_POINTS = 4  # times as many where they are only sorted, which costs far less than a cdf
 CONTINUOUS_POINTS = 2  # times as many for a continuous response, whose quantile shows every error in the cdf
 COSTLY_SHARE = 2  # a cdf that is a series gets a sample of one in so many, which still outnumbers the effective draws
-STRATA = 8  # of the draws, by the one parameter of a count
+STRATA = {1: 8, 2: 16}  # of the draws, for so many sampled parameters
 ROUGH_POINTS = 256
 ROUGH_ERRORS = 5.0  # standard errors by which a rough cdf must miss p, for its side of p to be certain
 
@@ -229,41 +231,70 @@ class Response(Distribution):
         return np.median(line, axis=0), np.sqrt(line.var(0) + scatter) + 1e-12
 
 
-class StratifiedResponse(Response):
-    """Counts with one sampled parameter. The draws go in strata by it, and a few dozen nodes stand for each."""
+class NodalResponse(Response, ABC):
+    """One function with few parameters, so that some hundred weighted nodes can stand for all the draws."""
+
+    @property
+    @abstractmethod
+    def _nodes(self) -> Points:
+        """As fine as `FEWEST_POINTS`."""
+
+    def moments(self) -> tuple[Array, Array]:
+        link = self.likelihood.mean_link
+        if link is None or not link.gives_probabilities:  # nodes would miss the tail of a mean that has no bound
+            return super().moments()
+        nodes = self._nodes
+        means, variances = self.likelihood.moments(nodes.f, **self.observations.arguments(nodes.values))
+        mean = nodes.weights @ means
+        return mean, nodes.weights @ (np.square(means - mean) + variances)
+
+
+class StratifiedResponse(NodalResponse):
+    """The draws go in strata by the likelihood's parameters, and a few dozen nodes stand for each."""
 
     @cached_property
     def _nodes(self) -> Points:
         normals = self.normals
-        slot = self.observations.slots[self.observations.sampled[0]]
-        strata = np.array_split(np.argsort(normals.values[:, slot], kind="stable"), min(STRATA, len(normals.values)))
+        slots = [self.observations.slots[name] for name in self.observations.sampled]
+        strata = _strata(normals.values[:, slots].tobytes(), len(slots))
         parts = []
-        for place, draws in enumerate(strata):
+        for place, (draws, node) in enumerate(strata):
             mixture = NormalMixture(normals.mean[draws, 0], normals.variance[draws, 0])
             # Each has other edges, so that together they are as fine as one whole rule.
             f, weights = mixture.nodes(SORTED_POINTS * FEWEST_POINTS // len(strata), slice(place, None, len(strata)))
-            middle = np.full(len(f), draws[len(draws) // 2])
-            parts.append((f, normals.values[middle], weights * len(draws) / len(normals.values)))
+            parts.append((f, normals.values[np.full(len(f), node)], weights * len(draws) / len(normals.values)))
         return Points(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _fine_points(self, count: int) -> Points:
-        """A far tail may come from a few draws of the parameter, which strata would miss."""
+        """A far tail may come from a few draws of a parameter, which strata would miss."""
         return self._nodes if count <= FEWEST_POINTS else super()._fine_points(count)
 
 
-class FixedResponse(Response):
-    """A likelihood with no sampled parameter. Only the margin of f matters, and a few hundred nodes stand for it."""
+@lru_cache(maxsize=4)
+def _strata(values: bytes, parameters: int) -> list[Stratum]:
+    """Of the draws (draw, parameter), which are the same for every piece of a prediction."""
+    draws = np.frombuffer(values).reshape(-1, parameters)
+    scores = ndtri((draws.argsort(0).argsort(0) + 0.5) / len(draws))
+    return balanced_strata(scores, scores, STRATA[parameters])
+
+
+class FixedResponse(NodalResponse):
+    """A likelihood with no sampled parameter, under which only the margin of f matters."""
 
     def __init__(self, observations: Observations, normals: Normals) -> None:
         super().__init__(observations, normals)
         self._mixture = NormalMixture(normals.mean[:, 0], normals.variance[:, 0])
-        self._nodes: dict[int, Points] = {}
+        self._rules: dict[int, Points] = {}
+
+    @property
+    def _nodes(self) -> Points:
+        return self._points(FEWEST_POINTS)
 
     def _points(self, count: int, most: int | None = None) -> Points:
-        if count not in self._nodes:
+        if count not in self._rules:
             f, weights = self._mixture.nodes(SORTED_POINTS * count)
-            self._nodes[count] = Points(f, self.normals.values[:1], weights)
-        return self._nodes[count]
+            self._rules[count] = Points(f, self.normals.values[:1], weights)
+        return self._rules[count]
 
     def _cdf_near(self, p: float, rough: Points, points: Points, y: Array, rows: Array) -> Array:
         return self._cdf(points, y, rows)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
-from scipy.special import logsumexp
 
 from gpost.covariance.query import Query
 from gpost.data.transforms import Transform
@@ -25,13 +24,15 @@ SCORES = ("log_density", "rmse", "crps", "coverage", "log_loss", "accuracy")
 NEED_TRUTH = ("rmse", "crps")  # and so cannot be had from a censored response
 DENSITY_POINTS = 2048  # from each of two proposals
 CRPS_DRAWS = 4096  # for each row
+LOWEST = -1e300  # stands in for the log of zero
 NARROWEST = 1e-10  # the least variance under which a row is matched
 
 
 def _log_mean(logs: Array) -> Array:
     """Over all but the last axis."""
     logs = logs.reshape(-1, logs.shape[-1])
-    return logsumexp(logs, axis=0) - np.log(len(logs))
+    highest = np.fmax(logs.max(0), LOWEST)
+    return highest + np.log(np.exp(logs - highest).mean(0))  # several times quicker than SciPy's logsumexp
 
 
 def log_density(observations: Observations, normals: Normals) -> Array:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpost.posterior.record import Posterior
+from gpost.posterior.subsets import standardised
 from gpost.spec.base import Array
 
 SWEEPS = 6  # after which the choices hardly change
@@ -17,10 +18,6 @@ PRODUCT_WEIGHT = 0.25
 class Stratum(NamedTuple):
     draws: Array  # their positions, in order
     node: int  # the one that stands for them
-
-
-def _standardised(columns: Array) -> Array:
-    return (columns - columns.mean(0)) / np.maximum(columns.std(0), 1e-300)
 
 
 def _parts(z: Array, inside: Array, count: int) -> list[Array]:
@@ -36,22 +33,28 @@ def _parts(z: Array, inside: Array, count: int) -> list[Array]:
 def _moments(z: Array, values: Array) -> Array:
     """(draw, feature), each with mean 0. The squared values carry the variances, which tails dominate."""
     first, second = np.triu_indices(z.shape[1] if z.shape[1] <= MOST_CROSSED else 0, 1)
-    squares = _standardised(np.c_[z**2, values**2])
-    return np.c_[z, SQUARE_WEIGHT * squares, PRODUCT_WEIGHT * _standardised(z[:, first] * z[:, second])]
+    squares = standardised(np.c_[z**2, values**2])
+    return np.c_[z, SQUARE_WEIGHT * squares, PRODUCT_WEIGHT * standardised(z[:, first] * z[:, second])]
 
 
-def strata(posterior: Posterior, draws: Array, count: int) -> list[Stratum]:
-    """At most `count` strata of these draws. Their nodes together have nearly the moments of all of them."""
-    theta = posterior.flat.theta[draws]
-    if not theta.shape[1]:
-        return [Stratum(draws, int(draws[0]))]
-    z = _standardised(theta)
-    parts = _parts(z, np.arange(len(draws)), min(count, len(draws)))
-    moments = _moments(z, posterior.values[draws][:, posterior.assembly.parameters.free])
+def balanced_strata(theta: Array, values: Array, count: int) -> list[Stratum]:
+    """At most `count` strata of the lines of `theta`. Their nodes together have nearly the moments of all of them."""
+    z = standardised(theta)
+    parts = _parts(z, np.arange(len(z)), min(count, len(z)))
+    moments = _moments(z, values)
     nodes = np.array([part[np.square(z[part] - z[part].mean(0)).sum(1).argmin()] for part in parts])
     imbalance = moments[nodes].sum(0)
     for place, part in [*enumerate(parts)] * SWEEPS:
         imbalance -= moments[nodes[place]]
         nodes[place] = part[np.square(moments[part] + imbalance).sum(1).argmin()]
         imbalance += moments[nodes[place]]
-    return [Stratum(draws[part], int(draws[node])) for part, node in zip(parts, nodes, strict=True)]
+    return [Stratum(part, int(node)) for part, node in zip(parts, nodes, strict=True)]
+
+
+def strata(posterior: Posterior, draws: Array, count: int) -> list[Stratum]:
+    """Of these draws, by all the hyperparameters."""
+    theta = posterior.flat.theta[draws]
+    if not theta.shape[1]:
+        return [Stratum(draws, int(draws[0]))]
+    found = balanced_strata(theta, posterior.values[draws][:, posterior.assembly.parameters.free], count)
+    return [Stratum(draws[each.draws], int(draws[each.node])) for each in found]

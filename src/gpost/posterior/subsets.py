@@ -19,9 +19,9 @@ def representative(posterior: Posterior, most: int) -> Array:
 
 def _features(posterior: Posterior) -> Array:
     """(draw, feature): the quantities whose means the subset should keep."""
-    plain = _standardised(np.c_[posterior.flat.theta, posterior.flat.watched])
-    in_units = _standardised(posterior.values[:, posterior.assembly.parameters.free])
-    return np.c_[plain, _standardised(np.c_[plain**2, in_units**2]), in_units]
+    plain = standardised(np.c_[posterior.flat.theta, posterior.flat.watched])
+    in_units = standardised(posterior.values[:, posterior.assembly.parameters.free])
+    return np.c_[plain, standardised(np.c_[plain**2, in_units**2]), in_units]
 
 
 def halvings(features: Array) -> Iterator[Array]:
@@ -48,5 +48,5 @@ def halvings(features: Array) -> Iterator[Array]:
         yield index
 
 
-def _standardised(columns: Array) -> Array:
+def standardised(columns: Array) -> Array:
     return (columns - columns.mean(0)) / np.maximum(columns.std(0), 1e-300)

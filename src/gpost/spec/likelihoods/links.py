@@ -16,6 +16,8 @@ PROBIT_SPREAD = 1.5
 PROBABILITY_SPREADS = {"logit": LOGIT_SPREAD, "probit": PROBIT_SPREAD}
 SUREST_LOGIT = 36.0  # beyond this a probability would round to 1, and its complement have no log
 
+FAR_OUT = 1e3  # a link that is still within [0, 1] at this f gives probabilities
+
 Moments = tuple[Array, Array]
 """A mean and a variance."""
 
@@ -27,6 +29,10 @@ Amplitude = Callable[[float, float], Prior]
 class Link:
     apply: Callable[[Array], Array]  # to f
     moments: Callable[[Array, Array], Moments | None]  # of the result for a normal f, or None if not in closed form
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return bool(np.all(np.abs(self.apply(np.array([-FAR_OUT, FAR_OUT]))) <= 1))
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,17 @@ from numpy.random import Generator
 
 from gpost.spec.base import Array, show
 from gpost.spec.likelihoods.arguments import Foreign, Own, Value
-from gpost.spec.likelihoods.base import Likelihood
-from gpost.spec.likelihoods.links import Link, ParameterLink
-from gpost.spec.likelihoods.records import Label, Latent, Rule, Scale, Unit, Vector
-from gpost.spec.likelihoods.support import Support
+from gpost.spec.likelihoods.derived import Derived
+from gpost.spec.likelihoods.links import ParameterLink
+from gpost.spec.likelihoods.records import Label, Latent, Rule, Scale
 from gpost.spec.priors import Prior, quantile_spread
 
 
-class Modelled(Likelihood):
+class Modelled(Derived):
     """`family` has one latent function of its own, f₀. Its kth modelled parameter is link(f_k).
 
     Users never write it: it is `family.computed`. The data are read, and the fit is saved, by `family` itself.
     """
-
-    family: Likelihood
 
     stacked = True
 
@@ -46,47 +43,8 @@ class Modelled(Likelihood):
         return {name: self.family.stated_arguments[name] for name in self.arguments}
 
     @property
-    def vector_parameters(self) -> Mapping[str, Vector]:
-        return self.family.vector_parameters
-
-    @property
-    def discrete(self) -> bool:
-        return self.family.discrete
-
-    @property
-    def labelled(self) -> bool:
-        return self.family.labelled
-
-    @property
-    def per_class(self) -> bool:
-        return self.family.per_class
-
-    @property
-    def additive(self) -> bool:
-        return self.family.additive
-
-    @property
-    def normal(self) -> bool:
-        return self.family.normal
-
-    @property
-    def cdf_terms(self) -> int:
-        return self.family.cdf_terms
-
-    @property
     def title(self) -> str:
         return self.family.title
-
-    @property
-    def support(self) -> Support:
-        return self.family.support
-
-    @property
-    def observed_arguments(self) -> tuple[str, ...]:
-        return self.family.observed_arguments
-
-    def censoring(self, known: Mapping[str, Value]) -> Value:
-        return self.family.censoring(known)
 
     def latent_functions(self, classes: int) -> tuple[Latent, ...]:
         return *self.family.latent_functions(classes), *(Latent(name, link) for name, link in self._links.items())
@@ -131,14 +89,6 @@ class Modelled(Likelihood):
     @property
     def mean_arguments(self) -> tuple[str, ...]:
         return tuple(name for name in self.family.mean_arguments if name not in self._links)
-
-    @property
-    def mean_link(self) -> Link | None:
-        return self.family.mean_link
-
-    @property
-    def mean_unit(self) -> Unit | None:
-        return self.family.mean_unit
 
     def latent_scales(self, y: Array, arguments: Mapping[str, Value | None]) -> tuple[Scale, ...]:
         (main,) = self.family.latent_scales(y, {**arguments, **dict.fromkeys(self._links)})

@@ -94,6 +94,10 @@ class GammaResponse(Amounts):
         mean = np.exp(f)
         return mean, mean**2 / shape
 
+    def averaged_moments(self, mean: Array, variance: Array, shape: Value) -> Moments:
+        centre, of_centre = log_normal_moments(mean, variance)
+        return centre, of_centre + (centre**2 + of_centre) / shape
+
     def cdf(self, y: Array, f: Array, shape: Value) -> Array:
         return special.gammainc(shape, shape * np.maximum(y, 0) * np.exp(-f))
 

@@ -10,7 +10,7 @@ from gpost.errors import GpostError
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.arguments import Foreign, Own, Value
 from gpost.spec.likelihoods.base import Likelihood
-from gpost.spec.likelihoods.links import LOG, ParameterLink
+from gpost.spec.likelihoods.links import LOG, Moments, ParameterLink
 from gpost.spec.likelihoods.locating import mean_and_sd
 from gpost.spec.likelihoods.records import Rule
 from gpost.spec.likelihoods.support import above_zero
@@ -66,6 +66,9 @@ class StudentTNoise(Likelihood):
 
     def moments(self, f: Array, noise: Value, df: Value) -> tuple[Value, Value]:
         return f, np.where(df > 2, noise**2 * df / np.maximum(df - 2, 1e-12), np.inf)
+
+    def averaged_moments(self, mean: Array, variance: Array, noise: Value, df: Value) -> Moments:
+        return mean, variance + self.moments(mean, noise, df)[1]
 
     def cdf(self, y: Array, f: Array, noise: Value, df: Value) -> Array:
         return special.stdtr(df, (y - f) / noise)

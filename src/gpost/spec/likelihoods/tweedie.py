@@ -165,6 +165,13 @@ class Tweedie(Likelihood):
     def moments(self, f: Array, dispersion: Value, power: Value, reference: Value) -> tuple[Value, Value]:
         return np.exp(f), dispersion * reference ** (2 - power) * np.exp(power * f)
 
+    def averaged_moments(
+        self, mean: Array, variance: Array, dispersion: Value, power: Value, reference: Value
+    ) -> Moments:
+        centre, of_centre = log_normal_moments(mean, variance)
+        _, within = self.moments(mean + power * variance / 2, dispersion, power, reference)  # from E exp(power f)
+        return centre, of_centre + within
+
     def cdf(self, y: Array, f: Array, **arguments: Own) -> Array:
         parts = Compound.of(f, **arguments)
         above_zero = _over_counts(special.gammainc, y, parts) if np.any(y > 0) else 0

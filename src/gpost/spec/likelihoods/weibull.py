@@ -10,7 +10,7 @@ from scipy import special
 from gpost.errors import GpostError
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.arguments import Foreign, Own, Value
-from gpost.spec.likelihoods.links import LOG, ParameterLink
+from gpost.spec.likelihoods.links import LOG, Moments, ParameterLink, log_normal_moments
 from gpost.spec.likelihoods.locating import completed
 from gpost.spec.likelihoods.positive import TINY, Amounts, log_or_less
 from gpost.spec.likelihoods.records import Rule
@@ -83,6 +83,11 @@ class Weibull(Amounts):
     def moments(self, f: Array, shape: Value, **others: Own) -> tuple[Value, Value]:
         mean = self.mean(f, shape)
         return mean, mean**2 * np.expm1(special.gammaln(1 + 2 / shape) - 2 * special.gammaln(1 + 1 / shape))
+
+    def averaged_moments(self, mean: Array, variance: Array, shape: Value, **others: Own) -> Moments:
+        unit_mean, unit_variance = self.moments(np.zeros(1), shape)
+        scale, of_scale = log_normal_moments(mean, variance)
+        return unit_mean * scale, unit_mean**2 * of_scale + unit_variance * (scale**2 + of_scale)
 
     def _cumulative_hazard(self, y: Array, f: Array, shape: Value) -> Array:
         return np.exp(shape * (log_or_less(y) - f))

@@ -10,10 +10,9 @@ from numpy.random import Generator
 from gpost.errors import GpostError
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.arguments import Foreign, Own, Value, names_in
-from gpost.spec.likelihoods.base import Likelihood
-from gpost.spec.likelihoods.links import Link, Moments, ParameterLink
-from gpost.spec.likelihoods.records import Label, Latent, Rule, Scale, SeenLabels, Unit, Vector
-from gpost.spec.likelihoods.support import Support
+from gpost.spec.likelihoods.derived import Derived
+from gpost.spec.likelihoods.links import Moments, ParameterLink
+from gpost.spec.likelihoods.records import Label, Latent, Rule, Scale, SeenLabels
 from gpost.spec.priors import Parameter
 
 
@@ -22,13 +21,11 @@ def at_rows(arguments: Mapping[str, Own], rows: Array) -> dict[str, Own]:
     return {name: each[..., rows] if np.shape(each)[-1:] > (1,) else each for name, each in arguments.items()}
 
 
-class Wrapper(Likelihood):
+class Wrapper(Derived):
     """Its arguments are those of `family`, and then its own: those that its `log_density` names.
 
     Whatever a subclass does not override is the family's, given the family's arguments alone.
     """
-
-    family: Likelihood
 
     def __post_init__(self) -> None:
         from gpost.spec.catalogue import as_likelihood  # which lists the wrappers
@@ -64,16 +61,8 @@ class Wrapper(Likelihood):
         return self.replace(family=self.family.with_arguments(self._inner(changes)), **own)
 
     @property
-    def vector_parameters(self) -> Mapping[str, Vector]:
-        return self.family.vector_parameters
-
-    @property
     def parameter_links(self) -> Mapping[str, ParameterLink]:
         return self.family.parameter_links
-
-    @property
-    def observed_arguments(self) -> tuple[str, ...]:
-        return self.family.observed_arguments
 
     @property
     def codes(self) -> Mapping[str, Mapping[str, float]]:
@@ -89,18 +78,6 @@ class Wrapper(Likelihood):
         return f"{type(self).__name__}({self.family.title})"
 
     @property
-    def discrete(self) -> bool:
-        return self.family.discrete
-
-    @property
-    def labelled(self) -> bool:
-        return self.family.labelled
-
-    @property
-    def per_class(self) -> bool:
-        return self.family.per_class
-
-    @property
     def orders_labels(self) -> bool:
         return self.family.orders_labels
 
@@ -108,18 +85,11 @@ class Wrapper(Likelihood):
     def simulated_classes(self) -> int:
         return self.family.simulated_classes
 
-    @property
-    def support(self) -> Support:
-        return self.family.support
-
     def choose_labels(self, seen: SeenLabels) -> Sequence[Label]:
         return self.family.choose_labels(seen)
 
     def violations(self, y: Array, *args: Own, **arguments: Own) -> list[Rule]:
         return self.family.violations(y, **self._inner(arguments))
-
-    def censoring(self, known: Mapping[str, Value]) -> Value:
-        return self.family.censoring(known)
 
     # The distribution.
 
@@ -130,18 +100,6 @@ class Wrapper(Likelihood):
     @property
     def log_concave(self) -> bool:
         return self.family.log_concave
-
-    @property
-    def additive(self) -> bool:
-        return self.family.additive
-
-    @property
-    def normal(self) -> bool:
-        return self.family.normal
-
-    @property
-    def cdf_terms(self) -> int:
-        return self.family.cdf_terms
 
     def latent_functions(self, classes: int) -> tuple[Latent, ...]:
         return self.family.latent_functions(classes)
@@ -170,11 +128,3 @@ class Wrapper(Likelihood):
     @property
     def mean_arguments(self) -> tuple[str, ...]:
         return self.family.mean_arguments
-
-    @property
-    def mean_link(self) -> Link | None:
-        return self.family.mean_link
-
-    @property
-    def mean_unit(self) -> Unit | None:
-        return self.family.mean_unit

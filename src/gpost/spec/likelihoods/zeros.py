@@ -25,6 +25,11 @@ def _of(arguments: dict[str, Array], rows: Array) -> dict[str, Array]:
     return {name: values[rows] for name, values in arguments.items()}
 
 
+def _with_zeros(zero: Value, mean: Value, variance: Value) -> Moments:
+    """The moments of a response that is replaced by 0 with this chance."""
+    return np.asarray((1 - zero) * mean), np.asarray((1 - zero) * (variance + zero * mean**2))
+
+
 class WithoutZero(Wrapper):
     """A family that has zeros, given that the response is above zero."""
 
@@ -68,6 +73,9 @@ class WithoutZero(Wrapper):
         mean, variance = self.family.moments(f, **arguments)
         positive = self._positive(f, arguments)
         return mean / positive, np.maximum((variance + mean**2) / positive - (mean / positive) ** 2, 0)
+
+    def averaged_moments(self, mean: Array, variance: Array, **arguments: Own) -> Moments | None:
+        return None
 
     def upper_tail(self, y: Array, f: Array, **arguments: Own) -> Array:
         tail = self.family.upper_tail(y, f, **arguments) / self._positive(f, arguments)
@@ -184,11 +192,11 @@ class ExtraZeros(Wrapper):
         return None
 
     def moments(self, f: Array, zero: Value, **arguments: Own) -> tuple[Value, Value]:
-        mean, variance = self._rest.moments(f, **arguments)
-        return (1 - zero) * mean, (1 - zero) * (variance + zero * mean**2)
+        return _with_zeros(zero, *self._rest.moments(f, **arguments))
 
-    def averaged_moments(self, mean: Array, variance: Array, **arguments: Own) -> Moments | None:
-        return None
+    def averaged_moments(self, mean: Array, variance: Array, zero: Value, **arguments: Own) -> Moments | None:
+        of_rest = self._rest.averaged_moments(mean, variance, **arguments)
+        return of_rest and _with_zeros(zero, *of_rest)
 
     def cdf(self, y: Array, f: Array, zero: Value, **arguments: Own) -> Array:
         return np.where(y < 0, 0, zero + (1 - zero) * self._rest.cdf(y, f, **arguments))
