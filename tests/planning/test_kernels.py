@@ -69,6 +69,20 @@ def test_a_shared_lengthscale_is_shown_for_each_input_with_its_unit():
     assert fit._repr_html_().count("units of a and b") == 2
 
 
+@pytest.mark.parametrize(
+    ("names", "stretch", "is_rotated"),
+    [(("east", "north"), 8, True), (("east", "north"), 1, False), (("dose", "age"), 8, False)],
+    ids=["ridges", "no ridges", "no map"],
+)
+def test_a_map_with_slanting_ridges_is_rotated(names, stretch, is_rotated):
+    rng = np.random.default_rng(0)
+    u, v = rng.uniform(0, 4, (2, 150))
+    along, across = np.subtract.outer(u + v, u + v) / stretch, np.subtract.outer(u - v, u - v)
+    y = np.linalg.cholesky(np.exp(-np.hypot(along, across)) + 0.01 * np.eye(150)) @ rng.normal(size=150)
+    formula = f"value ~ gp({', '.join(names)})"
+    assert ("rotated=True" in chosen(formula, {names[0]: u, names[1]: v, "value": y})) == is_rotated
+
+
 def test_an_input_that_does_not_matter_gets_a_lengthscale_of_its_own():
     rng = np.random.default_rng(0)
     a, b = rng.uniform(0, 6, (2, 80))

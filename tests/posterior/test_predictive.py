@@ -271,6 +271,24 @@ def test_draws_that_share_their_kriging_weights_agree_with_every_draw_in_full(ke
     assert np.max(np.abs(default.to_frame() - plain.to_frame()).to_numpy().T / plain.sd) < 0.03
 
 
+@pytest.mark.parametrize("likelihood", ["student_t", "beta"])
+def test_strata_give_the_interval_and_moments_of_a_continuous_response(likelihood):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40)
+    frame = {"x": x, "y": special.expit(x / 2 + 0.4 * rng.standard_t(5, 40))}
+    result = gpost.fit("y ~ x", frame, likelihood, seed=1, cores=1)
+    prediction = result.predict(frame, "response")
+    f = np.concatenate(result.latent())
+    draws = {name: each.reshape(-1, 1) for name, each in result.draws.items()}
+    if likelihood == "beta":
+        by_draw = stats.beta(special.expit(f) * draws["precision"], special.expit(-f) * draws["precision"])
+        np.testing.assert_allclose(prediction.sd**2, by_draw.mean().var(0) + by_draw.var().mean(0), rtol=0.01)
+    else:
+        by_draw = stats.t(draws["df"], f, draws["noise"])
+    np.testing.assert_allclose(by_draw.cdf(prediction.lower).mean(0), 0.05, atol=0.002)
+    np.testing.assert_allclose(by_draw.sf(prediction.upper).mean(0), 0.05, atol=0.002)
+
+
 def test_strata_of_a_dispersion_give_the_tail_of_every_draw():
     rng = np.random.default_rng(0)
     x = rng.normal(size=40)

@@ -14,6 +14,7 @@ from gpost.spec.kernels import Matern12, Matern32
 
 # A drifting season is cheap only in a kernel matrix. Beside a state space it needs a large basis.
 OF_COSTLY_DRIFT = 10.0
+OF_ROTATION = 3.0  # its lengthscales are no longer those of the inputs, and no basis can compute it
 OF_GROWTH = 4.0  # for each term. Where it is less than clear, it makes forecasts too wide.
 # In place of Matérn 1/2's own, beside a wandering trend: a rough level and a smooth slope win a tie in a series.
 OF_LOCAL_TREND = -1.0
@@ -41,7 +42,8 @@ ON_A_LONG_SERIES = ON_MANY_ROWS._replace(second_scale=12.0)
 
 
 def handicap(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:
-    return _of_kernel(term, recipe, data) + OF_GROWTH * (recipe.growth != term.term.growth)
+    grows = recipe.growth != term.term.growth
+    return _of_kernel(term, recipe, data) + OF_GROWTH * grows + OF_ROTATION * recipe.rotated
 
 
 def _of_kernel(term: OpenTerm, recipe: Recipe, data: Dataset) -> float:

@@ -129,6 +129,15 @@ class Contest:
                 self._try_kernels(term)
             for second_scale in term.second_scales:
                 self._try_instead(term, replace(self._recipe(term), second_scale=second_scale))
+            self._try_rotated(term)
+
+    def _try_rotated(self, term: OpenTerm) -> None:
+        """A rough map may have ridges that run along neither axis."""
+        recipe = self._recipe(term)
+        if term.may_rotate and recipe.kernel is not SquaredExponential:
+            self._try_instead(term, replace(recipe, rotated=True, isotropic=False, second_scale=False))
+            if self._recipe(term).rotated:
+                self._try_kernels(term.for_roughness(is_rough=True))
 
     def _recipe(self, term: OpenTerm) -> Recipe:
         return self.best.recipes[term.name]

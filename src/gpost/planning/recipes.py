@@ -12,8 +12,10 @@ import numpy as np
 from gpost.covariance.multipliers import Growing
 from gpost.data.dataset import Dataset
 from gpost.data.table import TRANSFORMED
+from gpost.forms.exact import MOST_DENSE_ROWS
 from gpost.forms.setting import PILOT_ROWS
 from gpost.planning.defaults import fill_in
+from gpost.posterior.geography import are_named_as_coordinates
 from gpost.spec.approximations import Approximation
 from gpost.spec.automatic import AutoKernel
 from gpost.spec.base import show
@@ -52,6 +54,7 @@ class Recipe:
     trend: Carried = Carried.NONE
     second_scale: bool = False
     growth: float = 1.0
+    rotated: bool = False
 
     @property
     def is_smooth(self) -> bool:
@@ -68,6 +71,7 @@ class OpenTerm:
     trends: tuple[Carried, ...] = (Carried.NONE,)
     second_scales: tuple[bool, ...] = (False,)
     growths: tuple[float, ...] = (1.0,)
+    may_rotate: bool = False
     needs_a_basis: bool = False  # and so costs far more if it is rough
     drift: LogNormal | None = None  # the prior of the lengthscale over which a season drifts
 
@@ -92,7 +96,13 @@ class OpenTerm:
     def for_a_basis(self) -> "OpenTerm":
         """With the options that a small basis can compute."""
         trends = tuple(each for each in self.trends if each is not Carried.WANDERING)
-        return replace(self, kernels=(None,) if self.drift else self.kernels, trends=trends, second_scales=(False,))
+        return replace(
+            self,
+            kernels=(None,) if self.drift else self.kernels,
+            trends=trends,
+            second_scales=(False,),
+            may_rotate=False,
+        )
 
     def for_roughness(self, is_rough: bool) -> "OpenTerm":
         return replace(
@@ -105,7 +115,8 @@ class OpenTerm:
             if not isinstance(part, AutoKernel):
                 parts.append(part)
             elif recipe.kernel:
-                options = part._options() | {"isotropic": part.isotropic or recipe.isotropic, "lengthscale": self.drift}
+                geometry = {"isotropic": part.isotropic or recipe.isotropic, "rotated": part.rotated or recipe.rotated}
+                options = part._options() | geometry | {"lengthscale": self.drift}
                 parts.append(recipe.kernel(**options))  # type: ignore[arg-type]
         return reduce(mul, parts)
 
@@ -225,6 +236,7 @@ def _open_term(term: GP, model: ModelSpec, data: Dataset) -> OpenTerm:
         isotropies=(True, False) if may_share else (False,),
         trends=tuple(trends),
         second_scales=(False, True) if may_add_scale else (False,),
+        may_rotate=may_share and is_free and data.size <= MOST_DENSE_ROWS and are_named_as_coordinates(term.on),
         needs_a_basis=Matern12 not in kernels or is_displaced,
     )
 

@@ -45,6 +45,11 @@ def _spell(names: Sequence[str], words: tuple[str, str]) -> bool:
     return rests[0] == rests[1] and rests[0][1] == 1
 
 
+def are_named_as_coordinates(names: Sequence[str]) -> bool:
+    """Whether they are two, such as lon and lat, in either order."""
+    return len(names) == 2 and any(_spell(pair, words) for pair in permutations(names) for words in (DEGREES, *PLANAR))
+
+
 def _kernels_of(posterior: Posterior, names: Sequence[str]) -> list[Stationary]:
     """Those of just these inputs, in this order."""
     processes = posterior.assembly.layout.processes.values()
