@@ -72,6 +72,14 @@ def assert_predicted(fit, prediction, mean, sd, error=0.0):
     assert np.max(np.abs(prediction.sd / sd - 1) / relative) < 4.5
 
 
+def fit(model, X, y, seed=1, **options):
+    return model.fit(X, y, seed=seed, cores=1, **options)
+
+
+def fit_formula(formula, data, **options):
+    return gpost.fit(formula, data, seed=1, cores=1, **options)
+
+
 def fit_quietly(model, X, y, **options):
     """For runs too short, or too crude, to pass the convergence checks."""
     with warnings.catch_warnings():

@@ -45,7 +45,7 @@ def test_the_blocks_run_in_order(page, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gpost.NewLevelsWarning")
-@pytest.mark.parametrize(("name", "axis"), [("chickweight", "Time"), ("sleepstudy", "Days")])
+@pytest.mark.parametrize(("name", "axis"), [("chickweight", "Time"), ("sleepstudy", "Days"), ("gambia", "x")])
 def test_the_analyses_of_public_data_go_from_file_to_figure(name, axis, monkeypatch):
     import matplotlib.pyplot as plt
 

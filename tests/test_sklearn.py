@@ -68,8 +68,6 @@ def test_estimator_checks(estimator, check):
 
 
 def test_the_order_of_a_category_does_not_change_the_columns_of_the_probabilities():
-    import pandas as pd
-
     x = np.linspace(-2, 2, 40)[:, None]
     y = pd.Series(pd.Categorical(np.where(x[:, 0] > 0, "ill", "well"), ["well", "unused", "ill"]))
     classifier = GPClassifier(gpost.Matern32(amplitude=3, lengthscale=2), random_state=0).fit(x, y)

@@ -350,4 +350,7 @@ def test_student_noise_is_refused_where_most_responses_are_one_value():
     data = {"x": np.arange(40.0), "y": np.where(np.arange(40) % 5, 0, np.arange(40.0))}
     with pytest.raises(gpost.GpostError, match=r"82% of the responses are 0\..*hurdle"):
         gpost.fit("y ~ gp(x)", data, "student_t")
+    counted = {"x": [0.0, 1, 2, 3], "y": [0.0, 1.5, 2.5, 4], "n": [17, 1, 1, 1]}
+    with pytest.raises(gpost.GpostError, match="85% of the responses are 0"):
+        gpost.fit("y ~ x", counted, "student_t", weights="n")
     assert gpost.fit("y ~ x", data, "student_t(noise=1)", seed=1, cores=1).info.converged

@@ -13,6 +13,7 @@ from support import assert_moments, condition, public_data
 
 import gpost
 from gpost import GP, Gaussian, Matern12, Matern32, Model
+from gpost.planning import refitting
 
 OPTIONS = {"seed": 1, "cores": 1, "progress": False}
 PLACE = ["x", "y"]
@@ -277,3 +278,21 @@ def test_a_geometry_that_makes_no_sense_is_refused(formula, message):
     frame = frame_of(np.random.default_rng(9).random((30, 4)) * [170, 80, 1, 1], [*PLACE, "t", "r"])
     with pytest.raises(gpost.GpostError, match=message):
         gpost.fit(formula, frame, **OPTIONS)
+
+
+def test_the_weights_of_vecchias_approximation_are_standard_normal_where_the_data_say_nothing():
+    rng = np.random.default_rng(0)
+    frame = frame_of(scattered(100, rng), r=rng.normal(size=100))
+    kernel = Matern12(amplitude=1, lengthscale=LENGTH, isotropic=True)
+    weights = fixed(kernel, PLACE, 1e3, approx=gpost.Vecchia(m=10)).fit(frame, "r", draws=100, **OPTIONS).weights()
+    assert weights.shape == (4, 100, 100)
+    assert_moments(weights[..., ::20], 0, 1)
+
+
+@pytest.mark.slow
+def test_a_refit_keeps_the_range_of_its_angle():
+    rng = np.random.default_rng(0)
+    x = scattered(60, rng)
+    fit = gpost.fit("r ~ gp(x, y, kernel=matern32, rotated=True)", frame_of(x, r=rng.normal(size=60)), **OPTIONS)
+    assert refitting._without_priors(fit.model).terms[0].kernel.angle == fit.model.terms[0].kernel.angle
+    assert fit.cross_validate(3, cores=1).converged

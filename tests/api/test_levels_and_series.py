@@ -5,14 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from support import assert_mean, public_data, standard_error
+from support import assert_mean, fit_formula, public_data, standard_error
 
 import gpost
 from gpost.inference import trace
-
-
-def fit(formula, data, **options):
-    return gpost.fit(formula, data, seed=1, cores=1, **options)
 
 
 def panel(levels, each, seed=0):
@@ -51,7 +47,7 @@ STRUCTURED = {
 @pytest.mark.parametrize("name", STRUCTURED)
 def test_everything_on_a_fit_works(name, tmp_path):
     formula, data, form = STRUCTURED[name]
-    made = fit(formula, data)
+    made = fit_formula(formula, data)
     assert made.info.converged and all(form in each for each in made.info.approximations.values())
     new = data[:8].assign(x=data.x[:8] + 0.4)
     whole = made.predict(new)
@@ -67,7 +63,7 @@ def test_everything_on_a_fit_works(name, tmp_path):
 
     made.save(tmp_path / "fit.nc")
     assert_allclose(gpost.load(tmp_path / "fit.nc").predict(new).mean, whole.mean, rtol=1e-10)
-    assert made.plot() is not None
+    assert any(ax.lines or ax.collections for ax in np.ravel(made.plot()))
     plt.close("all")
 
 
@@ -76,13 +72,15 @@ def test_everything_on_a_fit_works(name, tmp_path):
 def test_counts_in_a_state_space_have_the_posterior_of_the_kernel_matrix(method):
     data = series(40 if method == "auto" else 12)
     formula = "count ~ gp(x, kernel=matern32, lengthscale=4, approx={})"
-    got = fit(formula.format("statespace"), data, likelihood="poisson", method=method)
-    assert_same_posterior(got, fit(formula.format("exact"), data, likelihood="poisson"), {"x": [-1, 3.5, 8, 42]})
+    got = fit_formula(formula.format("statespace"), data, likelihood="poisson", method=method)
+    assert_same_posterior(
+        got, fit_formula(formula.format("exact"), data, likelihood="poisson"), {"x": [-1, 3.5, 8, 42]}
+    )
 
 
 def test_many_levels_are_solved_level_by_level_and_agree_with_the_closed_form():
     data = panel(3000, 2)
-    made = fit("y ~ group(id, amplitude=1.2) + intercept(0)", data, likelihood=gpost.Gaussian(0.7), draws=100)
+    made = fit_formula("y ~ group(id, amplitude=1.2) + intercept(0)", data, likelihood=gpost.Gaussian(0.7), draws=100)
     variance = 1 / (2 / 0.7**2 + 1 / 1.2**2)
     mean = data.groupby("id").y.sum() * variance / 0.7**2
     assert_allclose(made.predict(data[:6]).mean, mean[data.id[:6]], atol=1e-8)
@@ -94,13 +92,14 @@ def test_many_levels_are_solved_level_by_level_and_agree_with_the_closed_form():
 @pytest.mark.slow
 def test_draws_of_f_that_would_fill_the_memory_are_thinned(monkeypatch, tmp_path):
     data = panel(400, 3)
-    whole = fit("count ~ x + group(id)", data, likelihood="poisson")
+    whole = fit_formula("count ~ x + group(id)", data, likelihood="poisson")
     monkeypatch.setattr(trace, "SMALL_WHOLE_FLOATS", 1000)
-    thinned = fit("count ~ x + group(id)", data, likelihood="poisson")
+    thinned = fit_formula("count ~ x + group(id)", data, likelihood="poisson")
     assert np.array_equal(thinned.draws["x"], whole.draws["x"]) and "to save memory" in repr(thinned)
     kept = thinned.latent(rows=slice(5))
     assert 400 <= kept[..., 0].size < 800 < whole.draws["x"].size
     assert_mean(kept, whole.predict(data[:5], kind="latent").mean)
+    assert "to save memory" in thinned._repr_html_()
     thinned.save(tmp_path / "fit.nc")
     loaded = gpost.load(tmp_path / "fit.nc")
     assert np.array_equal(loaded.draws["x"], whole.draws["x"]) and np.array_equal(loaded.latent(rows=slice(5)), kept)
@@ -111,7 +110,7 @@ def test_a_nugget_beside_a_basis_recovers_its_sd_on_many_rows():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 10, 10_000)
     counts = rng.poisson(np.exp(2 + np.sin(x) + rng.normal(0, 0.4, len(x))))
-    made = fit("y ~ gp(x, kernel=se) + nugget()", {"x": x, "y": counts}, likelihood="poisson")
+    made = fit_formula("y ~ gp(x, kernel=se) + nugget()", {"x": x, "y": counts}, likelihood="poisson")
     draws = made.draws["nugget.amplitude"]
     assert made.info.converged and abs(draws.mean() - 0.4) < 4.5 * draws.std() < 0.03
 
@@ -126,7 +125,9 @@ def test_sleepstudy_agrees_with_lme4():
     data = public_data("sleepstudy")
     stated = ", ".join(f"{name.split('.')[1]}={value}" for name, value in SLEEP_SPREADS.items())
     flat = "linear(Days, coefficients=Normal(0, 10000), centred=False) + intercept(Normal(250, 10000))"
-    given = fit(f"Reaction ~ {flat} + group(Subject, slopes=Days, {stated})", data, likelihood=gpost.Gaussian(25.592))
+    given = fit_formula(
+        f"Reaction ~ {flat} + group(Subject, slopes=Days, {stated})", data, likelihood=gpost.Gaussian(25.592)
+    )
     fixed = (
         given.predict({"Days": [0]}, exclude="Subject"),
         given.predict({"Days": [0]}, exclude="Subject", derivative="Days"),
@@ -135,7 +136,7 @@ def test_sleepstudy_agrees_with_lme4():
     assert_allclose([each.sd[0] for each in fixed], list(SLEEP_ERRORS.values()), atol=1e-3)
     assert_mean(np.stack([given.draws["Subject"][..., 0], given.draws["Subject.slopes"][..., 0]], -1), [2.259, 9.199])
 
-    draws = fit("Reaction ~ Days + group(Subject, slopes=Days)", data).draws
+    draws = fit_formula("Reaction ~ Days + group(Subject, slopes=Days)", data).draws
     for name, value in (SLEEP_SPREADS | {"Days": SLEEP["Days"], "noise": 25.592}).items():
         assert abs(np.median(draws[name]) - value) < 0.5 * draws[name].std()
 
@@ -158,7 +159,7 @@ FIXED = (
 @pytest.mark.parametrize("response", ["y", pytest.param("count", marks=pytest.mark.slow)])
 def test_a_new_level_is_drawn_from_the_population(response, levels):
     likelihood = gpost.Gaussian(0.3) if response == "y" else "poisson"
-    made = fit(f"{response} ~ {FIXED} + intercept(0.5)", panel(levels, 5), likelihood=likelihood)
+    made = fit_formula(f"{response} ~ {FIXED} + intercept(0.5)", panel(levels, 5), likelihood=likelihood)
     x = np.array([1.0, 3.0, 1.0, 1.0])
     new = {"id": ["new", "new", "other", "s0"], "x": x}
     expected = (
@@ -178,7 +179,7 @@ def test_a_new_level_is_drawn_from_the_population(response, levels):
 
 def test_excluded_terms_need_no_columns_and_a_linear_term_refuses_a_new_level():
     data = panel(8, 5).assign(arm=lambda each: np.where(each.index % 2, "drug", "placebo"))
-    made = fit("y ~ x + arm + group(id)", data)
+    made = fit_formula("y ~ x + arm + group(id)", data)
     without = made.predict(data[:3].drop(columns="id"), exclude="id")
     assert_allclose(without.mean, made.predict(data[:3], terms=["intercept", "x", "arm"]).mean)
     assert_allclose(made.predict(data[:3].assign(id=None), exclude=["id"]).mean, without.mean)
@@ -190,7 +191,7 @@ def test_excluded_terms_need_no_columns_and_a_linear_term_refuses_a_new_level():
 
 
 def test_a_code_that_changed_its_type_is_no_new_level():
-    made = fit("y ~ group(id)", {"id": [1, 1, 2, 2, 3, 3], "y": [0.1, 0.3, 1.0, 1.2, -1.0, -0.7]})
+    made = fit_formula("y ~ group(id)", {"id": [1, 1, 2, 2, 3, 3], "y": [0.1, 0.3, 1.0, 1.2, -1.0, -0.7]})
     with pytest.raises(gpost.GpostError, match="It has '02' where the fit had 2"):
         made.predict({"id": ["02"]})
 
@@ -209,10 +210,19 @@ def test_a_code_that_changed_its_type_is_no_new_level():
 )
 def test_what_cannot_be_computed_is_refused_with_a_remedy(formula, message):
     with pytest.raises(gpost.GpostError, match=message):
-        fit(formula, panel(4, 5))
+        fit_formula(formula, panel(4, 5))
 
 
 def test_a_state_space_beyond_the_memory_limit_is_refused(monkeypatch):
     monkeypatch.setenv("GPOST_MEMORY_GB", "0.01")
     with pytest.raises(gpost.TooLargeError, match="A state space of 20,000 rows"):
-        fit("y ~ gp(x, kernel=matern32, approx=statespace)", series(20_000))
+        fit_formula("y ~ gp(x, kernel=matern32, approx=statespace)", series(20_000))
+
+
+def test_a_thinned_fit_summarises_its_weights(monkeypatch):
+    monkeypatch.setattr(trace, "SMALL_WHOLE_FLOATS", 1000)
+    data = {"x": np.arange(20.0), "count": np.random.default_rng(0).poisson(3, 20)}
+    thinned = fit_formula("count ~ gp(x, kernel=matern12, approx=exact)", data, likelihood="poisson")
+    assert thinned.posterior.unthinned
+    means = thinned.summary(weights=True)["mean"].to_numpy()[-20:]
+    np.testing.assert_allclose(means, thinned.weights().mean((0, 1)), atol=1e-6)

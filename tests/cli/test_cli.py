@@ -276,3 +276,43 @@ def test_long_identifiers_with_a_gap_stay_apart(run, tmp_path):
 )
 def test_published_files_fit(run, arguments):
     assert run("fit", PUBLISHED / arguments[0], *arguments[1:], "--seed=1")[0] == 0
+
+
+def test_ratings_are_numbers_in_a_file_of_several_parts(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(file, "PART_CELLS", 20)
+    x = np.linspace(-2, 2, 40)
+    ratings = np.digitize(x + np.random.default_rng(0).logistic(size=40), [-1, 1]) + 8
+    pd.DataFrame({"x": x, "rating": ratings}).to_csv(tmp_path / "survey.csv", index=False)
+    options = "--likelihood=ordinal", "--seed=1", f"--out={tmp_path / 'fit.nc'}"
+    assert run("fit", tmp_path / "survey.csv", "rating ~ x", *options)[0] == 0
+    assert gpost.load(tmp_path / "fit.nc").predict({"x": [0]}).labels == (8, 9, 10)
+
+
+def test_a_trend_that_names_no_column_takes_the_other_one(run, tmp_path, sales):
+    sales[["date", "sold"]].to_csv(tmp_path / "series.csv", index=False)
+    assert run("fit", tmp_path / "series.csv", "sold ~ trend()", "--seed=1", f"--out={tmp_path / 'fit.nc'}")[0] == 0
+    assert gpost.load(tmp_path / "fit.nc").model.terms[0].inputs == ("date",)
+
+
+def test_one_term_needs_only_its_own_columns(run, tmp_path, sales, expected):
+    sales[["date"]].to_csv(tmp_path / "dates.csv", index=False)
+    status, out, _ = run("predict", "fit.nc", tmp_path / "dates.csv", "--term=trend", "--kind=latent")
+    assert status == 0
+    wanted = expected.predict(sales, "latent", terms="trend").mean
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(out))["mean"], wanted, atol=1e-4)
+
+
+def test_a_name_with_no_format_is_refused_before_any_refit(run):
+    status, out, error = run("cross-validate", "fit.nc", "--out=rows.txt")
+    assert (bool(status), out) == (True, "")
+    assert "Cannot tell a format" in error
+
+
+def test_a_parameter_is_forecast_on_its_own_scale(run, tmp_path, sales):
+    sales.assign(sold=np.exp(sales.sold)).to_csv(tmp_path / "series.csv", index=False)
+    options = "--likelihood=student_t", "--seed=1", f"--out={tmp_path / 'fit.nc'}"
+    run("fit", tmp_path / "series.csv", "log(sold) ~ date", *options)
+    status, out, _ = run("predict", tmp_path / "fit.nc", "--ahead=2", "--kind=df")
+    assert status == 0
+    df = gpost.load(tmp_path / "fit.nc").draws["df"].mean()
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(out))["mean"], df, rtol=1e-4)

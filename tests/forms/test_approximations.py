@@ -5,13 +5,9 @@ import re
 import numpy as np
 import pytest
 from scipy import special
-from support import condition, fit_quietly, isotropic, public_data, squared_exponential, standard_error
+from support import condition, fit, fit_quietly, isotropic, public_data, squared_exponential, standard_error
 
 import gpost
-
-
-def fit(model, X, y, **options):
-    return model.fit(X, y, seed=1, cores=1, **options)
 
 
 def description(result):

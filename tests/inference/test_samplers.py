@@ -1,7 +1,7 @@
 """The contract of every `Sampler`, the rules of the driver, and NUTS on densities with known moments."""
 
 import pickle
-from dataclasses import astuple, is_dataclass
+from dataclasses import astuple, is_dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -359,3 +359,25 @@ def test_an_interpolated_run_that_failed_is_mended_from_what_it_computed():
     assert set(problem.computed.thetas.ravel()) >= {1.4, *computed.ravel()}
     means, sds = exact_moments("gaussian")
     assert_moments(trace.theta[..., 0], means[0], sds[0])
+
+
+def test_local_transport_can_follow_a_run_that_fitted_no_proposal():
+    problem = make_problem("few counts")
+    guided, local = GuidedTransport(), LocalTransport()
+    problem.learn_from_failure(guided.draw(problem, guided.warm_up(problem), 20).trace)
+    means, sds = exact_moments("few counts")
+    assert_moments(local.draw(problem, local.warm_up(problem), 300).trace.theta[..., 0], means[0], sds[0])
+
+
+def test_draws_of_f_share_their_passes_over_many_rows():
+    sampler = JointIndependence()
+    problem = make_problem("many counts")
+    state = sampler.warm_up(problem)
+    sizes = []
+
+    def weigh(thetas, rng):
+        sizes.append(len(thetas))
+        return state.tuning.weigh(thetas, rng)
+
+    sampler.draw(problem, replace(state, tuning=replace(state.tuning, weigh=weigh, cost=3e9)), state.stride)
+    assert sizes == [100] * 4

@@ -11,7 +11,7 @@ from arviz_stats.base import array_stats
 from matplotlib.figure import Figure
 from scipy import signal as filters
 from scipy import special
-from support import STANDARD, assert_mean, fit_quietly, isotropic, squared_exponential
+from support import STANDARD, assert_mean, fit, fit_quietly, isotropic, squared_exponential
 
 import gpost
 from gpost.covariance.layout import Layout
@@ -23,10 +23,6 @@ from gpost.planning.defaults import fill_in
 from gpost.planning.planner import Planner
 
 SHORT = {"auto": "auto", "nuts": "nuts", "hmc": gpost.HMC(steps=5), "advi": gpost.ADVI(steps=100)}
-
-
-def fit(model, X, y, seed=1, **options):
-    return model.fit(X, y, seed=seed, cores=1, **options)
 
 
 def autoregressive(chains, draws, correlation):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
-from support import public_data
+from support import fit_formula, public_data
 
 import gpost
 from gpost.api.formula import parse_formula
@@ -23,10 +23,6 @@ def chosen(formula, data):
     rng = np.random.default_rng(0)
     choice = choose_kernels(model, dataset, lambda layout: Planner(layout, dataset, rng, Workers()))
     return " + ".join(note["formula"] for note in choice.notes.values())
-
-
-def fit(formula, data, **options):
-    return gpost.fit(formula, data, seed=1, cores=1, **options)
 
 
 def walk(rows, drift=0.0):
@@ -103,13 +99,13 @@ def test_a_stated_form_chooses_among_the_kernels_that_it_computes(approx, absent
 
 def test_a_trend_goes_on_and_the_printed_formula_states_the_same_model():
     data, ahead = walk(80, drift=1.0), {"x": [100, 160]}
-    automatic = fit("y ~ gp(x)", data)
+    automatic = fit_formula("y ~ gp(x)", data)
     formula = automatic.info.kernels["gp(x)"]["formula"]
     assert f"the data chose {formula}" in str(automatic)
     assert {"amplitude", "lengthscale"} <= set(automatic.draws)
     forecast = automatic.predict(ahead)
     assert 0.7 < np.diff(forecast.mean)[0] / 60 < 1.5
-    stated = fit(f"y ~ {formula}", data).predict(ahead)
+    stated = fit_formula(f"y ~ {formula}", data).predict(ahead)
     np.testing.assert_allclose(stated.mean, forecast.mean, atol=0.25 * forecast.sd.max())  # 400 effective draws each
     np.testing.assert_allclose(stated.sd, forecast.sd, rtol=0.2)
     whole = automatic.predict(ahead, terms=["gp(x)", "intercept"], kind="latent")
@@ -118,7 +114,7 @@ def test_a_trend_goes_on_and_the_printed_formula_states_the_same_model():
 
 def test_a_season_that_grows_is_forecast_to_go_on_growing():
     frame = growing_season()
-    result = fit(SEASONAL, frame[:72])
+    result = fit_formula(SEASONAL, frame[:72])
     assert "growth=" in result.info.kernels["periodic(date)"]["formula"]
     truth = frame.y[72:].to_numpy()
     assert np.abs(result.forecast(24)["mean"] / truth - 1).max() < 0.06  # a season of fixed size is 10% out
@@ -128,7 +124,9 @@ def test_a_season_that_grows_is_forecast_to_go_on_growing():
 def test_growth_multiplies_the_curve_by_a_line(approx):
     data, new = walk(30), np.array([-5.0, 7.5, 40.0])
     kernel = "matern32(amplitude=2, lengthscale=6)"
-    result = fit(f"y ~ 0 + gp(x, kernel={kernel}, growth=3, approx={approx})", data, likelihood="gaussian(noise=0.5)")
+    result = fit_formula(
+        f"y ~ 0 + gp(x, kernel={kernel}, growth=3, approx={approx})", data, likelihood="gaussian(noise=0.5)"
+    )
 
     def covariance(a, b):
         lag = np.sqrt(3) * np.abs(a[:, None] - b) / 6
@@ -149,17 +147,17 @@ def test_growth_multiplies_the_curve_by_a_line(approx):
 )
 def test_growth_is_refused_where_it_has_no_meaning(term, message):
     with pytest.raises(gpost.GpostError, match=message):
-        fit(f"y ~ {term}", walk(20) | {"z": np.sqrt(np.arange(20))})
+        fit_formula(f"y ~ {term}", walk(20) | {"z": np.sqrt(np.arange(20))})
 
 
 def test_the_slope_of_a_rough_choice_is_an_error_that_names_a_remedy():
     with pytest.raises(gpost.GpostError, match="kernel=matern32"):
-        fit("y ~ gp(x)", walk(120)).predict({"x": [5]}, derivative="x")
+        fit_formula("y ~ gp(x)", walk(120)).predict({"x": [5]}, derivative="x")
 
 
 def test_a_response_that_is_exactly_a_line_raises_no_warning():
     x = np.linspace(0, 1, 30)
-    np.testing.assert_allclose(fit("y ~ gp(x)", {"x": x, "y": 2 * x}).predict({"x": [3]}).mean, 6, rtol=1e-3)
+    np.testing.assert_allclose(fit_formula("y ~ gp(x)", {"x": x, "y": 2 * x}).predict({"x": [3]}).mean, 6, rtol=1e-3)
 
 
 def test_the_prior_says_which_kernel_it_uses():
@@ -170,4 +168,4 @@ def test_the_prior_says_which_kernel_it_uses():
 @pytest.mark.parametrize(("name", "formula", "ahead"), [("gdp", "y ~ gp(date)", 12), ("airline", SEASONAL, 24)])
 def test_forecasts_of_real_series_cover_what_happened(name, formula, ahead):
     frame = public_data(name).astype({"date": "datetime64[ns]"})
-    assert fit(formula, frame[:-ahead]).score(frame[-ahead:])["coverage"] >= 0.7
+    assert fit_formula(formula, frame[:-ahead]).score(frame[-ahead:])["coverage"] >= 0.7

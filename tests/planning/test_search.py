@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from scipy import special, stats
-from support import assert_mean, public_data
+from support import assert_mean, fit, public_data
 from threadpoolctl import threadpool_limits
 
 import gpost
@@ -18,10 +18,6 @@ from gpost.solvers.weightspace import PRUNED_NATS
 from gpost.spec.parameters import Parameters
 
 SMOOTH = gpost.GP(gpost.SquaredExponential())
-
-
-def fit(model, X, y, **options):
-    return model.fit(X, y, seed=1, cores=1, **options)
 
 
 def assert_noise(result, errors):
@@ -157,7 +153,8 @@ def test_pruning_keeps_the_evidence_where_the_data_defy_the_prior():
     pruned = 0
     for length in np.geomspace(0.02, 0.3, 60):
         values = np.array([1.0, length, 0.1])
-        short, whole = (evidence.solver.condition(values, [evidence.sites], 100.0, prune) for prune in (True, False))
+        (solver,) = evidence.solver.members
+        short, whole = (solver.condition(solver.prior(values), evidence.sites, 100.0, prune) for prune in (True, False))
         pruned += len(short.factor) < 100
         assert abs(short.log_evidence - whole.log_evidence) < 1.1 * PRUNED_NATS
     assert pruned > 30

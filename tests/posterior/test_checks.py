@@ -6,17 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from support import assert_moments, condition, fit_quietly, isotropic, public_data, squared_exponential
+from support import assert_moments, condition, fit, fit_quietly, isotropic, public_data, squared_exponential
 
 import gpost
 from gpost.inference.trace import Trace
 from gpost.posterior.cavities import cavities, interpolated_cavities
 
 PRIOR = gpost.LogNormal(0, 0.5)
-
-
-def fit(model, X, y, **options):
-    return model.fit(X, y, seed=1, cores=1, **options)
 
 
 def wave(rows):

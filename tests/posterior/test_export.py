@@ -25,7 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_every_kind_of_fit_exports_its_draws(name):
     fit = fit_case(name)
     exported = fit.to_arviz()
-    assert isinstance(exported, az.InferenceData if az.__version__.startswith("0.") else xr.DataTree)
+    assert isinstance(exported, xr.DataTree)
     assert list(exported.posterior.data_vars) == list(fit.draws)
     for parameter, draws in fit.draws.items():
         np.testing.assert_array_equal(exported.posterior[parameter], draws)
@@ -140,7 +140,7 @@ def test_loo_matches_the_closed_form():
     precision = 1 + x @ x - x**2
     exact = stats.norm.logpdf(y, x * (x @ y - x * y) / precision, np.sqrt(1 + x**2 / precision)).sum()
     # The total log likelihood has an sd of 0.7 over the draws, of which there are 4,000: an error of about 0.011.
-    assert (result.elpd_loo if az.__version__.startswith("0.") else result.elpd) == pytest.approx(exact, abs=0.06)
+    assert result.elpd == pytest.approx(exact, abs=0.06)
 
 
 def test_names_that_xarray_reserves_are_changed():

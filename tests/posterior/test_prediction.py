@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from support import condition, fit_quietly, isotropic, moons_model, reference_rows, squared_exponential
+from support import condition, fit, fit_quietly, isotropic, moons_model, reference_rows, squared_exponential
 
 import gpost
 from gpost.covariance import linalg
@@ -16,10 +16,6 @@ NEW = np.array([-9, -3.6, -3, -1.1, -1, 0, 0.4, 2.9, 3.3, 4.5, 40])
 # Each with the error that it may make, in posterior sds.
 FORMS = {"exact": ("exact", 1e-3), "hsgp": (gpost.HSGP(), 0.1), "inducing": (gpost.Inducing(), 0.1)}
 MANY = 1000  # draws to average over
-
-
-def fit(model, X, y, **options):
-    return model.fit(X, y, seed=1, cores=1, **options)
 
 
 def wave(rows=60, noise=NOISE):

@@ -334,3 +334,15 @@ def test_descriptions_are_immutable_values():
     assert g.Matern32() != g.Matern52()
     with pytest.raises(AttributeError):
         first.intercept = 1
+
+
+def test_a_users_kernel_may_have_a_parameter_called_period():
+    class Damped(g.Stationary):
+        period: g.Parameter = 2.0
+
+        def correlation(self, r, period):
+            return np.exp(-r) * np.cos(2 * np.pi * r / period)
+
+    model = g.Model(g.GP(Damped(amplitude=1, lengthscale=1)), intercept=0, likelihood=g.Gaussian(1e-3))
+    fit = model.fit([0.0, 100.0], [1.0, 0.0], seed=1, cores=1)
+    assert fit.predict([1.0]).mean == pytest.approx(-np.exp(-1), abs=1e-3)

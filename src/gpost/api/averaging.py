@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpost.api.arguments import Terms, generator
 from gpost.api.distributed import is_dask
 from gpost.api.estimate import Estimate
 from gpost.covariance.query import Query
@@ -25,7 +26,6 @@ from gpost.spec.base import Array, choice, count, flag, fraction
 if TYPE_CHECKING:
     import pandas as pd
 
-Terms = str | Sequence[str] | None
 CONTRAST_NAMES = {"difference": "difference in", "ratio": "ratio of", "odds_ratio": "odds ratio of"}
 
 
@@ -97,7 +97,7 @@ class Averaging:
             used = query[np.flatnonzero(grouping.used[complete])]
             quantity = Quantity(posterior, used, kind, to_undo(posterior, original, kind, query.derivative))
             size = _size(draws, len(used.rows), len(grouping.is_empty))
-            result = quantity.draws_of(grouping.apply, size, _generator(seed))
+            result = quantity.draws_of(grouping.apply, size, generator(seed))
         if not total:
             result[:, grouping.is_empty] = np.nan
         return _estimate(quantity, result, grouping.groups, level, "total" if total else "average")
@@ -174,7 +174,7 @@ class Averaging:
             quantity = Quantity(posterior, query, kind, to_undo(posterior, original, kind, query.derivative))
             pooled = grouping.apply if grouping else lambda values: values
             size = _size(draws, len(query.rows), len(grouping.is_empty if grouping else used))
-            rng = _generator(seed)
+            rng = generator(seed)
             result = quantity.draws_of(
                 lambda each: contrast(pooled(each[:, first]), pooled(each[:, second])), size, rng
             )
@@ -192,10 +192,6 @@ def _in_memory(X: Foreign) -> Foreign:
     if is_dask(X):
         raise GpostError("Joint draws need all the rows in memory. Call .compute() on the frame first.")
     return X
-
-
-def _generator(seed: int) -> np.random.Generator:
-    return np.random.default_rng(count(seed, "seed", 0))
 
 
 def _size(draws: int | None, rows: int, entries: int) -> int:

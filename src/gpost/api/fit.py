@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gpost.api.arguments import Seed, Terms, generator
 from gpost.api.averaging import Averaging
 from gpost.api.checking import Checking
 from gpost.api.distributed import is_dask, predict_lazily
@@ -33,15 +34,6 @@ if TYPE_CHECKING:
 
 MOST_SHOWN_LEVELS = 12  # of a group, in the print-out
 PAGE_WIDTH = 120
-
-Seed = int | np.random.Generator | None
-Terms = str | Sequence[str] | None
-
-
-def generator(seed: Seed) -> np.random.Generator:
-    if seed is None or isinstance(seed, np.random.Generator):
-        return np.random.default_rng(seed)
-    return np.random.default_rng(count(seed, "seed", 0))
 
 
 class Fit(Averaging, Forecasting, Validating, Checking, Surviving):
@@ -181,7 +173,9 @@ class Fit(Averaging, Forecasting, Validating, Checking, Surviving):
         """
         named = self._named
         if weights:
-            named = named | {"weights": Named(self.weights().reshape(*self.posterior.shape, -1), (), ())}
+            with numerics():  # at the draws that have weights, which may be only some
+                named = named_draws(self.posterior)
+            named |= {"weights": Named(self.weights().reshape(*self.posterior.shape, -1), (), ())}
         return summary.summary_frame(named, fraction(level, "level"), choice(interval, "interval", ("central", "hdi")))
 
     def predict(

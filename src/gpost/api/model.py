@@ -25,7 +25,7 @@ class Model(ModelSpec, init=False):
 
     Parameters
     ----------
-    *terms : GP, Linear, Group or Nugget
+    *terms : GP, Trend, Linear, Group or Nugget
         With none, one GP of every input.
     intercept : prior or float, optional
         0 leaves it out.

@@ -25,11 +25,11 @@ def describe(posterior: Posterior, info: Info) -> list[tuple[str, str]]:
     for term in model.all_terms:
         lines += _term_lines(term, encoding, info) + _ranking(posterior, str(term.name))
     sampler = f"{info.method}; {info.chains} × {info.draws:,} draws in {info.seconds['total']:.3g} s; seed {info.seed}"
-    lines += [("intercept", show(model.intercept)), ("method", sampler), ("converged", _verdict(info))]
+    lines += [("intercept", show(model.intercept)), ("method", sampler)]
     if posterior.unthinned:
         kept = " × ".join(f"{count:,}" for count in posterior.shape)
         lines.append(("kept", f"{kept} of the draws of f, to save memory; predictions rest on those"))
-    return lines + [("warning", text) for text in info.warnings]
+    return [*lines, ("converged", _verdict(info)), *(("warning", text) for text in info.warnings)]
 
 
 def _term_lines(term: Term, encoding: Encoding, info: Info) -> list[tuple[str, str]]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpost.api.fit import Seed, Terms, generator
+from gpost.api.arguments import Seed, Terms, generator
 from gpost.covariance.resources import numerics
 from gpost.data.columns import Foreign
 from gpost.inference.trace import Trace

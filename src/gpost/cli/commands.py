@@ -21,13 +21,14 @@ from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.posterior.atomic import check_writable
 from gpost.posterior.original import transform_of
+from gpost.posterior.predictive import KINDS
 from gpost.posterior.validation import Validation
 from gpost.spec.options import Options
 from gpost.tables.doubts import Census
 from gpost.tables.needs import future_columns, new_columns, training_columns
 from gpost.tables.reading import HABITS, RULES, Reading, note
 from gpost.tables.streaming import Parts, load_all, training_data
-from gpost.tables.writing import write_table, write_text
+from gpost.tables.writing import check_format, write_table, write_text
 
 LEVEL = 0.9
 
@@ -105,7 +106,8 @@ def _forecast(result: Fit, arguments: Namespace) -> pd.DataFrame:
     elif kind is None and future is None and (unknown := result.model.likelihood.known_of_new_rows):
         note(f"Forecasting the mean. A new observation needs its {' and '.join(unknown)}, in a file of new rows.")
         kind = "mean"
-    original = not (is_part or kind == "noise") if arguments.original is None else arguments.original
+    has_original = not is_part and kind in (None, *KINDS)
+    original = has_original if arguments.original is None else arguments.original
     _note_scale(result, original)
     levels = arguments.level or [LEVEL]
     settings = _of_prediction(arguments) | {"step": arguments.step, "along": arguments.along}
@@ -154,6 +156,8 @@ def backtest(arguments: Namespace) -> Exit:
 
 def _validate_each(arguments: Namespace, validate: Callable[..., Validation], data: Path | None = None) -> Exit:
     _check_outputs([arguments.out], [*arguments.fits, data])
+    if arguments.out:
+        check_format(arguments.out)
     options = {name: getattr(arguments, name) for name in ("level", "original", "cores")}
     fits = {str(path): load(path) for path in arguments.fits}
     results = {}
@@ -218,7 +222,7 @@ def _new_rows(result: Fit, arguments: Namespace) -> Iterator[tuple[pd.DataFrame,
     """Parts of the rows to predict at: as they are to be shown, and as the fit reads them."""
     encoding = result.posterior.encoding
     reading = _reading(arguments).following(result.info.reading)
-    read_as = future_columns if arguments.exclude else new_columns
+    read_as = future_columns if arguments.exclude or arguments.terms else new_columns
     columns = read_as(arguments.new, reading, result.model, encoding)
     census = Census()
     for cells in columns.file.parts(range(len(columns.file.header))):

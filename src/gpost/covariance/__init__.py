@@ -1,1 +1,1 @@
-"""Terms on given rows as blocks, and the two solvers that condition them on Gaussian sites."""
+"""Terms as processes, features and blocks, and the linear algebra on them."""

@@ -1,4 +1,4 @@
-"""Every LAPACK and BLAS call. Triangular and symmetric matrices are Fortran-ordered and held in the lower part.
+"""LAPACK and BLAS on whole matrices. Triangular and symmetric matrices are Fortran-ordered and held in the lower part.
 
 A *stack* holds one matrix for each of several θ, along its last axis, and so does whatever it is applied to.
 

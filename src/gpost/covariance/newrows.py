@@ -1,8 +1,8 @@
 """The blocks of one latent function at new rows: their means, their variances and their joint draws."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -15,7 +15,7 @@ from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
 from gpost.covariance.sums import kernel_sums, runs
 from gpost.data.rows import Rows, spans
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Remembering
 
 CACHE_FLOATS = 2**16  # a matrix of weights by rows stays in the processor's cache up to about this size
 FEWEST_ROWS = 512  # below this, Python's overhead and a slower BLAS cost more than the cache saves
@@ -32,20 +32,13 @@ class Loading(NamedTuple):
     rest: Array  # the prior variance of f that they leave, that of the structured part included
 
 
-class NewRows:
+class NewRows(Remembering):
     """A query on one latent function, with the features that do not depend on θ."""
 
     def __init__(self, function: LatentFunction, query: Query) -> None:
         self.function = function
         self.query = query
         self.structured = [process for process in function.structured if process.term in query.terms]
-        self._memory: dict[Hashable, object] = {}
-
-    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
-        """For a solver's work on these rows that does not depend on θ."""
-        if key not in self._memory:
-            self._memory[key] = compute()
-        return cast(T, self._memory[key])
 
     def __len__(self) -> int:
         return len(self.query.rows)

@@ -14,6 +14,7 @@ from gpost.spec.base import Array
 from gpost.spec.kernels import Periodic, Spectral, SquaredExponential, Stationary
 from gpost.spec.parameters import pick
 
+SMOOTH = 3  # Matérn's ν, beyond which a kernel is much like the squared exponential
 JITTER = 1e-10  # times amplitude², on the diagonal of every kernel matrix that is factorised
 WANDER_STRETCHES = 50  # Brownian motion has no lengthscale, so pictures take this share of its span for one
 

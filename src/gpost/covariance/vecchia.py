@@ -12,7 +12,7 @@ from scipy import sparse
 
 from gpost.covariance import packed
 from gpost.covariance.neighbours import Blocks
-from gpost.covariance.processes import Process
+from gpost.covariance.processes import SMOOTH, Process
 from gpost.spec.base import Array
 
 # Shares of a process's variance that are taken to be noise. The first bounds the precision, which must keep enough
@@ -21,7 +21,6 @@ from gpost.spec.base import Array
 # too large.
 ROUGHNESS = 1e-7
 ROUGHNESS_OF_SMOOTH = 1e-4
-SMOOTH = 3  # Matérn's ν
 
 Covariance = Callable[[Array], Array]
 """Gives the packed covariance (set, entry) of each of some sets of places (set, member)."""

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpost.data.calendar import local_dates, months_after, months_per_step
-from gpost.data.clock import MILLISECONDS, UTC, as_dates, offsets
+from gpost.data.clock import MILLISECONDS, UTC, as_dates, in_zone, offsets
 from gpost.data.columns import TIME_KINDS, Foreign, read
 from gpost.data.encoding import Column, Encoding
 from gpost.data.expressions import plain_name
@@ -74,7 +74,7 @@ class Timeline:
     def decode(self, values: Array) -> Array | pd.Index:
         """As the user's column holds them."""
         if self.column.kind == "zoned date":
-            return as_dates(values).tz_localize(UTC).tz_convert(self.column.zone or UTC)
+            return in_zone(values, self.column.zone)
         return as_dates(values) if self.column.kind == "date" else self.column.decode(values)
 
     def encode(self, values: Foreign) -> Array:
@@ -211,8 +211,7 @@ def _continue(column: Column, seen: Array, steps: Array, size: float, calendar: 
         if abs(size * MILLISECONDS - round(size * MILLISECONDS)) < 0.01:  # or its rounding would grow with the steps
             values = column.high + steps * round(size * MILLISECONDS) / MILLISECONDS
         if not _steps_by_the_clock(seen, size, zone):
-            dates = as_dates(values)
-            return dates.tz_localize(UTC).tz_convert(zone) if column.kind == "zoned date" else dates
+            return in_zone(values, zone) if column.kind == "zoned date" else as_dates(values)
         shown = as_dates(values + offsets(seen[-1:], zone))
     if column.kind != "zoned date":
         return shown

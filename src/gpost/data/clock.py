@@ -37,13 +37,17 @@ def as_dates(days: Array) -> "pd.DatetimeIndex":
     return pd.DatetimeIndex(np.round(days * MILLISECONDS).astype(np.int64).astype("M8[ms]"))
 
 
+def in_zone(days: Array, zone: str) -> "pd.DatetimeIndex":
+    """In UTC, if the zone has no name."""
+    return as_dates(days).tz_localize(UTC).tz_convert(zone or UTC)
+
+
 def offsets(days: Array, zone: str) -> Array:
     """How far the zone's clock is ahead of UTC at each moment, in days."""
     if zone in (UTC, UNNAMED):
         return np.zeros(len(days))
-    moments = as_dates(days)
-    shown = moments.tz_localize(UTC).tz_convert(zone).tz_localize(None)
-    return (shown.to_numpy() - moments.to_numpy()) / np.timedelta64(1, "D")
+    shown = in_zone(days, zone).tz_localize(None)
+    return (shown.to_numpy() - as_dates(days).to_numpy()) / np.timedelta64(1, "D")
 
 
 def follows_clock(period: float) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from gpost.data.clock import UNNAMED, UTC, zone_name
 from gpost.errors import GpostError
 from gpost.spec.base import Array, is_sequence
+from gpost.spec.likelihoods.records import Label
 
 TIME_KINDS = ("date", "zoned date", "duration")
 TYPED = "biufMm"  # NumPy's codes for flags, numbers, dates and durations
@@ -18,7 +19,7 @@ LARGEST = 1e100  # so that squares, and sums of them, stay finite
 NEAR_OVERFLOW = 1e300  # a whole number beyond this may not convert to a float
 SECONDS = 86_400  # in a day
 
-Level = bool | int | float | str
+Level = Label
 type Foreign = Any
 """A frame, column or index of the user's, from whichever library. Those libraries share no type."""
 

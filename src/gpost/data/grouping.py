@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpost.data.clock import as_dates
+from gpost.data.clock import as_dates, in_zone
 from gpost.data.columns import Foreign, Raw
 from gpost.data.encoding import complete_rows, per_row, to_numbers
 from gpost.data.levels import distinct, in_order
@@ -84,8 +84,7 @@ def _groups(keys: dict[str, Raw], kept: Array) -> tuple["pd.Index | None", Array
     for name, raw in keys.items():
         if "date" in raw.kind:
             days, positions = np.unique(raw.values[kept], return_inverse=True)
-            dates = as_dates(days)
-            levels.append(dates.tz_localize("UTC").tz_convert(raw.zone or "UTC") if raw.kind == "zoned date" else dates)
+            levels.append(in_zone(days, raw.zone) if raw.kind == "zoned date" else as_dates(days))
         else:
             seen, positions = distinct(raw, kept, name)
             ordered = in_order(set(seen), "", [raw.order] if raw.order else [])

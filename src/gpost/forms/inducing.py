@@ -8,7 +8,7 @@ import numpy as np
 from gpost.covariance import linalg
 from gpost.covariance.blocks import Block, InducingBlock
 from gpost.covariance.features import Interpolants
-from gpost.covariance.processes import JITTER, Process
+from gpost.covariance.processes import JITTER, SMOOTH, Process
 from gpost.errors import GpostError
 from gpost.forms.base import ADEQUATE_SLACK, Advice, Form, require_weights
 from gpost.forms.setting import PILOT_ROWS, PRIOR_SHARE, VARIANCE_SHARE, Need, Setting
@@ -191,7 +191,7 @@ def short_reference(need: Need, sds: float) -> Array:
 
 def _share(process: Process) -> float:
     """Of the posterior variance, that may be left out. For a smooth kernel a few more points buy much."""
-    is_smooth = process.smoothness > 3
+    is_smooth = process.smoothness > SMOOTH
     return VARIANCE_SHARE / (10 if is_smooth else 2)
 
 

@@ -1,9 +1,7 @@
 """What a form is asked about: one GP term on its data, and then the same at draws of θ."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
@@ -13,7 +11,7 @@ from gpost.data.dataset import Dataset
 from gpost.data.encoding import Column
 from gpost.data.rows import Rows
 from gpost.data.spacing import Spacing
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Remembering
 from gpost.spec.terms import GP
 from gpost.spec.trend import Walk
 
@@ -72,7 +70,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Summands:
+class Summands(Remembering):
     """All the terms of one latent function, on their data."""
 
     settings: list[Setting]
@@ -81,34 +79,20 @@ class Summands:
     fixed: dict[str, int]  # the weights of each group and each set of coefficients, as blocks
     data: Dataset
     typical: Array  # the parameters' prior medians
-    _memory: dict[Hashable, object] = field(default_factory=dict)
 
     @property
     def rows(self) -> Rows:
         """All of them if they are in memory, and otherwise the sample."""
         return self.data.sample if self.data.rows is None else self.data.rows
 
-    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
-        """For a form's work on the rows, as it is asked for claims several times."""
-        if key not in self._memory:
-            self._memory[key] = compute()
-        return cast(T, self._memory[key])
-
 
 @dataclass(frozen=True)
-class Need:
+class Need(Remembering):
     """What the posterior asks of a term."""
 
     setting: Setting
     values: Array  # (draw, parameter)
     information: float  # W: the sum of the precisions of the rows that one curve of the term sees
-    _memory: dict[Hashable, object] = field(default_factory=dict, init=False)
-
-    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
-        """For a form's work at these draws, as it is asked about them several times."""
-        if key not in self._memory:
-            self._memory[key] = compute()
-        return cast(T, self._memory[key])
 
     @property
     def process(self) -> Process:

@@ -6,7 +6,7 @@ from math import gamma, pi
 
 import numpy as np
 
-from gpost.covariance.processes import Factor
+from gpost.covariance.processes import SMOOTH, Factor
 from gpost.forms.setting import PRIOR_SHARE, Need, bands_to_keep
 from gpost.forms.waves import Effort
 from gpost.spec.base import Array
@@ -70,7 +70,7 @@ class Spectrum:
     def wall_gaps(self, share_served: float) -> Array:
         """The distance from the data to the walls on each axis."""
         gap = WALL_GAP
-        if self.factor.kernel.smoothness > 3:  # precise data on a smooth function tell of points further off
+        if self.factor.kernel.smoothness > SMOOTH:  # precise data on a smooth function tell of points further off
             signal_to_noise = np.median(self.need.signal * self.lengths.prod(1)) * self.crowding
             gap += 0.15 * max(np.log10(signal_to_noise) - 3, 0)
         return gap * np.quantile(self.lengths, share_served, axis=0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpost.covariance.latent import LatentFunction
 from gpost.covariance.places import Places
-from gpost.covariance.processes import Process
+from gpost.covariance.processes import SMOOTH, Process
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.forms.base import ADEQUATE_SLACK, MARGIN, Advice, Claim, Form
@@ -24,7 +24,6 @@ from gpost.spec.approximations import Vecchia
 from gpost.spec.base import Array
 
 FEWEST_ROWS = 400  # below this the kernel matrix is about as quick
-ROUGH = 3  # the smoothness ν below which a first search is worth making on this form
 MOST_FIRST_ROWS = 2000  # where f must be sampled. With more, a first search on a sample of the rows is quicker.
 MOST_GAUSSIAN_ROWS = 5000  # for the form of f. With more, its factor and its predictions cost too much.
 HANDICAP = 1.5  # on its cost: an exact form is worth some time
@@ -88,7 +87,7 @@ class Neighbours(Form):
             return
         for settings in cls._groups(summands):
             first = settings[0]
-            is_rough = all(each.process.smoothness < ROUGH and each.axes > 1 for each in settings)
+            is_rough = all(each.process.smoothness < SMOOTH and each.axes > 1 for each in settings)
             is_quick = first.is_conjugate or first.rows <= MOST_FIRST_ROWS
             if is_quick and (is_rough or any(map(_is_asked_for, settings))):
                 count = _stated_count(settings) or cls.counts[0]

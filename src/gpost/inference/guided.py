@@ -22,7 +22,7 @@ from gpost.inference.proposal import Mixture, acceptance_chance
 from gpost.inference.rehearsal import LONGEST_TRAJECTORY, Trajectories, rehearse
 from gpost.inference.sampler import State
 from gpost.inference.sites import MovingSites, Region, regress
-from gpost.inference.transport import Transport, Tuning, chain_count, iteration_cost
+from gpost.inference.transport import FIRST_STEP, Transport, Tuning, chain_count, iteration_cost
 from gpost.spec.base import Array
 
 MOST_GUIDED = 60  # hyperparameters. The guide has half the square of that many coefficients.
@@ -207,11 +207,14 @@ class GuidedTransport(Transport):
         """A chain starts in each."""
         return chains
 
-    def _begin(self, problem: Problem, step: float) -> tuple[Tuning, Array]:
+    def _trusts_proposal(self, problem: Problem) -> bool:
+        return False
+
+    def _begin(self, problem: Problem) -> tuple[Tuning, Array]:
         learnt = learn_guide(problem, chain_count(problem), JOINT_AIM)
         tried = learnt.tried
         typical = tried.select(tried.densities > np.median(tried.densities) - 2 * FAR_NATS)
         expansion = regress(problem.propagation, learnt.kernel.region, typical.thetas, typical.sites)
         joint = problem.joint(MovingSites(problem.propagation, [expansion]))
         kernel = replace(learnt.kernel, short_share=SHORT_SHARE)
-        return Tuning(joint, None, kernel, step, iteration_cost(problem, joint)), learnt.thetas
+        return Tuning(joint, None, kernel, FIRST_STEP, iteration_cost(problem, joint)), learnt.thetas

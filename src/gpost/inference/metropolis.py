@@ -65,5 +65,6 @@ class MarginalMetropolis(Sampler[Marginal, list[Batch]]):
 
     def draw(self, problem: Problem, state: State[Marginal, list[Batch]], n: int) -> Round:
         jobs = [partial(_iterate, state.tuning, batch, n) for batch in state.position]
-        traces, batches = zip(*problem.workers.map(jobs, problem.chains * n * state.cost, "sampling"), strict=True)
+        chains = sum(len(batch.log_density) for batch in state.position)
+        traces, batches = zip(*problem.workers.map(jobs, chains * n * state.cost, "sampling"), strict=True)
         return Round(Trace.join(traces), state.moved_to(list(batches)))

@@ -59,9 +59,7 @@ def _first_try(problem: Problem) -> bool:
 
 def _first_try_of_many(problem: Problem) -> bool:
     """Several hyperparameters seldom lack a plateau or a bent ridge, where independent proposals are too thin."""
-    fewest = MOST_EMULATED + 1 if problem.suits_a_surrogate(problem.cost) else SEVERAL
-    is_several = problem.parameters.size >= fewest
-    is_suited = is_several and len(problem.modes) == 1 and not problem.is_latent
+    is_suited = problem.parameters.size > MOST_EMULATED and len(problem.modes) == 1 and not problem.is_latent
     return (is_suited or not _few_hyperparameters(problem)) and not problem.failures
 
 
@@ -110,7 +108,7 @@ AUTOMATIC = (
     Strategy("guided, after a failure", GuidedMarginal(), _second_try, TOO_SLOW),
     Strategy("independence, mended", MarginalIndependence(), _another_try, TOO_SLOW),
     Strategy("independence, mended twice", MarginalIndependence(), _another_try, TOO_SLOW),
-    Strategy("swarm, as a last resort", SwarmMarginal(), _is_not_cheap, PATIENT),
+    Strategy("swarm, at greater cost", SwarmMarginal(), _is_not_cheap, PATIENT),
     Strategy("independence of θ and f", JointIndependence(), _first_try, POOR),
     Strategy("transport with frozen sites", FrozenTransport(), _first_try, POOR),
     Strategy("collapsed transport", CollapsedTransport(), _first_try, POOR),

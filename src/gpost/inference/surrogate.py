@@ -121,7 +121,7 @@ class SurrogateLearner(Learner):
 
     screens = True
 
-    def __init__(self, mixture: Mixture, parameters: Parameters, rng: Generator, widening: float = 1.0) -> None:
+    def __init__(self, mixture: Mixture, parameters: Parameters, rng: Generator, widening: float) -> None:
         super().__init__(mixture, parameters, rng, 10 + 8 * parameters.size, widening)
         self.thetas = np.empty((0, parameters.size))
         self.densities = np.empty(0)

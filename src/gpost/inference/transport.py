@@ -149,7 +149,7 @@ class Transport(Sampler[Tuning, list[Batch]]):
         return replace(state, tuning=replace(state.tuning, stride=stride * self.thinning), stride=stride)
 
     def _tuned(self, problem: Problem) -> State[Tuning, list[Batch]] | None:
-        tuning, starts = self._begin(problem, FIRST_STEP)
+        tuning, starts = self._begin(problem)
         batches = _start_batches(problem, starts)
         trusted = self._trusts_proposal(problem)
         warmup = problem.warmup(SCREENED_WARMUP if trusted else WARMUP)
@@ -173,10 +173,10 @@ class Transport(Sampler[Tuning, list[Batch]]):
             return replace(state, first_round=SHORT_ROUND)
         return self._refit_to_pilot(problem, state) if _needs_pilot(problem, tuning) else state
 
-    def _begin(self, problem: Problem, step: float) -> tuple[Tuning, Array]:
+    def _begin(self, problem: Problem) -> tuple[Tuning, Array]:
         """With a starting θ for each chain."""
         joint, starts = self._prepare(problem)
-        return self._tuning(problem, joint, step), starts
+        return self._tuning(problem, joint, FIRST_STEP), starts
 
     def _refit_to_pilot(self, problem: Problem, state: State[Tuning, list[Batch]]) -> State[Tuning, list[Batch]]:
         assert problem.learner is not None
@@ -239,7 +239,7 @@ class LocalTransport(Transport):
     """The transport sampler for chains that stuck. It goes on from a failed run, and adds local moves of θ."""
 
     def _prepare(self, problem: Problem) -> tuple[JointDensity, Array]:
-        if not problem.failures:
+        if not (problem.failures and problem.learner):  # a guided run fits no proposal
             return super()._prepare(problem)
         return problem.joint(problem.moving_sites(problem.regions)), problem.failures[-1].last_thetas
 

@@ -33,6 +33,7 @@ from gpost.planning.verdicts import approximation_warnings, convergence_warnings
 from gpost.posterior.assembly import Assembly
 from gpost.posterior.record import Info, Posterior
 from gpost.spec.base import Array
+from gpost.spec.likelihoods.weighted import repeated
 from gpost.spec.model import ModelSpec
 from gpost.spec.options import Options, as_method
 
@@ -62,7 +63,9 @@ def _fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options, progress
     started = perf_counter()
     seed = int(np.random.default_rng().integers(2**32)) if options.seed is None else options.seed
     model, dataset = prepare(model, data, y)
-    model.likelihood.check_posterior(dataset.sample.y)
+    sample_rows = dataset.sample
+    frequencies = np.broadcast_to(model.likelihood.frequencies(sample_rows.known), len(sample_rows))
+    model.likelihood.check_posterior(sample_rows.y[repeated(frequencies)])
     workers = Workers(options.cores, progress)
     rng = np.random.default_rng(seed)
     foresee(progress, model, dataset)

@@ -1,4 +1,4 @@
-"""The choice of kernel for each term that states none. docs/models-and-priors.md gives the rules.
+"""The choice of kernel for each term that states none. docs/default-kernel.md gives the rules.
 
 Candidates are compared by Laplace's estimate of their evidence, plus a handicap. They change in one respect at a time,
 each starts from the mode of the best so far, and only the winner is sampled.
@@ -161,7 +161,7 @@ class Contest:
         if key not in self.tried:
             try:
                 self.tried[key] = self._evaluate(recipes, values)
-            except GpostError:  # it has no form on these rows, or no density. If none has, the fit will say so.
+            except GpostError:  # it has no form, no density or a name that is taken. If all fail, the fit says why.
                 self.tried[key] = Candidate(recipes, -np.inf, values)
             best = self.best  # only its trial is asked for, and the others' may hold much memory
             self.tried = {key: each if each is best else each._replace(trial=None) for key, each in self.tried.items()}

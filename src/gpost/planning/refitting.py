@@ -24,7 +24,8 @@ from gpost.spec.priors import Prior
 RUNS = Options(chains=4, draws=60), Options(chains=4, draws=200), Options()  # the last goes on as a fit does
 LEAST_ESS = 60  # or else the next of those is tried
 STARTS_PER_MODE = 4
-FROM_THE_INPUTS = ("lengthscale", "period")  # their default priors owe nothing to the response
+# Their default priors owe nothing to the response, but for where an angle's range lies, which changes no prediction.
+FROM_THE_INPUTS = ("lengthscale", "period", "angle")
 
 
 class Refitted(NamedTuple):

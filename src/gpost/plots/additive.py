@@ -14,7 +14,7 @@ from gpost.errors import GpostError, unknown
 from gpost.plots import canvas, responses, structure
 from gpost.plots.canvas import GREY, INK, MOST_PANELS, WIDE, Drawn, Size, Target, plain
 from gpost.plots.curves import curve
-from gpost.plots.fitted import Fitted, Names, as_list, predictor
+from gpost.plots.fitted import Fitted, Names, as_list, grid_predictor, predictor
 from gpost.plots.inputs import Frame, Inputs, Varied
 from gpost.plots.lifetimes import survival
 from gpost.plots.planes import DIVERGING, ColourScale, Layer, Plane
@@ -211,7 +211,8 @@ class _Part:
         return plain_name(column) in map(plain_name, names)
 
     def _draw_map(self, plane: Plane, layer: Layer, ax: Axes) -> None:
-        mean = self._predict(self._frame(layer.varied, len(plane.needed))).mean
+        frame = self._frame(layer.varied, len(plane.needed))
+        mean = grid_predictor(self.inputs.fit)(frame, "latent", terms=self.term.name).mean
         if self.centred and structure.by_of(self.term) is None:
             mean = mean - mean.mean(axis=0)
         if mean.ndim == 2:

@@ -67,15 +67,18 @@ type Fits = Fitted | Mapping[str, Fitted]
 
 def predictor(fit: Fitted) -> Callable[..., Prediction]:
     """`predict`, from no more draws than a picture can show the difference of, where each is computed in full."""
-    is_many = fit.posterior.assembly.parameters.size > MOST_INTERPOLATED
-    return partial(fit.predict, draws=PICTURE_DRAWS if is_many else None)
+    return partial(fit.predict, draws=PICTURE_DRAWS if _has_many_parameters(fit) else None)
+
+
+def _has_many_parameters(fit: Fitted) -> bool:
+    return fit.posterior.assembly.parameters.size > MOST_INTERPOLATED
 
 
 def grid_predictor(fit: Fitted) -> Callable[..., Prediction]:
     """`predictor` for thousands of cells. Where f was sampled each draw has its own means, so those are thinned."""
     posterior = fit.posterior
     thinning = len(posterior.values) // GRID_DRAWS
-    if posterior.model.conjugate or thinning < 2:
+    if posterior.model.conjugate or thinning < 2 or _has_many_parameters(fit):
         return predictor(fit)
     thinned = posterior.with_results(posterior.statistics, posterior.information, posterior.trace.thinned(thinning))
     return predictor(type(fit)(thinned, fit.info))

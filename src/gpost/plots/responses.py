@@ -1,4 +1,4 @@
-"""Every question that pictures ask about the likelihood. No other module here looks at it."""
+"""The questions that several pictures ask about the likelihood."""
 
 from dataclasses import replace
 

@@ -1,22 +1,14 @@
 """Every question that pictures ask about a model's terms, and how they are computed."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from gpost.covariance.processes import Scales
 from gpost.data.rows import Rows
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
 from gpost.spec.interactions import Interaction, is_offset
 from gpost.spec.terms import GP, Group, Term
 from gpost.spec.trend import Trend
-
-
-class Scales(NamedTuple):
-    """How finely, and how far, to draw along an input."""
-
-    shortest: float  # the distance over which f changes; infinite if no GP reads the input
-    period: float  # the longest; 0 if there is none
 
 
 def is_gp(term: Term) -> bool:

@@ -63,7 +63,7 @@ def surface(
     ax : Axes3D, Figure or SubFigure, optional
         Axes made with ``projection="3d"``, or a figure to fill. By default, a new pyplot figure.
     inputs : (str, str), optional
-        Two numeric inputs. By default, the first two.
+        Two numeric inputs. By default the coordinates, or else the first two.
     quantity : {"mean", "latent", "response", "noise"}, default "mean"
         What to draw: the `kind` of `Fit.predict`.
     level : float, default 0.8

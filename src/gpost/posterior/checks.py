@@ -14,6 +14,7 @@ from gpost.posterior.cavities import cavities, interpolated_cavities
 from gpost.posterior.draws import latent
 from gpost.posterior.predictive import noise_variance
 from gpost.posterior.record import Posterior
+from gpost.posterior.scores import NARROWEST
 from gpost.posterior.subsets import representative
 from gpost.spec.base import Array
 from gpost.spec.likelihoods.gaussian import normal_log_density
@@ -24,7 +25,6 @@ MOST_GAIN = 0.3  # nats by which the row's density is higher with it left in
 ALWAYS_INTEGRATED_ROWS = 1000  # under a Gaussian likelihood, up to here the exact way is as cheap
 ROWS_PER_PASS = 2048  # bounds the memory for their log densities
 KNOWN_VARIANCE = 1e-8  # below which f counts as known
-NARROWEST = 1e-10  # the least variance under which a row is matched
 
 # The most draws in a balanced subset, which has between half as many and as many.
 MANY_DRAWS = 2048  # enough for the full limit on k̂, or nearly

@@ -12,7 +12,7 @@ from gpost.errors import GpostError
 from gpost.posterior.checks import Loo, standard_error
 from gpost.posterior.original import transform_of
 from gpost.posterior.record import Posterior
-from gpost.posterior.scores import log_jacobian
+from gpost.posterior.scores import is_point_mass, log_jacobian
 from gpost.spec.base import Array
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class HeldOut:
         transform = transform_of(posterior)
         observations = posterior.assembly.observations(rows)
         likelihood = observations.likelihood
-        is_mass = (rows.y == 0) & likelihood.support.has_zero & (not likelihood.discrete)
+        is_mass = is_point_mass(observations)
         return cls(
             observations.frequencies * log_density,
             observations.frequencies,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gpost.covariance.resources import require_memory
+from gpost.data.folds import positions_in_data
 from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.posterior import checks
@@ -56,7 +57,7 @@ def _groups(posterior: Posterior, log_likelihood: bool) -> dict[str, Group]:
     draws = labelled_draws(posterior, _legal, ROW)
     coordinates = dict(draws.coordinates)
     if data.rows is not None:
-        coordinates["row"] = np.delete(np.arange(data.size + len(data.left_out)), data.left_out)
+        coordinates["row"] = positions_in_data(data)
 
     def group(axes: tuple[str, ...], arrays: dict[str, Array]) -> Group:
         taken = {*coordinates, *ROW}

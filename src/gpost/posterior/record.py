@@ -1,9 +1,9 @@
 """What a fit holds."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from gpost.forms.base import Form
 from gpost.inference.evidence import GaussianEvidence
 from gpost.inference.trace import Trace
 from gpost.posterior.assembly import Assembly
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Remembering
 from gpost.spec.model import ModelSpec
 
 
@@ -122,7 +122,7 @@ class Info:
 
 
 @dataclass(frozen=True)
-class Posterior:
+class Posterior(Remembering):
     """Plain data only: everything else is rebuilt from these fields when first needed."""
 
     model: ModelSpec  # with every default filled in
@@ -189,13 +189,3 @@ class Posterior:
     def values(self) -> Array:
         """(draw, parameter)."""
         return self.assembly.parameters.values(self.flat.theta)
-
-    @cached_property
-    def _memory(self) -> dict[Hashable, object]:
-        return {}
-
-    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
-        """For results that cost much and depend on the record alone. Two threads may both compute one."""
-        if key not in self._memory:
-            self._memory[key] = compute()
-        return cast(T, self._memory[key])

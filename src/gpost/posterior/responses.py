@@ -103,7 +103,7 @@ def invert(
 
 
 class Response(Distribution):
-    """For sampled parameters or several latent functions. A draw's go with one another, so every draw has points."""
+    """For any likelihood. A draw's parameters and latent functions go with one another, so every draw has points."""
 
     def __init__(self, observations: Observations, normals: Normals) -> None:
         self.observations = observations

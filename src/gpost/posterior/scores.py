@@ -76,12 +76,16 @@ def _crps(observations: Observations, normals: Normals, undone: Transform | None
     return 2 * np.where(weights == 0, 0, weights * gaps).mean(1)
 
 
+def is_point_mass(observations: Observations) -> Array:
+    """Whether each response is an exact zero of a likelihood that otherwise has a density."""
+    likelihood = observations.likelihood
+    return (observations.rows.y == 0) & likelihood.support.has_zero & (not likelihood.discrete)
+
+
 def log_jacobian(transform: Transform, observations: Observations) -> Array:
     """What each row's log density of T(y) gains as one of y. A probability, as of a censored row, gains nothing."""
-    likelihood = observations.likelihood
-    y = observations.rows.y
-    is_mass = (y == 0) & likelihood.support.has_zero & (not likelihood.discrete)
-    return np.where(is_mass | (likelihood.censoring(observations.rows.known) != 0), 0, transform.log_jacobian(y))
+    is_censored = observations.likelihood.censoring(observations.rows.known) != 0
+    return np.where(is_point_mass(observations) | is_censored, 0, transform.log_jacobian(observations.rows.y))
 
 
 def _coverage(observations: Observations, response: Distribution, tail: float) -> Array:

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from gpost.covariance import linalg
-from gpost.covariance.basis import Basis, Statistics
+from gpost.covariance.basis import Statistics
 from gpost.covariance.frontal import LEAF_VARIABLES, Dissection, SparseCholesky
 from gpost.covariance.processes import Process
 from gpost.covariance.resources import require_memory
@@ -44,7 +44,7 @@ def field_operations(places: int, processes: Sequence[Process], sizes: Sizes, fe
     return whitening_operations(places, processes, sizes, sizes.block) + factor + 2 * features**2 * places
 
 
-class FieldVecchia(NearbyStructure[Merged]):
+class FieldVecchia(NearbyStructure):
     """Its weights are g at each place."""
 
     def __init__(self, near: Neighbourhoods, sizes: Sizes) -> None:
@@ -58,9 +58,6 @@ class FieldVecchia(NearbyStructure[Merged]):
         request = f"A sparse factor of {self.size:,} places with {self.sizes.neighbours} neighbours"
         require_memory(FACTORS_HELD * dissection.entries, request, "Use a smaller `m`, or pool nearby rows.")
         return dissection
-
-    def digest(self, basis: Basis, target: Array, precision: Array) -> Merged:
-        return self.merge(basis, target, precision)
 
     def factor(self, values: Array, digest: Merged, scale: float) -> "FieldFactor":
         return FieldFactor(self, values, digest, scale)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpost.covariance.basis import consecutive
 from gpost.data.rows import spans
-from gpost.solvers.base import Conditional, EvidenceGradient, Normal, Pullback, Scale, Sites, Solver, Transport
+from gpost.solvers.base import Conditional, EvidenceGradient, Normal, Pullback, Sites, Solver, Transport
 from gpost.spec.base import Array
 
 ROWS_PER_STRETCH = 512
@@ -57,21 +57,19 @@ class JointSolver:
         pairs = zip(self.members, spans(target.shape[-1], len(self.rows)), strict=True)
         return [member.absorb(target[..., at], precision[..., at]) for member, at in pairs]
 
-    def condition_each(
-        self, values: Array, sites: list[Sites] | None, scale: Scale = 1.0, prune: bool = True
-    ) -> list[Conditional]:
+    def condition_each(self, values: Array, sites: list[Sites] | None, prune: bool = True) -> list[Conditional]:
         priors = {member: member.prior(values) for member in dict.fromkeys(self.members)}
         return [
-            member.condition(priors[member], sites[index] if sites else None, scale, prune)
+            member.condition(priors[member], sites[index] if sites else None, prune=prune)
             for index, member in enumerate(self.members)
         ]
 
-    def condition(self, values: Array, sites: list[Sites] | None, scale: Scale = 1.0, prune: bool = True) -> Transport:
-        """`scale` multiplies every precision. A pullback needs `prune=False`."""
+    def condition(self, values: Array, sites: list[Sites] | None, prune: bool = True) -> Transport:
+        """A pullback needs `prune=False`."""
         if len(self.members) == 1:
             member = self.members[0]
-            return member.condition(member.prior(values), sites[0] if sites else None, scale, prune)
-        conditionals = self.condition_each(values, sites, scale, prune)
+            return member.condition(member.prior(values), sites[0] if sites else None, prune=prune)
+        conditionals = self.condition_each(values, sites, prune)
         return JointTransport([_Placed(*each) for each in zip(conditionals, self.z_parts, self.parts, strict=True)])
 
     def latents(self, coefficients: Array) -> Iterator[tuple[slice, Array]]:

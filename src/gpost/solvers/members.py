@@ -14,6 +14,7 @@ from gpost.covariance.normal import draw_prior
 from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
 from gpost.data.rows import Rows, positions_by_code
+from gpost.solvers.structure import reaches_of
 from gpost.spec.base import Array
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Member(ABC):
         return np.zeros(len(query.rows))
 
     def reaches(self, values: Array) -> Array:
-        return np.where(values[self.slots] != 0, np.abs(values[self.slots]), 1)
+        return reaches_of(values, self.slots)
 
 
 class GroupMember(Member):
@@ -117,6 +118,9 @@ class CurvesMember(Member):
         self.pairs = Pairs(process, process.inputs(self.points), *pairs_within(self.level_of_weight))
         self.slots = process.slots
         self.amplitudes = np.array([process.amplitude])
+
+    def reaches(self, values: Array) -> Array:
+        return reaches_of(values, self.slots, self.process.angle_slots)
 
     def covariances(self, values: Array) -> Array:
         return self.pairs.evaluate(values).packed

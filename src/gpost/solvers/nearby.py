@@ -15,10 +15,9 @@ from gpost.covariance.places import LocalKernel, Metric, Places
 from gpost.covariance.processes import Process
 from gpost.covariance.query import Query
 from gpost.covariance.simulation import Field
-from gpost.covariance.sums import runs
 from gpost.covariance.vecchia import Covariance, Whitening, factorised, roughness_of
 from gpost.data.rows import Rows
-from gpost.solvers.structure import Placement, Structure
+from gpost.solvers.structure import Placement, Structure, reaches_of
 from gpost.spec.base import Array
 
 LEAST_VARIANCE = 1e-5  # of the largest roughness, where a multiplier is zero
@@ -84,7 +83,7 @@ class Merged(NamedTuple):
     within: Array  # (column, column): the weighted products of the rows' departures from those means
 
 
-class NearbyStructure[Digest](Structure[Digest, "NearbyPlacement"]):
+class NearbyStructure(Structure[Merged, "NearbyPlacement"]):
     """Its weights start with g at each place."""
 
     coarse_share: ClassVar[float] = 0.0  # of the places, which get twice the neighbours
@@ -102,7 +101,7 @@ class NearbyStructure[Digest](Structure[Digest, "NearbyPlacement"]):
     def partition(self) -> Partition:
         return Partition(self.near.x, self.sizes.reach, self.near.order)
 
-    def merge(self, basis: Basis, target: Array, precision: Array) -> Merged:
+    def digest(self, basis: Basis, target: Array, precision: Array) -> Merged:
         columns = np.concatenate([basis.apply(np.eye(basis.size)), target[None]])
         total = self.places.total(precision)
         if not self.places.has_repeats:
@@ -127,14 +126,11 @@ class NearbyStructure[Digest](Structure[Digest, "NearbyPlacement"]):
 
     def standardised(self, values: Array, weights: Array, term: str) -> Array:
         """The terms share their weights."""
-        result = np.empty((len(values), self.places.size))
-        for own, run in runs(values):
-            result[run] = self.whitening(own).times(weights[run, : self.places.size])
-        return result
+        return self.whitening(values).times(weights[:, : self.places.size])
 
     def reaches(self, values: Array) -> Array:
         angles = [slot for each in self.near.processes for slot in each.angle_slots]
-        return np.where(np.isin(self.slots, angles), np.degrees(1.0), super().reaches(values))
+        return reaches_of(values, self.slots, angles)
 
 
 def as_statistics(gram: Array) -> Statistics:

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from gpost.covariance.basis import Basis, Statistics
+from gpost.covariance.basis import Statistics
 from gpost.covariance.kriging import Kriged
 from gpost.covariance.neighbours import Blocks
 from gpost.covariance.processes import Process
@@ -36,7 +36,7 @@ def noisy_operations(places: float, processes: Sequence[Process], sizes: Sizes, 
     return 1.1 * whitening_operations(places, processes, sizes, features + 1) + places * features**2
 
 
-class NoisyVecchia(NearbyStructure[Merged]):
+class NoisyVecchia(NearbyStructure):
     """A draw's weights are g at each place, and then the targets and the noise variances that it was drawn from.
 
     New rows are drawn from those, as predicting them from g would magnify the approximation's small errors in g.
@@ -49,9 +49,6 @@ class NoisyVecchia(NearbyStructure[Merged]):
         self.size = 3 * self.places.size
         self.z_size = 2 * self.places.size
         self.counts = [1.0] * len(self.levels)  # how many blocks each one of a level stands for
-
-    def digest(self, basis: Basis, target: Array, precision: Array) -> Merged:
-        return self.merge(basis, target, precision)
 
     def factor(self, values: Array, digest: Merged, scale: float) -> "NoisyFactor":
         return NoisyFactor(self, values, digest, scale)

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from gpost.covariance import linalg
-from gpost.solvers.base import Cavity, EvidenceGradient, Normal, Scale, Sites, Solver, Transport
+from gpost.solvers.base import Cavity, EvidenceGradient, Normal, Sites, Solver, Transport
 from gpost.solvers.joint import JointSolver
 from gpost.solvers.whitened import Whitened, factor_operations
 from gpost.spec.base import Array
@@ -46,7 +46,7 @@ class RivalSolver(JointSolver):
         np.put_along_axis(targets, self.rivals, -target.reshape(self.rivals.shape), 0)
         return [Sites(targets, precisions)]
 
-    def condition(self, values: Array, sites: list[Sites] | None, scale: Scale = 1.0, prune: bool = True) -> Transport:
+    def condition(self, values: Array, sites: list[Sites] | None, prune: bool = True) -> Transport:
         member = self.members[0]
         prior = member.condition(member.prior(values), None)
         assert sites is not None and isinstance(prior, Whitened)

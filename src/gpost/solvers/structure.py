@@ -5,6 +5,7 @@ as states or effects. A *column* is a vector over the training rows, and several
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -114,4 +115,10 @@ class Structure[Digest, Placed: Placement](ABC):
 
     def reaches(self, values: Array) -> Array:
         """For each of `slots`, how far the parameter could move. A small share of that is the step of a difference."""
-        return np.where(values[self.slots] != 0, np.abs(values[self.slots]), 1)
+        return reaches_of(values, self.slots)
+
+
+def reaches_of(values: Array, slots: Array, angles: Sequence[int] = ()) -> Array:
+    """Each parameter's own size, but a radian for an angle, whose zero is nowhere special."""
+    sizes = np.where(values[slots] != 0, np.abs(values[slots]), 1)
+    return np.where(np.isin(slots, angles), np.degrees(1.0), sizes)

@@ -115,6 +115,16 @@ def drop_stale_overrides(kind: type, base: type, source: str, derived: Sequence[
             setattr(kind, name, getattr(base, name))
 
 
+class Remembering:
+    """For results that cost much and depend on the object alone. Two threads may both compute one."""
+
+    def remembered[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        memory: dict[Hashable, T] = vars(self).setdefault("_memory", {})
+        if key not in memory:
+            memory[key] = compute()
+        return memory[key]
+
+
 def show(value: object) -> str:
     """An option as a description prints it."""
     if isinstance(value, float):

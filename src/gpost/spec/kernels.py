@@ -19,7 +19,7 @@ from gpost.spec.priors import Gamma, LogNormal, Parameter, Prior, parameter
 STEP = 1e-6  # relative step of the finite differences that stand in for derivatives not written out
 TINY_STEP = 1e-300  # stands in for a step of 0 in a divisor
 # Any other field of a kernel is a shape parameter.
-COMMON_FIELDS = ("amplitude", "lengthscale", "isotropic", "on", "sphere", "rotated", "angle", "period")
+COMMON_FIELDS = ("amplitude", "lengthscale", "isotropic", "on", "sphere", "rotated", "angle")
 LARGEST_EXPONENT = 60.0  # exp(−60) is as good as 0, and keeps subnormal numbers, a hundred times slower, out of LAPACK
 TINY = 1e-200  # stands in for 0 under a root or a log
 SHARPEST_SEASON = 1e8  # the largest 1/ℓ² of a periodic kernel; SciPy's scaled Bessel function fails not far above it
@@ -559,8 +559,8 @@ class Periodic(Stationary):
         ℓ, which has no unit. The smaller, the more detail within a cycle.
     isotropic : bool, default False
         Whether the inputs share one lengthscale.
-    on, sphere, rotated, angle : optional
-        Its columns, and how distance is measured among them. See `Stationary`.
+    on : str or sequence of str, optional
+        Its columns, among those of the term. See `Stationary`.
 
     Examples
     --------
@@ -581,6 +581,10 @@ class Periodic(Stationary):
     @property
     def is_periodic(self) -> bool:
         return True
+
+    @property
+    def shape_names(self) -> tuple[str, ...]:
+        return tuple(name for name in super().shape_names if name != "period")
 
     @property
     def stated_lengths(self) -> dict[str, object]:

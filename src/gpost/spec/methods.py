@@ -10,7 +10,7 @@ class Method(Spec):
 
 
 class Auto(Method):
-    """The independence or the transport sampler, or NUTS where they do not suit."""
+    """gpost's own samplers in turn, from the quickest that suits the model, and NUTS if they all fail."""
 
 
 class NUTS(Method):

@@ -181,7 +181,8 @@ class GP(Term):
     ----------
     kernel : kernel or "auto", default "auto"
         Its covariance, such as ``Matern52()`` or ``Periodic("1Y") * Matern32()``. By default the data choose how
-        smooth it is, whether it has a second scale or one lengthscale for all inputs, and whether it carries a trend.
+        smooth it is, whether it has a second scale or one lengthscale for all inputs, whether it carries a trend, and
+        whether a map's axes turn.
     on : str, int or sequence of them, optional
         The inputs, by name or position. By default, all columns but the response, trials, exposure and `by`.
     by : str or int, optional

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from gpost.data.encoding import Encoding
-from gpost.spec.kernels import Periodic
+from gpost.spec import terms
 from gpost.spec.model import ModelSpec
-from gpost.spec.terms import GP, Group, Linear
-from gpost.spec.trend import Trend
+from gpost.spec.terms import GP
 from gpost.tables.columns import Columns, open_file
 from gpost.tables.header import find_column
 from gpost.tables.reading import Reading
@@ -18,7 +17,7 @@ def training_columns(path: Path, reading: Reading, model: ModelSpec, response: s
     """`stated` says that the user chose the likelihood. If not, the response may hold labels."""
     needs = [(response, _response_role(model, stated)), *_known_needs(model, True), *_term_needs(model)]
     file = open_file(path, reading, dict(needs))
-    if any(isinstance(term, GP | Linear) and term.on is None for term in model.all_terms):  # it takes every other
+    if any(term.takes_other_columns for term in model.all_terms):
         taken = [file.locate(name).places[0] for name in (*dict(needs), *reading.join[1:])]
         needs += [(name, ANY) for place, name in enumerate(file.header) if name and place not in taken]
         needs.sort(key=lambda need: file.locate(need[0]).places)
@@ -68,7 +67,7 @@ def _fitted_needs(encoding: Encoding) -> Iterator[tuple[str, Role]]:
 
 def _response_role(model: ModelSpec, stated: bool) -> Role:
     if model.likelihood.per_class:
-        return LEVEL
+        return SEEN_LEVEL if model.likelihood.labels_are_numbers else LEVEL
     return NUMBER if stated and not model.likelihood.labelled else OUTCOME
 
 
@@ -82,15 +81,6 @@ def _known_needs(model: ModelSpec, with_responses: bool = False) -> Iterator[tup
 
 def _term_needs(model: ModelSpec) -> Iterator[tuple[str, Role]]:
     for term in model.all_terms:
-        if isinstance(term, Group):
-            yield term.on, LEVEL
-            yield from ((name, ANY) for name in term.slopes or ())
-        if isinstance(term, Trend):
-            yield from ((name, VALUE) for name in term.inputs)
-        if isinstance(term, Linear):
-            yield from ((name, ANY) for name in term.on or ())
-        if isinstance(term, GP):
-            cyclic = any(isinstance(part, Periodic) for part in term.kernel.parts)
-            yield from ((name, CYCLE if cyclic else VALUE) for name in term.on or ())
-        if term.by:
-            yield term.by, ANY
+        of_numbers = CYCLE if isinstance(term, GP) and term.kernel.is_periodic else VALUE
+        roles = {terms.Role.LEVELS: LEVEL, terms.Role.NUMBERS: of_numbers}
+        yield from ((use.column, roles.get(use.role, ANY)) for use in term.uses)

@@ -132,9 +132,13 @@ WRITERS: dict[str, Callable[[Iterable[pd.DataFrame], BinaryIO], None]] = {
 }
 
 
-def write_table(parts: Iterable[pd.DataFrame], path: Path) -> None:
-    """To `path`, which changes only once every part is written."""
+def check_format(path: Path) -> None:
     if path.suffix.lower() not in WRITERS:
         raise GpostError(f"Cannot tell a format from the name {path}. End it in one of {', '.join(WRITERS)}.")
+
+
+def write_table(parts: Iterable[pd.DataFrame], path: Path) -> None:
+    """To `path`, which changes only once every part is written."""
+    check_format(path)
     with replacing(path) as temporary, open(temporary, "wb") as stream:
         WRITERS[path.suffix.lower()](parts, stream)

@@ -149,6 +149,9 @@ class VaryingGaussian(Modelled):
     def cdf(self, y: Array, f: Array, **arguments: Own) -> Array:
         return super().cdf(y, f)
 
+    def upper_tail(self, y: Array, f: Array, **arguments: Own) -> Array:
+        return super().upper_tail(y, f)
+
     def sample(self, rng: Generator, f: Array, **arguments: Own) -> Array:
         return super().sample(rng, f)
 

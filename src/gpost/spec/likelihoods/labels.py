@@ -42,6 +42,11 @@ class ReadsResponses(HasArguments):
         return False
 
     @property
+    def labels_are_numbers(self) -> bool:
+        """Whether cells such as 1 and 2 in a file are numbers, and never codes that a later row may add letters to."""
+        return False
+
+    @property
     def orders_labels(self) -> bool:
         """Whether `choose_labels` sets their order. If not, the response's column does."""
         return False

@@ -124,6 +124,10 @@ class Ordinal(Likelihood):
         return (Latent(MAIN, has_intercept=self._is_fixed),)
 
     @property
+    def labels_are_numbers(self) -> bool:
+        return not any(isinstance(label, str) for label in self.order or ())
+
+    @property
     def simulated_classes(self) -> int:
         stated = self.classes or len(self.order or ())
         return stated or (len(self.cutpoints) + 1 if self._is_fixed else SIMULATED_CLASSES)

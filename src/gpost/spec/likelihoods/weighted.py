@@ -79,6 +79,9 @@ class Weighted(Wrapper):
         rules = self.family.violations(y, **arguments)
         return rules if weights is None else [Rule(not_counts(weights), WHOLE_WEIGHTS), *rules]
 
+    def check_posterior(self, y: Array) -> None:
+        self.family.check_posterior(y)
+
     def latent_scales(self, y: Array, arguments: Mapping[str, Value | None]) -> tuple[Scale, ...]:
         weights = arguments["weights"]
         rows = repeated(np.broadcast_to(1.0 if weights is None else weights, y.shape))

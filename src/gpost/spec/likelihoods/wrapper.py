@@ -78,6 +78,10 @@ class Wrapper(Derived):
         return f"{type(self).__name__}({self.family.title})"
 
     @property
+    def labels_are_numbers(self) -> bool:
+        return self.family.labels_are_numbers
+
+    @property
     def orders_labels(self) -> bool:
         return self.family.orders_labels
 
