@@ -14,6 +14,7 @@ from scipy.special import expit
 import gpost
 from gpost.posterior.patterns import Patterns
 
+from .measure import timed
 from .report import markdown
 
 SIDE = 100  # of the grid that is averaged
@@ -65,9 +66,7 @@ def grid(side, reach=1.0):
 
 
 def seconds(call):
-    started = time.process_time()
-    call()
-    return time.process_time() - started
+    return timed(call, time.process_time).seconds
 
 
 def first_and_again(fit, call, repeats):

@@ -23,7 +23,7 @@ import gpost
 from gpost.inference import sampling
 from gpost.solvers.joint import JointSolver
 
-from .workloads import CLASSES, ROOT, TRIALS
+from .workloads import CLASSES, TRIALS
 
 ROWS = 25
 FUNCTIONS = "smooth", "rough", "trending"  # of the study of coverage, in turn
@@ -472,7 +472,7 @@ def main():
     parser.add_argument("--methods", nargs="+", choices=("auto", "nuts"), default=["auto", "nuts"])
     parser.add_argument("--routes", nargs="*", choices=ROUTES, help="the larger models instead; by default all")
     parser.add_argument("--jobs", type=int, default=-1, help="processes; by default one for each core")
-    parser.add_argument("--figure", type=Path, default=ROOT / "docs" / "figures" / "calibration.png")
+    parser.add_argument("--figure", type=Path, default=Path("calibration.png"))
     parser.add_argument("--folder", type=Path, help="keep the outcomes here, so that a stopped run can go on")
     parser.add_argument("--coverage", action="store_true", help="measure the intervals of automatic fits instead")
     options = parser.parse_args()

@@ -2,7 +2,6 @@
 
 import argparse
 import resource
-import time
 from collections.abc import Callable
 from functools import partial
 from itertools import product
@@ -20,6 +19,7 @@ from gpost.forms.dense import Dense
 from gpost.posterior.assembly import Assembly
 
 from .datasets import HOUSES, Split, california, heaton, ozone, rainfall, read
+from .measure import timed
 from .rivals import ON_CALIFORNIA, ON_HEATON, ON_OZONE, PLACE, GPBoost, normal_scores
 
 OPTIONS = {"seed": 1, "cores": 1, "progress": False}
@@ -75,11 +75,6 @@ RACES = {
 }
 
 
-def timed(call):
-    started = time.perf_counter()
-    return call(), time.perf_counter() - started
-
-
 def shown(scores):
     return ", ".join(f"{name} {value:.4f}" for name, value in scores.items())
 
@@ -93,8 +88,8 @@ def verdict(fit):
 def race(name):
     load, formula, peer = RACES[name]
     train, test = load()
-    fit, seconds = timed(partial(gpost.fit, formula, train, likelihood=peer.likelihood, **OPTIONS))
-    scores, scoring = timed(partial(fit.score, test, level=0.95))
+    seconds, fit = timed(partial(gpost.fit, formula, train, likelihood=peer.likelihood, **OPTIONS))
+    scoring, scores = timed(partial(fit.score, test, level=0.95))
     print(f"{name}: {verdict(fit)}\n  gpost: fit {seconds:.1f} s, scores {scoring:.1f} s; {shown(scores)}", flush=True)
     if peer.is_installed:
         theirs = peer.run(load, formula.split()[0], level=0.95)
@@ -177,8 +172,8 @@ def maps():
         ),
     }
     for name, (frame, formula, likelihood, inputs) in cases.items():
-        fit, seconds = timed(partial(gpost.fit, formula, frame, likelihood=likelihood, **OPTIONS))
-        mapping = timed(partial(fit.predict, grid_over(frame, inputs, 100)))[1]
+        seconds, fit = timed(partial(gpost.fit, formula, frame, likelihood=likelihood, **OPTIONS))
+        mapping = timed(partial(fit.predict, grid_over(frame, inputs, 100))).seconds
         print(f"{name}: {verdict(fit)}\n  fit {seconds:.1f} s, map {mapping:.1f} s", flush=True)
 
 
@@ -192,7 +187,7 @@ def draws():
     grid = grid_over(frame, ("x1", "x2"), 317)
     for kernel, approx in [("matern32", each) for each in ("exact", "hsgp", "inducing", "vecchia")] + [("se", "exact")]:
         fit = gpost.fit(f"y ~ gp(x1, x2, kernel={kernel}, approx={approx})", frame, draws=100, **OPTIONS)
-        one, five = (timed(partial(fit.sample, grid, size))[1] for size in (1, 5))
+        one, five = (timed(partial(fit.sample, grid, size)).seconds for size in (1, 5))
         form = next(iter(fit.info.approximations.values()))
         print(f"{kernel}, {form}: one draw {one:.1f} s, and each further one {(five - one) / 4:.1f} s", flush=True)
 
@@ -204,7 +199,7 @@ def million():
         x = rng.random((rows, 2))
         y = rough_field(x, 0.5, 20 / np.sqrt(rows), rng, waves=500) + rng.normal(0, 0.1, rows)
         frame = pd.DataFrame({"x1": x[:, 0], "x2": x[:, 1], "y": y})
-        fit, seconds = timed(partial(gpost.fit, "y ~ gp(x1, x2, kernel=exponential, isotropic=True)", frame, **OPTIONS))
+        seconds, fit = timed(partial(gpost.fit, "y ~ gp(x1, x2, kernel=exponential, isotropic=True)", frame, **OPTIONS))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
         print(f"{verdict(fit)}\n  fit {seconds:.1f} s, peak memory {peak:.2f} GB", flush=True)
 

@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,8 +26,8 @@ import gpost
 from gpost import GP, Model
 from gpost.solvers.structured import StructuredSolver
 
+from .measure import timed
 from .report import load, markdown, number
-from .workloads import ROOT
 
 NEW_ROWS, JOINT_ROWS, PATHS = 2500, 400, 20
 SMOOTH_WAVES, ROUGH_WAVES = 60, 1000
@@ -140,12 +139,6 @@ CASES = [
 THROUGH_INTERFACES = [
     Case(likelihood, "smooth", rows) for likelihood in ("gaussian", "bernoulli") for rows in (60, 5000)
 ]
-
-
-def timed(call):
-    started = time.perf_counter()
-    result = call()
-    return time.perf_counter() - started, result
 
 
 def fastest(call):
@@ -356,7 +349,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.grid", description=__doc__)
     parser.add_argument("words", nargs="*", help="run only the cases whose names hold one of these, as in `exact`")
     parser.add_argument("--keep", type=Path, help="a file for each case's times, from which a stopped run goes on")
-    parser.add_argument("--figure", type=Path, default=ROOT / "docs" / "figures" / "grid.png")
+    parser.add_argument("--figure", type=Path, default=Path("grid.png"))
     options = parser.parse_args()
     warnings.simplefilter("ignore", gpost.GpostWarning)  # the verdicts are printed
     cases = [case for case in CASES if any(word in str(case) for word in options.words or [""])]

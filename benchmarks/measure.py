@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from arviz_stats.base import array_stats
@@ -21,6 +22,17 @@ from .workloads import ROOT, WORKLOADS
 THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 COMPARED_ROWS = 5  # values of f that are kept for the check of agreement
 AXES = {"chain_axis": 0, "draw_axis": 1}
+
+
+class Timed(NamedTuple):
+    seconds: float
+    result: object
+
+
+def timed(call, clock=time.perf_counter):
+    started = clock()
+    result = call()
+    return Timed(clock() - started, result)
 
 
 def all_cores():

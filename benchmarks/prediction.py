@@ -1,8 +1,6 @@
-"""The worst error of `predict` against every draw computed in full, and the time of a 50 x 50 map beside the fit's."""
+"""The worst error of `predict` against every draw computed in full."""
 
 import argparse
-import pickle
-import time
 import warnings
 
 import numpy as np
@@ -16,7 +14,6 @@ from .tools.gpost import make_model
 from .workloads import WORKLOADS
 
 MAPPED = ("moons50", "moons300", "exact640", "hsgp640")
-SIDE = 50
 ALL_DRAWS = 10**6
 TAIL = [0.0005, 0.05, 0.5, 0.95, 0.9995]
 MARGINS = (0, 0.2, 1)  # beyond the data on each side, as shares of their range
@@ -40,14 +37,6 @@ def ranges(fit, margin):
     }
 
 
-def map_rows(fit):
-    """A grid over the first two inputs, with any others at their centres."""
-    box = ranges(fit, 0.1)
-    sides = [np.linspace(low, high, SIDE) for low, high in list(box.values())[:2]]
-    centres = {name: np.mean(ends) for name, ends in box.items()}
-    return pd.DataFrame(centres | dict(zip(box, map(np.ravel, np.meshgrid(*sides)), strict=False)))
-
-
 def scattered_rows(fit, margins):
     rng = np.random.default_rng(0)
     boxes = (ranges(fit, margin) for margin in margins)
@@ -69,26 +58,14 @@ def errors(fit, rows):
     return worst
 
 
-def timed(call):
-    started = time.process_time()
-    result = call()
-    return time.process_time() - started, result
-
-
 def measure(name, seed):
     model, X, y = problem(name)
-    fit_seconds, fit = timed(lambda: model.fit(X, y, seed=seed, cores=1))
-    rows = map_rows(fit)
-    saved = pickle.dumps(fit)  # each timing starts from a fit that has cached nothing
-    map_seconds = min(timed(lambda: pickle.loads(saved).predict(rows))[0] for _ in range(2))
+    fit = model.fit(X, y, seed=seed, cores=1)
     stated_bounds = name in WORKLOADS and WORKLOADS[name].basis
     mean, sd, quantile = errors(fit, scattered_rows(fit, (0, 0.1) if stated_bounds else MARGINS))
     return {
         "case": name,
         "draws": f"{len(fit.posterior.values):,}",
-        "fit (s)": f"{fit_seconds:.2f}",
-        "map (s)": f"{map_seconds:.2f}",
-        "map / fit": f"{map_seconds / fit_seconds:.1f}",
         "mean": f"{mean:.3f}",
         "sd": f"{sd:.3f}",
         "quantiles": f"{quantile:.3f}",
@@ -96,7 +73,7 @@ def measure(name, seed):
 
 
 def main():
-    names = [*MAPPED, *map(str, CASES)]
+    names = [*MAPPED, *(str(case) for case in CASES if case.shape != "levels")]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"all by default: {', '.join(names)}")
     parser.add_argument("--seed", type=int, default=1)
@@ -104,9 +81,7 @@ def main():
     for name in set(options.cases) - set(names):
         parser.error(f"unknown case {name!r}")
     warnings.simplefilter("ignore", gpost.GpostWarning)
-    model, X, y = problem("moons50")
-    model.fit(X, y, seed=0, cores=1).predict(X)  # so that no case pays for the imports
-    columns = ["case", ">draws", ">fit (s)", ">map (s)", ">map / fit", ">mean", ">sd", ">quantiles"]
+    columns = ["case", ">draws", ">mean", ">sd", ">quantiles"]
     print(markdown(columns, []), end="")
     for name in options.cases or names:
         print(markdown(columns, [measure(name, options.seed)]).splitlines()[-1], flush=True)

@@ -88,15 +88,6 @@ def births(number, run):
     return {"noise": fit.draws["noise"].mean(), "trend lengthscale, days": fit.draws["trend.lengthscale"].mean()}
 
 
-def co2(kernel, run):
-    """Fitted on the months before March 2014, and scored on the ten years from then."""
-    frame = run.read("mauna_loa_co2_monthly")
-    past = frame.decimal_date < 2014 + 2 / 12
-    trend = GP(kernel, on="decimal_date", name="trend")
-    model = Model(trend, GP(gpost.Periodic(period=1), on="decimal_date", name="season"))
-    return run.fit(model, frame[past], "co2").score(frame[~past])
-
-
 def coal(run):
     fit = run.fit(Model(likelihood="poisson"), run.read("coal_yearly"), "disasters")
     return dict(zip(("rate in 1870", "rate in 1920"), fit.predict({"year": [1870, 1920]}).mean, strict=True))
@@ -122,21 +113,8 @@ def rongelap(run):
     return {"nugget": run.fit(model, run.read("rongelap"), "count").draws["nugget.amplitude"].mean()}
 
 
-def finland(run):
-    run.fit(Model(likelihood=gpost.Poisson(exposure="expected")), run.read("finland_disease_map"), "deaths")
-
-
-def bikes(run):
-    seasons = [
-        GP(gpost.Periodic(period=hours), on="t_hours", name=name) for name, hours in (("day", 24), ("week", 168))
-    ]
-    model = Model(GP(on="t_hours", name="trend"), *seasons, likelihood="negative_binomial")
-    return {"dispersion": run.fit(model, run.read("bike_sharing_hourly"), "cnt").draws["dispersion"].mean()}
-
-
-def whole(name, likelihood, response, run):
-    """One GP of every input, with a lengthscale for each."""
-    run.fit(Model(likelihood=likelihood), run.read(name), response)
+def banana(run):
+    run.fit(Model(likelihood="bernoulli"), run.read("banana"), "y")
 
 
 def folds(name, run):
@@ -175,11 +153,7 @@ def splits(name, response, kernel, run):
 
 STUDIES = {
     **{f"births{number}": partial(births, number) for number in (3, 6, 7)},
-    "co2": partial(co2, gpost.SquaredExponential()),
-    "co2-matern": partial(co2, gpost.Matern32()),
-    **{study.__name__: study for study in (coal, loaloa, rongelap, finland, bikes)},
-    **{name: partial(whole, name, "bernoulli", "y") for name in ("banana", "pima", "ionosphere")},
-    "concrete": partial(whole, "concrete", "gaussian", "strength"),
+    **{study.__name__: study for study in (coal, loaloa, rongelap, banana)},
     **{f"{name}-folds": partial(folds, name) for name in ("pima", "crabs", "sonar", "ionosphere")},
     "concrete-splits": partial(splits, "concrete", "strength", gpost.SquaredExponential()),
     "concrete-splits-matern": partial(splits, "concrete", "strength", gpost.Matern32()),
