@@ -3,7 +3,7 @@
 import reprlib
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ from gpost.posterior.original import on_scale
 from gpost.posterior.predictive import KINDS, Empirical
 from gpost.posterior.record import Posterior
 from gpost.spec.base import Array
+from gpost.spec.likelihoods.records import MAIN
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,6 +51,21 @@ class Request:
         classes = (len(self.posterior.encoding.labels),) if per_class and self.kind in KINDS else ()
         return np.full((*leading, len(self.complete), *classes), np.nan)
 
+    def _only_function(self) -> str | None:
+        """The one latent function on which the prediction depends, if there is no other."""
+        if self.kind not in KINDS:
+            return self.kind
+        has_link = self.kind == "mean" and not self.undone and self.posterior.assembly.likelihood.mean_link
+        return MAIN if self.kind == "latent" or has_link else None
+
+    def _needed(self) -> Query:
+        """Without the terms of the other functions, each of which costs as much."""
+        name = self._only_function()
+        if name is None:
+            return self.query
+        own = next(each for each in self.posterior.assembly.layout.functions if each.latent.name == name)
+        return replace(self.query, terms=self.query.terms & {own.intercept, *own.terms})
+
     def distributions(self) -> Iterator[tuple[Array, Distribution]]:
         """The positions of a few rows at a time, with their distributions."""
         positions = np.flatnonzero(self.complete)
@@ -60,7 +76,7 @@ class Request:
                 parameter = assembly.observations(rows[span]).arguments(self.posterior.values)[self.kind]
                 yield positions[span], Empirical(np.atleast_2d(parameter))
             return
-        for normals in normals_at(self.posterior, self.query, self.draws):
+        for normals in normals_at(self.posterior, self._needed(), self.draws):
             observations = assembly.observations(rows[normals.rows])
             yield positions[normals.rows], on_scale(self.undone, self.kind, observations, normals)
 
