@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
+from support import assert_moments
 
 import gpost as g
 from gpost.cli import main
@@ -183,3 +184,16 @@ def test_the_command_line_fits_it(name, tmp_path):
     out = tmp_path / "fit.nc"
     assert main(["fit", str(path), "y ~ x", "--likelihood", "ordinal", "--seed", "1", "--out", str(out)]) == 0
     assert g.load(out).labels == ((0, 1, 2, 3) if path.suffix == ".csv" else tuple(LEVELS))
+
+
+@pytest.mark.parametrize("rows", [1500, pytest.param(12_000, marks=pytest.mark.slow)])
+def test_many_rows_leave_the_cut_points_free_to_follow_a_shift_of_f(rows):
+    rng = np.random.default_rng(0)
+    site = np.arange(rows) % 2
+    data = {"site": site, "y": np.digitize(site - 0.5 + rng.logistic(size=rows), [-1, 1])}
+    model = g.Model(g.Group("site", amplitude=1), likelihood=g.Ordinal(cutpoints=g.Normal(0, 2)))
+    fit = model.fit(data, "y", seed=1, cores=1)
+    assert fit.info.method == "transport sampler"
+    # The data fix only differences. A common shift has the precision of two effects and two cut points in the prior.
+    sd = (2 / 1**2 + 2 / 2**2) ** -0.5
+    assert_moments(fit.draws["cutpoints"].mean(-1), 0, sd, error=2 / np.sqrt(rows))

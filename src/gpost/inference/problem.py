@@ -39,6 +39,7 @@ ROUND_MULTIPLE = 50  # draws of each chain, so that the print-out shows a round 
 WORTH_A_SURROGATE = 1.5e7  # the cost of one θ, from which an emulator is cheaper than more θ,
 SEVERAL = 6  # as it is at any cost with so many hyperparameters, whose ridges and plateaus a mixture misses.
 MOST_SPREAD = 12  # The modes together may be at most so many times as wide as any one
+PINNED_NATS = 2.0  # lost over one sd, as if the posterior were half as wide
 
 MODE_SHARE = 0.1  # of a region's covariance, which keeps it positive definite when the draws are few
 OWN_REGION_DISTANCE = 2.0  # sds from every centre, beyond which a place where a chain stuck gets sites of its own
@@ -152,7 +153,16 @@ class Problem:
     def suits_frozen_sites(self) -> bool:
         """With many rows and one mode the sites barely follow θ, and on a basis it saves much to digest them once."""
         many_rows = len(self.solver.rows) > MANY_ROWS / 2
-        return self.is_latent and many_rows and not self.solver.needs_rows and len(self.modes) == 1
+        is_simple = self.is_latent and many_rows and not self.solver.needs_rows and len(self.modes) == 1
+        return is_simple and not (self.propagation.observations.sampled and self._pins_a_parameter())
+
+    def _pins_a_parameter(self) -> bool:
+        """Whether frozen sites hide a ridge on which f follows the likelihood's parameters, as it does cut points."""
+        mode = self.modes[0]
+        steps = np.linalg.cholesky(mode.covariance).T  # each should lose half a nat
+        thetas = mode.theta + np.r_[np.zeros((1, len(steps))), steps, -steps]
+        heights = self.joint(FrozenSites(self.propagation, mode.theta)).approximate(thetas, self.rng)
+        return bool(np.max(heights[0] - heights[1:].reshape(2, -1).mean(0)) > PINNED_NATS)
 
     @property
     def propagation(self) -> Propagation:

@@ -142,7 +142,9 @@ class Propagation(Evidence):
         return now
 
     def near(self, theta: Array, workers: Workers) -> LogDensity:
-        if len(self.observations.rows) < HELD_FROM_ROWS:
+        observations = self.observations
+        has_cut_points = any(name in observations.vectors for name in observations.sampled)
+        if len(observations.rows) < HELD_FROM_ROWS or has_cut_points:  # held sites would keep f from following those
             return self
         try:
             return HeldSites(self, self.converge(self.parameters.values(theta)))

@@ -57,6 +57,11 @@ def _first_try(problem: Problem) -> bool:
     return _few_hyperparameters(problem) and not problem.failures
 
 
+def _first_try_or_after_frozen(problem: Problem) -> bool:
+    """Frozen sites are tried without moves of z, then with them, and then set free. Each costs far more."""
+    return _few_hyperparameters(problem) and (not problem.failures or problem.suits_frozen_sites)
+
+
 def _first_try_of_many(problem: Problem) -> bool:
     """Several hyperparameters seldom lack a plateau or a bent ridge, where independent proposals are too thin."""
     is_suited = problem.parameters.size > MOST_EMULATED and len(problem.modes) == 1 and not problem.is_latent
@@ -110,10 +115,10 @@ AUTOMATIC = (
     Strategy("independence, mended twice", MarginalIndependence(), _another_try, TOO_SLOW),
     Strategy("swarm, at greater cost", SwarmMarginal(), _is_not_cheap, PATIENT),
     Strategy("independence of θ and f", JointIndependence(), _first_try, POOR),
-    Strategy("transport with frozen sites", FrozenTransport(), _first_try, POOR),
+    Strategy("transport with frozen sites", FrozenTransport(), _first_try_or_after_frozen, POOR),
     Strategy("collapsed transport", CollapsedTransport(), _first_try, POOR),
     Strategy("transport by function", TransportByFunction(), _first_try, POOR),
-    Strategy("transport", Transport(), _first_try, POOR),
+    Strategy("transport", Transport(), _first_try_or_after_frozen, POOR),
     Strategy("guided transport", GuidedTransport(GUIDED_THINNING), _first_try_of_many, PATIENT),
     Strategy("guided transport, after a failure", GuidedTransport(GUIDED_THINNING), _second_try, PATIENT),
     Strategy("transport with local moves", LocalTransport(), _needs_no_thinning, TOO_SLOW),
