@@ -10,6 +10,7 @@ from scipy import optimize, special, stats
 from support import fit_quietly, isotropic, moons_model, reference_rows, squared_exponential
 
 import gpost
+from gpost.covariance import sums
 from gpost.covariance.newrows import NewRows
 from gpost.covariance.resources import numerics
 from gpost.posterior.mixtures import NormalMixture
@@ -299,3 +300,33 @@ def test_strata_of_a_dispersion_give_the_tail_of_every_draw():
     counts = stats.nbinom(dispersion, dispersion / (dispersion + np.exp(np.concatenate(result.latent()))))
     for end in prediction.lower, prediction.upper:
         np.testing.assert_allclose(prediction.exceeds(end), counts.sf(end).mean(0), atol=0.002)
+
+
+class Tent(gpost.Stationary):
+    """It has a kink, which no polynomial in its lengthscale can follow."""
+
+    def correlation(self, r):
+        return np.maximum(1 - r, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "correlation", "most_matrices"),
+    [(gpost.SquaredExponential, lambda r: np.exp(-(r**2) / 2), 200), (Tent, lambda r: np.maximum(1 - r, 0), 1200)],
+)
+def test_kernel_sums_of_many_lengthscales_are_exact(kind, correlation, most_matrices, monkeypatch):
+    rng = np.random.default_rng(0)
+    (process,) = fit_quietly(
+        gpost.Model(gpost.GP(kind())), *wave(), draws=10
+    ).posterior.assembly.layout.processes.values()
+    values = np.exp(0.3 * rng.standard_normal((1000, 3)))
+    alpha, points = rng.standard_normal((1000, 20)), rng.uniform(-3, 3, (1, 20))
+    calls = []
+    plain = sums.KernelSums.__call__
+    monkeypatch.setattr(sums.KernelSums, "__call__", lambda *arguments: calls.append(1) or plain(*arguments))
+    found = np.zeros((1000, len(NEW)))
+    for draws, part in sums.kernel_sums(process, points, NEW[None], values, alpha):
+        found[draws] += part
+    amplitudes, lengths = values.T[process.slots, :, None, None]
+    expected = np.vecmat(alpha, amplitudes**2 * correlation(np.abs(points.T - NEW) / lengths))
+    np.testing.assert_allclose(found, expected, atol=1e-11)
+    assert len(calls) < most_matrices

@@ -92,9 +92,9 @@ class NewRows(Remembering):
             process = block.process
             for rows, weight in self.query.stencil:
                 scale = weight * (process.by.of(rows) if process.by else 1.0)
-                sums = kernel_sums(process, block.features.points, process.inputs(rows))
-                for own, run in runs(values):
-                    means[run] += scale * sums(own, representers[run, part])
+                alpha = representers[:, part]
+                for draws, sums in kernel_sums(process, block.features.points, process.inputs(rows), values, alpha):
+                    means[draws] += scale * sums
 
     def kernel_variances(self, values: Array) -> Array:
         """(draw, row): the prior variance of the chosen blocks that stand for a kernel, by that kernel."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from gpost.covariance.processes import Process
 from gpost.data.rows import spans
@@ -12,6 +13,15 @@ from gpost.spec.base import Array
 CACHE_FLOATS = 2**16  # a matrix of points by rows stays in the processor's cache up to about this size
 FEWEST_ROWS = 128
 GRID_SLACK = 4  # a grid may have this many cells for each row, and must save this factor of kernel values
+
+# The usual kernels are analytic in the log lengthscale, so on this width so many nodes leave an error under 1e-14.
+PANEL_WIDTH = 0.3
+NODES = 15
+WORTH_A_PANEL = 2  # distinct lengthscales for each node
+ROUNDING = 1e-13  # of Σ |α| amplitude²
+
+type Sums = Callable[[Array, Array], Array]
+type Part = tuple[Array, Array]  # the positions of some draws, and their sums (draw, row)
 
 
 def run_starts(values: Array) -> Array:
@@ -64,9 +74,51 @@ class GridSums:
         return np.array([((across.T * each) @ along).take(self.cells) for each in scaled])
 
 
-def kernel_sums(process: Process, points: Array, inputs: Array) -> Callable[[Array, Array], Array]:
+def kernel_sums(process: Process, points: Array, inputs: Array, values: Array, alpha: Array) -> Iterator[Part]:
+    """Σ αᵢ k(pointᵢ, x) at each input, for the draws `values` and `alpha`, a few draws at a time."""
+    sums: Sums = KernelSums(process, points, inputs)
+    panels = list(_panels(process, values))
     if process.factors and all(factor.is_separable for factor in process.factors):
         grid = GridSums(process, points, inputs)
         if grid.pays:
-            return grid
-    return KernelSums(process, points, inputs)
+            sums, panels = grid, []
+    is_left = np.ones(len(values), bool)
+    for draws in panels:
+        found = _across_lengthscales(sums, process, values[draws], alpha[draws])
+        if found is not None:
+            is_left[draws] = False
+            yield draws, found
+    left = np.flatnonzero(is_left)
+    for own, run in runs(values[left]) if len(left) else ():
+        yield left[run], sums(own, alpha[left[run]])
+
+
+def _panels(process: Process, values: Array) -> Iterator[Array]:
+    """Sets of many draws whose kernels differ only in their amplitude and, a little, in one lengthscale."""
+    varying = [slot for slot in process.slots[1:] if np.ptp(values[:, slot])]
+    if len(varying) != 1 or varying[0] not in process.lengthscale_slots:
+        return
+    lengths = values[:, varying[0]]
+    panel = np.log(lengths / lengths.min()) // PANEL_WIDTH
+    for draws in (np.flatnonzero(panel == each) for each in np.unique(panel)):
+        if len(np.unique(lengths[draws])) > WORTH_A_PANEL * NODES:
+            yield draws
+
+
+def _across_lengthscales(sums: Sums, process: Process, values: Array, alpha: Array) -> Array | None:
+    """By Chebyshev interpolation of the kernel in its log lengthscale. None unless that is exact to rounding."""
+    slot = max(process.lengthscale_slots, key=lambda each: np.ptp(values[:, each]))
+    logs = np.log(values[:, slot])
+    centre, half = (logs.max() + logs.min()) / 2, np.ptp(logs) / 2
+    nodes = chebpts1(NODES)
+    weights = chebvander((logs - centre) / half, NODES - 1) @ np.linalg.inv(chebvander(nodes, NODES - 1))
+    scaled = alpha * values[:, [process.amplitude]] ** 2
+    at_nodes = np.tile(values[0], (NODES, 1))
+    at_nodes[:, process.amplitude] = 1
+    at_nodes[:, slot] = np.exp(centre + half * nodes)
+    total = sums(at_nodes[0], weights[:, :1] * scaled)
+    for own, weight in zip(at_nodes[1:], weights.T[1:], strict=True):
+        total += sums(own, weight[:, None] * scaled)
+    tested = logs.argmin()  # an end of the panel, where the error is greatest
+    error = np.abs(total[tested] - sums(values[tested], alpha[[tested]])).max()
+    return total if error <= ROUNDING * np.abs(scaled[tested]).sum() else None

@@ -107,9 +107,8 @@ class DenseSolver(Solver):
             for own, run in runs(values):
                 means[run] += alpha[run] @ process.between(own, self.rows, rows)
         elif not process.is_nugget:  # which at new rows has nothing in common with the training rows
-            sums = kernel_sums(process, process.inputs(self.rows), process.inputs(rows))
-            for own, run in runs(values):
-                means[run] += sums(own, alpha[run])
+            for draws, sums in kernel_sums(process, process.inputs(self.rows), process.inputs(rows), values, alpha):
+                means[draws] += sums
 
 
 class DensePrior(BlockPrior):
