@@ -1,6 +1,6 @@
 """The ways in which a user may ask for a GP term to be computed."""
 
-from abc import ABC
+from abc import ABC, abstractmethod
 from math import inf
 from typing import Any, ClassVar
 
@@ -13,16 +13,16 @@ MOST_NEIGHBOURS = 500
 class Approximation(Spec, ABC):
     """A request for how a GP term is computed. The planner turns it into a form, and chooses what it leaves open.
 
-    An implementation can be built with no arguments, which is what its spelling in `approx=` gives. Where it has no
-    field `m` or `bounds`, that attribute is None.
+    An implementation can be built with no arguments, which is what its spelling in `approx=` gives. It says whether it
+    `is_sized`, and if so has a field `m`. Where it has no field `m` or `bounds`, that attribute is None.
     """
 
     smoothness: ClassVar[tuple[float, float]] = 0.5, inf  # Matérn's ν, of the roughest and smoothest kernels to choose
 
     @property
+    @abstractmethod
     def is_sized(self) -> bool:
         """Whether it takes a size, `m`."""
-        return "m" in self._options()
 
     @property
     def m(self) -> int | tuple[int, ...] | None:
@@ -38,6 +38,10 @@ class Approximation(Spec, ABC):
 class Automatic(Approximation):
     """What `approx="auto"` asks for: the cheapest form that is accurate."""
 
+    @property
+    def is_sized(self) -> bool:
+        return False
+
 
 class Exact(Approximation):
     """The GP itself. Its cost grows as the cube of the rows.
@@ -48,6 +52,10 @@ class Exact(Approximation):
     >>> gpost.GP(approx="exact") == gpost.GP(approx=gpost.Exact())
     True
     """
+
+    @property
+    def is_sized(self) -> bool:
+        return False
 
 
 class StateSpace(Approximation):
@@ -63,6 +71,10 @@ class StateSpace(Approximation):
     """
 
     smoothness: ClassVar[tuple[float, float]] = 0.5, 2.5
+
+    @property
+    def is_sized(self) -> bool:
+        return False
 
 
 class HSGP(Approximation):
@@ -99,6 +111,10 @@ class HSGP(Approximation):
         if self.bounds is not None:
             self._set("bounds", _checked_bounds(self.bounds))
 
+    @property
+    def is_sized(self) -> bool:
+        return True
+
 
 def _checked_bounds(bounds: Any) -> tuple[object, ...]:
     per_input = is_sequence(bounds) and any(map(is_sequence, bounds))
@@ -134,6 +150,10 @@ class Vecchia(Approximation):
         if self.m is not None and self.m > MOST_NEIGHBOURS:
             raise GpostError(f"Vecchia takes at most {MOST_NEIGHBOURS} neighbours. Use fewer, or Exact().")
 
+    @property
+    def is_sized(self) -> bool:
+        return True
+
 
 class Inducing(Approximation):
     """The GP interpolated from some of the rows, which pivoted Cholesky chooses.
@@ -159,3 +179,7 @@ class Inducing(Approximation):
     def __post_init__(self) -> None:
         if self.m is not None:
             self._set("m", count(self.m, "m"))
+
+    @property
+    def is_sized(self) -> bool:
+        return True

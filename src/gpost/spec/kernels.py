@@ -561,6 +561,8 @@ class Periodic(Stationary):
         Whether the inputs share one lengthscale.
     on : str or sequence of str, optional
         Its columns, among those of the term. See `Stationary`.
+    sphere, rotated, angle : optional
+        Not for a periodic kernel, which refuses them.
 
     Examples
     --------
