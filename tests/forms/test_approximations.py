@@ -175,6 +175,7 @@ def test_the_automatic_box_keeps_the_variance_at_the_outermost_rows():
 
 
 @pytest.mark.parametrize("approx", ["auto", "hsgp"])
+@pytest.mark.slow
 def test_pure_noise_shrinks_the_amplitude_and_the_basis_stops_growing(approx):
     rng = np.random.default_rng(0)
     x, y = rng.random(1500), rng.standard_normal(1500)

@@ -241,6 +241,7 @@ def test_a_funnel_converges_to_its_posterior():
         assert_mean(np.log(result.draws["amplitude"]) ** power, mean, np.linalg.norm(weights * (logs**power - mean)))
 
 
+@pytest.mark.slow
 def test_student_noise_ignores_gross_outliers():
     rng, x = np.random.default_rng(0), np.linspace(0, 10, 100)
     y = np.sin(x) + 0.1 * rng.standard_normal(100)

@@ -46,6 +46,7 @@ def test_an_indicator_has_no_far_values():
     assert not Spacing.of(np.r_[np.zeros(99), 1.0]).has_far_values
 
 
+@pytest.mark.slow
 def test_the_mean_of_a_far_count_forecast_exists_and_is_stable():
     x = np.arange(80.0)
     y = np.random.default_rng(2).poisson(np.exp(1.5 + 1.5 * np.cos(x / 9)))

@@ -112,6 +112,7 @@ def test_a_trend_goes_on_and_the_printed_formula_states_the_same_model():
     np.testing.assert_allclose(whole.mean, forecast.mean, atol=1e-6 * forecast.mean.max())
 
 
+@pytest.mark.slow
 def test_a_season_that_grows_is_forecast_to_go_on_growing():
     frame = growing_season()
     result = fit_formula(SEASONAL, frame[:72])

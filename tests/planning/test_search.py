@@ -225,6 +225,7 @@ def test_a_prior_beyond_the_reach_of_the_periodogram_is_reported(monkeypatch):
         fit(gpost.Model(gpost.GP(gpost.Periodic(gpost.Uniform(0.5, 2)))), t, y)
 
 
+@pytest.mark.slow
 def test_two_modes_within_one_rung_are_both_found():
     airline = public_data("airline").astype({"date": "datetime64[ns]"})
     result = gpost.fit("y ~ gp(date, kernel=se) + gp(date, kernel=periodic('1Y'))", airline, seed=1, cores=1)
@@ -247,6 +248,7 @@ def test_an_unknown_period_is_not_taken_for_a_multiple(beside):
     assert np.median(result.draws["period"]) == pytest.approx(2.3, rel=0.005)
 
 
+@pytest.mark.slow
 def test_rare_events_leave_no_false_clue():
     """Nearly all the events lie where x is large, and the fit has the true model."""
     rng = np.random.default_rng(0)

@@ -50,6 +50,7 @@ def test_coordinates_are_to_scale_and_masked_far_from_the_data(river):
     assert gpost.plots.maps(river, aspect="free", show="sd").get_aspect() == "auto"
 
 
+@pytest.mark.slow
 def test_an_outline_cuts_the_map_and_may_have_holes(river):
     rings = [(SQUARE * [5, 1]).tolist(), (SQUARE * 0.4 + 0.3).tolist()]
     feature = {"type": "Feature", "geometry": {"type": "Polygon", "coordinates": rings}}
