@@ -114,7 +114,7 @@ class Wrapper(Derived):
     def moments(self, f: Array, *args: Own, **arguments: Own) -> tuple[Value, Value]:
         return self.family.moments(f, **self._inner(arguments))
 
-    def averaged_moments(self, mean: Array, variance: Array, **arguments: Own) -> Moments | None:
+    def averaged_moments(self, mean: Array, variance: Array, *args: Own, **arguments: Own) -> Moments | None:
         return self.family.averaged_moments(mean, variance, **self._inner(arguments))
 
     def cdf(self, y: Array, f: Array, *args: Own, **arguments: Own) -> Array:
