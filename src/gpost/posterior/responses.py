@@ -244,7 +244,8 @@ class NodalResponse(Response, ABC):
         if link is None or not link.gives_probabilities:  # nodes would miss the tail of a mean that has no bound
             return super().moments()
         nodes = self._nodes
-        means, variances = self.likelihood.moments(nodes.f, **self.observations.arguments(nodes.values))
+        moments = self.likelihood.moments(nodes.f, **self.observations.arguments(nodes.values))
+        means, variances = np.broadcast_arrays(*moments)
         mean = nodes.weights @ means
         return mean, nodes.weights @ (np.square(means - mean) + variances)
 
