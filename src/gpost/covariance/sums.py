@@ -77,11 +77,11 @@ class GridSums:
 def kernel_sums(process: Process, points: Array, inputs: Array, values: Array, alpha: Array) -> Iterator[Part]:
     """Σ αᵢ k(pointᵢ, x) at each input, for the draws `values` and `alpha`, a few draws at a time."""
     sums: Sums = KernelSums(process, points, inputs)
-    panels = list(_panels(process, values))
+    panels = _panels(process, values)
     if process.factors and all(factor.is_separable for factor in process.factors):
         grid = GridSums(process, points, inputs)
         if grid.pays:
-            sums, panels = grid, []
+            sums, panels = grid, iter(())
     is_left = np.ones(len(values), bool)
     for draws in panels:
         found = _across_lengthscales(sums, process, values[draws], alpha[draws])

@@ -159,7 +159,7 @@ class Problem:
     def _pins_a_parameter(self) -> bool:
         """Whether frozen sites hide a ridge on which f follows the likelihood's parameters, as it does cut points."""
         mode = self.modes[0]
-        steps = np.linalg.cholesky(mode.covariance).T  # each should lose half a nat
+        steps = Region(mode.theta, mode.covariance).axes.T  # each should lose half a nat
         thetas = mode.theta + np.r_[np.zeros((1, len(steps))), steps, -steps]
         heights = self.joint(FrozenSites(self.propagation, mode.theta)).approximate(thetas, self.rng)
         return bool(np.max(heights[0] - heights[1:].reshape(2, -1).mean(0)) > PINNED_NATS)

@@ -1,7 +1,7 @@
 """Leaps and local moves of θ, learnt by a swarm on the true density. It mends what defeats a fitted proposal.
 
 Independent proposals stick wherever they are too thin, as in the funnel where the noise vanishes. A local move walks
-out of such a place. It takes some 30,000 values of the density, where NUTS would take 100,000 gradients.
+out of such a place. It needs many values of the density, but no gradient.
 """
 
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ SEED = 0x6770_6F73  # not one that simulated data are likely to share, which wou
 # With more hyperparameters than this, predictions can seldom be interpolated between draws.
 MOST_INTERPOLATED = 4
 PICTURE_DRAWS = 256
-GRID_DRAWS = 1000  # or more, which give a mean to 0.03 sd at worst
+GRID_DRAWS = 1000  # or more. So many independent draws would give a mean to 0.03 sd.
 
 
 @runtime_checkable

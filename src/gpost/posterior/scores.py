@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from gpost.covariance.query import Query
 from gpost.data.transforms import Transform
+from gpost.inference.learning import LOG_ZERO
 from gpost.inference.observations import Observations
 from gpost.inference.tilting import match_rows
 from gpost.posterior.mixtures import Distribution, spread_points
@@ -24,14 +25,13 @@ SCORES = ("log_density", "rmse", "crps", "coverage", "log_loss", "accuracy")
 NEED_TRUTH = ("rmse", "crps")  # and so cannot be had from a censored response
 DENSITY_POINTS = 2048  # from each of two proposals
 CRPS_DRAWS = 4096  # for each row
-LOWEST = -1e300  # stands in for the log of zero
 NARROWEST = 1e-10  # the least variance under which a row is matched
 
 
 def _log_mean(logs: Array) -> Array:
     """Over all but the last axis."""
     logs = logs.reshape(-1, logs.shape[-1])
-    highest = np.fmax(logs.max(0), LOWEST)
+    highest = np.fmax(logs.max(0), LOG_ZERO)
     return highest + np.log(np.exp(logs - highest).mean(0))  # several times quicker than SciPy's logsumexp
 
 
