@@ -192,11 +192,14 @@ def against_fixed_kernels(analysis, fit, train, test, options):
     found = {}
     for kernel in FIXED_KERNELS:
         formula = UNSTATED_GP.sub(rf"gp(\1, kernel={kernel})", analysis.formula).replace("(, ", "(")
-        found[kernel] = log_densities(fitted(formula, train, options)[0], test)
+        fixed, seconds = fitted(formula, train, options)
+        found[kernel] = log_densities(fixed, test)
+        print(
+            f"  {kernel}: {found[kernel].mean():.3f} in {seconds:.0f} s; {choices(fixed)}", file=sys.stderr, flush=True
+        )
     best = max(found, key=lambda kernel: found[kernel].mean())
     gaps = log_densities(fit, test) - found[best]
-    listed = ", ".join(f"{kernel} {values.mean():.3f}" for kernel, values in found.items())
-    return f"  {listed} | the default less {best}: {gaps.mean():+.3f} ± {gaps.std(ddof=1) / np.sqrt(len(gaps)):.3f}"
+    return f"  the default less {best}: {gaps.mean():+.3f} ± {gaps.std(ddof=1) / np.sqrt(len(gaps)):.3f}"
 
 
 def main():
