@@ -4,11 +4,13 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from gpost.covariance import linalg
 from gpost.covariance.linalg import Singular
 from gpost.inference.guide import NO_KNEE, Warp
-from gpost.inference.proposal import Moments
+from gpost.inference.learning import LOG_ZERO
+from gpost.inference.proposal import Mixture, Moments
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
@@ -28,6 +30,8 @@ NOISE_SD = 2e-3  # nats, at the peak
 # nat. Further down that grows quickly, so that such θ mark where the mass ends and do not bend the fit where it lies.
 FAR_NATS = 8
 FARTHEST = 6  # times that drop, beyond which a θ is left out
+OVERLAP = 0.02  # a mode's patch also learns from the θ of which it has this share
+FLATTENING = 0.3  # the power of the density by which those θ count in its moments
 
 
 class Kernel(NamedTuple):
@@ -74,8 +78,8 @@ class Estimate(NamedTuple):
     summaries: Array  # (θ, entry)
 
 
-class Emulator:
-    """Of the log density of θ, and of any other smooth `summaries` (θ, entry). `moments` whiten θ, roughly."""
+class Patch:
+    """One regression of the log density of θ and the `summaries`. `moments` whiten θ, roughly."""
 
     kernel: Kernel
     warp: Warp
@@ -87,7 +91,7 @@ class Emulator:
         thetas: Array,
         densities: Array,
         summaries: Array,
-        earlier: "Emulator | None",
+        earlier: "Patch | None",
     ) -> None:
         self.parameters = parameters
         self.centre = moments.centre
@@ -159,6 +163,49 @@ class Emulator:
         sd = np.sqrt(np.maximum(variance - linalg.squared_norms(cross), 0))
         means = cross.T @ self.whitened + self.levels
         return Estimate(means[:, 0] + self.parameters.evaluate(thetas)[1], sd, means[:, 1:])
+
+
+class Emulator:
+    """Of the log density of θ, and of any other smooth `summaries` (θ, entry), with a patch for each part of `modes`.
+
+    Whitening all the modes at once would blur the narrow ridge of each. `moments` are those of the whole posterior.
+    """
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        modes: Mixture,
+        moments: Moments,
+        thetas: Array,
+        densities: Array,
+        summaries: Array,
+        earlier: "Emulator | None",
+    ) -> None:
+        self.modes = modes
+        self.entries = summaries.shape[1]
+        self.patches: dict[int, Patch] = {}
+        is_own = (softmax(modes.log_parts(thetas), axis=0) > OVERLAP) & (densities > LOG_ZERO)
+        for part in np.flatnonzero(is_own.any(1)).tolist():
+            own = is_own[part]
+            around = moments if len(is_own) == 1 else self._moments(part, thetas[own], densities[own])
+            before = earlier.patches.get(part) if earlier else None
+            self.patches[part] = Patch(parameters, around, thetas[own], densities[own], summaries[own], before)
+        if not self.patches:
+            raise Singular
+
+    def _moments(self, part: int, thetas: Array, densities: Array) -> Moments:
+        weights = softmax(FLATTENING * densities)
+        mode = Mixture.single(self.modes.means[part], self.modes.scales[part])
+        return mode.em_step(thetas, weights, 1 / (weights @ weights)).moments()
+
+    def __call__(self, thetas: Array) -> Estimate:
+        nearest = self.modes.log_parts(thetas)[list(self.patches)].argmax(0)
+        whole = Estimate(np.empty(len(thetas)), np.empty(len(thetas)), np.empty((len(thetas), self.entries)))
+        for place, patch in enumerate(self.patches.values()):
+            if (own := nearest == place).any():
+                for field, found in zip(whole, patch(thetas[own]), strict=True):
+                    field[own] = found
+        return whole
 
 
 def _pairs(left: Features, right: Features) -> Pairs:

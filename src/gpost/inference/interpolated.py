@@ -129,7 +129,7 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
         )
 
     batch = comb(parameters.size + 2, 2) + 8  # a few more than a quadratic has coefficients
-    mixture = Mixture.around(problem.modes)
+    mixture = modes = Mixture.around(problem.modes)
     remedy = None
     if problem.failures:
         draws = np.concatenate(problem.failures[-1].thetas)
@@ -146,8 +146,8 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
     has_passed = False
     unsure_before = inf
     most = MOST_IF_COSTLY if problem.cost > COSTLY else MOST_COMPUTED
-    while len(thetas) < most and not problem.workers.progress.must_end(Stage.SAMPLING):
-        emulator = Emulator(parameters, mixture.moments(), thetas, known[:, 0], known[:, 1:], emulator)
+    while (len(thetas) < most or has_passed) and not problem.workers.progress.must_end(Stage.SAMPLING):
+        emulator = Emulator(parameters, modes, mixture.moments(), thetas, known[:, 0], known[:, 1:], emulator)
         cautious = partial(_lower_bound, emulator, known[:, 0].max())
         mixture = adapt(cautious, mixture, parameters, rng, 150 + 100 * parameters.size)[0]
         proposal = Mixture.blend((1 - DEFENDED_SHARE, mixture), (DEFENDED_SHARE, mixture.defended(parameters)))
@@ -160,7 +160,8 @@ def _learn(problem: Problem) -> tuple[Interpolation, float] | None:
         estimate = emulator(candidates)
         is_unsure = interpolation.is_unsure(candidates, estimate)
         # Once it has passed, a round is worth its cost only if it spares more θ than it computes.
-        if has_passed and (is_unsure.sum() < 3 * batch or unsure_before - is_unsure.sum() < batch):
+        is_enough = is_unsure.sum() < 3 * batch or unsure_before - is_unsure.sum() < batch or len(thetas) >= most
+        if has_passed and is_enough:
             problem.computed = Computed(thetas, known, has_passed=True)
             return interpolation, float(max(is_unsure.mean(), 1 / CANDIDATES))
         unsure_before = is_unsure.sum()

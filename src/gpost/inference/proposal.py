@@ -149,13 +149,13 @@ class Mixture:
         mixture = self
         for _ in range(MOST_SPLITS):
             for _ in range(EM_ITERATIONS):
-                mixture = mixture._em_step(points, weights, size)
+                mixture = mixture.em_step(points, weights, size)
             if len(mixture.weights) + 1 > affordable:
                 break
             mixture = mixture._split()
         return mixture
 
-    def _em_step(self, points: Array, weights: Array, size: float) -> "Mixture":
+    def em_step(self, points: Array, weights: Array, size: float) -> "Mixture":
         """Each part's old mean counts as one point, and its old scale as enough to keep the new one regular."""
         shares = softmax(self.log_parts(points), axis=0) * weights * size
         counts = shares.sum(1)

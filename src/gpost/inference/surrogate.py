@@ -123,6 +123,7 @@ class SurrogateLearner(Learner):
 
     def __init__(self, mixture: Mixture, parameters: Parameters, rng: Generator, widening: float) -> None:
         super().__init__(mixture, parameters, rng, 10 + 8 * parameters.size, widening)
+        self.modes = mixture
         self.thetas = np.empty((0, parameters.size))
         self.densities = np.empty(0)
         self.swarm = mixture.draw(rng, PARTICLES, heavy=False)
@@ -170,7 +171,9 @@ class SurrogateLearner(Learner):
         """Fit the emulator to the θ so far, and let the swarm and then the mixture follow it."""
         nothing = np.empty((len(self.thetas), 0))
         moments = self.mixture.moments()
-        self.emulator = Emulator(self.parameters, moments, self.thetas, self.densities, nothing, self.emulator)
+        self.emulator = Emulator(
+            self.parameters, self.modes, moments, self.thetas, self.densities, nothing, self.emulator
+        )
         surrogate = Surrogate(self.emulator, self.densities.max(), EXPLORING_POWER)
         self.swarm = wander(surrogate, self.swarm, self._leaps, self.rng, STEPS)
         self.mixture = self.mixture.refit(self.swarm, softmax(self._log_weights(surrogate) / 2), PARTICLES)
