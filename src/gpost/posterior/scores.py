@@ -48,13 +48,11 @@ def log_density(observations: Observations, normals: Normals) -> Array:
     inflation = 1 + precision * variance
     log_site_mean = -(np.log(inflation) + precision * (mean - target) ** 2 / inflation).sum(1) / 2
     times_site = target + (mean - target) / inflation, variance / inflation
-    terms = []
-    for centre, spread in (mean, variance), times_site:
-        f = spread_points(centre, spread, DENSITY_POINTS)
-        log_ratio = -(precision * (f - target) ** 2).sum(2) / 2 - log_site_mean[:, None]  # second proposal over first
-        log_weight = np.log(2) - np.maximum(log_ratio, 0) - np.log1p(np.exp(-np.abs(log_ratio)))
-        terms.append(np.fmax(observations.log_density(f, normals.values[:, None]) + log_weight, -np.inf))
-    return _log_mean(np.array(terms))
+    # All in one call, so that they share the part of the density that is free of f.
+    f = np.concatenate([spread_points(*each, DENSITY_POINTS) for each in [(mean, variance), times_site]], axis=1)
+    log_ratio = -(precision * (f - target) ** 2).sum(2) / 2 - log_site_mean[:, None]  # second proposal over first
+    log_weight = np.log(2) - np.maximum(log_ratio, 0) - np.log1p(np.exp(-np.abs(log_ratio)))
+    return _log_mean(np.fmax(observations.log_density(f, normals.values[:, None]) + log_weight, -np.inf))
 
 
 def _gaussian_log_density(observations: Observations, normals: Normals, floor: float) -> Array:
