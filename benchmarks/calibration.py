@@ -8,9 +8,10 @@ import sys
 import time
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -21,6 +22,7 @@ from scipy import special, stats
 
 import gpost
 from gpost.inference import sampling
+from gpost.inference.strategies import AUTOMATIC
 from gpost.solvers.joint import JointSolver
 
 from .workloads import CLASSES, TRIALS
@@ -145,6 +147,7 @@ class Case:
     method: str = "auto"
     rows: int = ROWS
     draws: int | None = None
+    fallback: str | None = None  # a strategy that a fit takes only when others have failed, to start from
 
     def __str__(self):
         return f"{self.likelihood} {self.form} {self.method}"
@@ -154,6 +157,14 @@ class Case:
         likelihood = LIKELIHOODS[self.likelihood][0](self.form)
         intercept = 0 if self.likelihood == "ordinal" else gpost.Normal(0, 1)
         return gpost.Model(gp(self.form, gpost.LogNormal(0, 0.6)), intercept=intercept, likelihood=likelihood)
+
+    @property
+    def plan(self):
+        """The strategies to try, or None for the method's own."""
+        if self.fallback is None:
+            return None
+        first, *rest = itertools.dropwhile(lambda each: each.name != self.fallback, AUTOMATIC)
+        return replace(first, when=lambda _: True), *rest
 
     def inputs(self, rng):
         return {"x": rng.uniform(-1.5, 1.5, self.rows)}
@@ -174,7 +185,7 @@ class Case:
 class Route(Case):
     """A model of the size and kind at which a default fit takes some form or sampler."""
 
-    kernel: type = gpost.SquaredExponential
+    kernels: tuple[Callable, ...] = (gpost.SquaredExponential,)  # a GP for each
     width: int = 1  # how many inputs
     lengthscale: float = 0.7  # the median of its prior
     amplitude: float = 1.0
@@ -186,8 +197,11 @@ class Route(Case):
     @property
     def model(self):
         amplitude, lengthscale = (gpost.LogNormal(np.log(each), 0.4) for each in (self.amplitude, self.lengthscale))
-        kernel = self.kernel(amplitude=amplitude, lengthscale=lengthscale)
-        terms = [gpost.GP(kernel, on=[f"x{axis}" for axis in range(self.width)])]
+        inputs = [f"x{axis}" for axis in range(self.width)]
+        terms = [
+            gpost.GP(kernel(amplitude=amplitude, lengthscale=lengthscale), on=inputs, name=f"gp{place}")
+            for place, kernel in enumerate(self.kernels)
+        ]
         terms += [gpost.Group("level", amplitude=NOISE)] * bool(self.levels)
         return gpost.Model(*terms, intercept=gpost.Normal(0, 1), likelihood=LIKELIHOODS[self.likelihood][0]("exact"))
 
@@ -196,21 +210,31 @@ class Route(Case):
         return columns | ({"level": np.arange(self.rows) % self.levels} if self.levels else {})
 
 
+def isotropic(kernel):
+    return partial(kernel, isotropic=True)
+
+
+ROUGH_PAIR = gpost.Matern12, gpost.Matern32  # either may take the finer scale, so there are often two modes
 ROUTES = {
     each.form: each
     for each in [
         Route("gaussian", "low-rank", rows=400),
         Route("gaussian", "pruned", rows=1200, width=2, lengthscale=0.7),
         Route("gaussian", "inducing", rows=1500, width=4, lengthscale=5),
-        Route("gaussian", "surrogate", rows=300, width=2, kernel=gpost.Matern32),
-        Route("gaussian", "states", rows=600, kernel=gpost.Matern32, lengthscale=0.03),
+        Route("gaussian", "surrogate", rows=300, width=2, kernels=(gpost.Matern32,)),
+        Route("gaussian", "states", rows=600, kernels=(gpost.Matern32,), lengthscale=0.03),
+        Route("gaussian", "harmonics", rows=3000, kernels=(partial(gpost.Periodic, period=0.7),)),
+        Route("gaussian", "two-scales", rows=300, width=2, kernels=tuple(map(isotropic, ROUGH_PAIR))),
+        Route("gaussian", "swarm", rows=60, kernels=ROUGH_PAIR, fallback="swarm"),
         Route("gaussian", "levels", rows=1200, levels=400),
-        Route("gaussian", "vecchia", rows=1500, width=2, kernel=gpost.Matern12, lengthscale=0.3),
+        Route("gaussian", "vecchia", rows=1500, width=2, kernels=(gpost.Matern12,), lengthscale=0.3),
         Route("gaussian", "guided", rows=50, width=9, lengthscale=4),
         Route("gaussian", "split", rows=30, width=61, lengthscale=10),
         Route("bernoulli", "joint", rows=2500),
-        Route("poisson", "latent-states", rows=500, kernel=gpost.Matern32, lengthscale=0.03),
-        Route("poisson", "latent-vecchia", rows=600, width=2, kernel=gpost.Matern12, lengthscale=0.3),
+        Route("bernoulli", "frozen", rows=2500, fallback="transport with frozen sites"),
+        Route("poisson", "local", rows=60, fallback="transport with local moves"),
+        Route("poisson", "latent-states", rows=500, kernels=(gpost.Matern32,), lengthscale=0.03),
+        Route("poisson", "latent-vecchia", rows=600, width=2, kernels=(gpost.Matern12,), lengthscale=0.3),
         Route("poisson", "guided-transport", rows=40, width=12, lengthscale=5),
         Route("categorical", "margins", rows=45, amplitude=8),
     ]
@@ -271,16 +295,17 @@ def quiet_fit(model, x, y, **options):
 
 
 @contextmanager
-def samplers_noted():
+def samplers_noted(plan):
     """Gives a list that will name the strategy of the kept draws, the solver, and any shortcuts that they took."""
     noted = []
 
     def sample(problem, watched):
-        run = sampling.sample(problem, watched)
+        run = sampling.sample(problem, watched, plan)
         solver = problem.solver.members[0]
         conditional = problem.evidence.condition(problem.parameters.values(problem.modes[0].theta))
         shortcuts = {
             "screened": problem.learner and problem.learner.screens,
+            "several modes": len(problem.modes) > 1,
             "pruned": getattr(conditional, "active", None) is not None,
             "on margins": type(problem.solver) is not JointSolver,
         }
@@ -325,7 +350,7 @@ def simulate_and_fit(case, seed, rng):
         truth = prior.simulate(seed=rng)
     y, columns = record(truth.response[0])
     sizes = SHORT_NUTS if case.method == "nuts" else {"draws": case.draws}
-    with samplers_noted() as noted:
+    with samplers_noted(case.plan) as noted:
         fit = quiet_fit(model, x | columns, y, method=case.method, seed=seed, **sizes)
     # Only the draws that are ranked need f, which may cost a factorisation each.
     thinning = max(fit.info.chains * fit.info.draws // KEPT, 1)
