@@ -11,7 +11,7 @@ from gpost.api.distributed import is_dask
 from gpost.api.estimate import Estimate
 from gpost.covariance.query import Query
 from gpost.covariance.resources import numerics, require_memory
-from gpost.data.columns import Foreign, Level
+from gpost.data.columns import Level
 from gpost.data.expressions import plain_name
 from gpost.data.grouping import Grouping
 from gpost.data.rows import Rows
@@ -21,7 +21,7 @@ from gpost.posterior.functionals import CONTRASTS, Quantity, joined, usual_draws
 from gpost.posterior.original import to_undo
 from gpost.posterior.query import make_query
 from gpost.posterior.record import Posterior
-from gpost.spec.base import Array, choice, count, flag, fraction
+from gpost.spec.base import Array, Foreign, choice, count, flag, fraction
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -214,7 +214,7 @@ def _estimate(quantity: Quantity, draws: Array, index: "pd.Index | None", level:
     subject = quantity_label(posterior, quantity.kind, original=bool(quantity.undone))
     if quantity.query.derivative:
         subject = f"slope of {subject} along {plain_name(quantity.query.derivative)}"
-    scale = quantity.undone.source if quantity.undone else posterior.encoding.response
+    scale = posterior.encoding.scale_name(quantity.undone)
     return Estimate(draws[:, 0] if index is None else draws, index, level, f"{name} {subject}", scale, labels)
 
 

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 
-from gpost.data.columns import Foreign
 from gpost.data.dataset import Source
 from gpost.data.table import Table
 from gpost.errors import GpostError
+from gpost.spec.base import Foreign
 
 HEAD_ROWS = 1000  # enough to show what kind of values each column holds
 

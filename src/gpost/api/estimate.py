@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpost.data.columns import Foreign, Level
+from gpost.data.columns import Level
 from gpost.errors import GpostError
 from gpost.posterior.averages import pooled_if_stable
 from gpost.posterior.prediction import as_table, probabilities, warn_of_unstable
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -17,7 +17,6 @@ from gpost.api.printout import describe
 from gpost.api.survival import Surviving
 from gpost.api.validating import Validating
 from gpost.covariance.resources import numerics
-from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.posterior import checks, draws, paths, prediction, scores, summary
 from gpost.posterior.named import Named, named_draws
@@ -25,7 +24,7 @@ from gpost.posterior.original import to_undo
 from gpost.posterior.query import make_query
 from gpost.posterior.record import Info, Posterior
 from gpost.posterior.units import parameter_units
-from gpost.spec.base import Array, choice, count, fraction
+from gpost.spec.base import Array, Foreign, choice, count, fraction
 from gpost.spec.model import ModelSpec
 
 if TYPE_CHECKING:

@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.posterior.prediction import Prediction, as_table
 from gpost.posterior.record import Posterior
-from gpost.spec.base import Array, fraction, is_sequence
+from gpost.spec.base import Array, Foreign, fraction, is_sequence
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,9 +9,9 @@ from gpost.api.files import remembering
 from gpost.api.fit import Fit
 from gpost.api.prior import PriorPredictive
 from gpost.covariance.resources import numerics
-from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.planning import fitting
+from gpost.spec.base import Foreign
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.model import ModelSpec, weighted
 from gpost.spec.options import Options

@@ -7,14 +7,13 @@ import numpy as np
 
 from gpost.api.arguments import Seed, Terms, generator
 from gpost.covariance.resources import numerics
-from gpost.data.columns import Foreign
 from gpost.inference.trace import Trace
 from gpost.planning import fitting
 from gpost.posterior import paths
 from gpost.posterior.named import named_draws
 from gpost.posterior.query import make_query
 from gpost.posterior.record import Posterior
-from gpost.spec.base import Array, count
+from gpost.spec.base import Array, Foreign, count
 from gpost.spec.model import ModelSpec
 
 

@@ -3,11 +3,10 @@
 from numpy.typing import ArrayLike
 
 from gpost.covariance.resources import numerics
-from gpost.data.columns import Foreign
 from gpost.posterior.query import make_query
 from gpost.posterior.record import Posterior
 from gpost.posterior.survival import Survival, checked_times, require_times, survival
-from gpost.spec.base import fraction
+from gpost.spec.base import Foreign, fraction
 
 
 class Surviving:

@@ -7,7 +7,6 @@ import numpy as np
 
 from gpost.covariance.resources import numerics
 from gpost.data import folds as holding
-from gpost.data.columns import Foreign
 from gpost.errors import ConvergenceWarning, GpostError
 from gpost.inference.progress import Progress
 from gpost.inference.workers import Workers
@@ -16,7 +15,7 @@ from gpost.posterior.original import to_undo
 from gpost.posterior.record import Info, Posterior
 from gpost.posterior.scores import Scoring, warn_if_no_rmse
 from gpost.posterior.validation import Validation, validation
-from gpost.spec.base import count, fraction
+from gpost.spec.base import Foreign, count, fraction
 from gpost.spec.options import Options
 
 

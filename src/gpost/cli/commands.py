@@ -17,12 +17,12 @@ from gpost.api.forecasting import beside
 from gpost.api.formula import parse_formula, read_formula, read_method
 from gpost.api.model import Model, load
 from gpost.cli import Exit, tell
-from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.posterior.atomic import check_writable
 from gpost.posterior.original import transform_of
 from gpost.posterior.predictive import KINDS
 from gpost.posterior.validation import Validation
+from gpost.spec.base import Foreign
 from gpost.spec.options import Options
 from gpost.tables.doubts import Census
 from gpost.tables.needs import future_columns, new_columns, training_columns

@@ -77,37 +77,39 @@ class GridSums:
 def kernel_sums(process: Process, points: Array, inputs: Array, values: Array, alpha: Array) -> Iterator[Part]:
     """Σ αᵢ k(pointᵢ, x) at each input, for the draws `values` and `alpha`, a few draws at a time."""
     sums: Sums = KernelSums(process, points, inputs)
-    panels = _panels(process, values)
+    slot = _lone_lengthscale(process, values)
     if process.factors and all(factor.is_separable for factor in process.factors):
         grid = GridSums(process, points, inputs)
         if grid.pays:
-            sums, panels = grid, iter(())
+            sums, slot = grid, None
     is_left = np.ones(len(values), bool)
-    for draws in panels:
-        found = _across_lengthscales(sums, process, values[draws], alpha[draws])
-        if found is not None:
-            is_left[draws] = False
-            yield draws, found
+    if slot is not None:
+        for draws in _panels(values[:, slot]):
+            found = _across_lengthscales(sums, process, slot, values[draws], alpha[draws])
+            if found is not None:
+                is_left[draws] = False
+                yield draws, found
     left = np.flatnonzero(is_left)
     for own, run in runs(values[left]) if len(left) else ():
         yield left[run], sums(own, alpha[left[run]])
 
 
-def _panels(process: Process, values: Array) -> Iterator[Array]:
-    """Sets of many draws whose kernels differ only in their amplitude and, a little, in one lengthscale."""
+def _lone_lengthscale(process: Process, values: Array) -> int | None:
+    """Its slot, if the draws' kernels differ in nothing else but their amplitude."""
     varying = [slot for slot in process.slots[1:] if np.ptp(values[:, slot])]
-    if len(varying) != 1 or varying[0] not in process.lengthscale_slots:
-        return
-    lengths = values[:, varying[0]]
+    return varying[0] if len(varying) == 1 and varying[0] in process.lengthscale_slots else None
+
+
+def _panels(lengths: Array) -> Iterator[Array]:
+    """Sets of many draws whose lengthscales differ little."""
     panel = np.log(lengths / lengths.min()) // PANEL_WIDTH
     for draws in (np.flatnonzero(panel == each) for each in np.unique(panel)):
         if len(np.unique(lengths[draws])) > WORTH_A_PANEL * NODES:
             yield draws
 
 
-def _across_lengthscales(sums: Sums, process: Process, values: Array, alpha: Array) -> Array | None:
+def _across_lengthscales(sums: Sums, process: Process, slot: int, values: Array, alpha: Array) -> Array | None:
     """By Chebyshev interpolation of the kernel in its log lengthscale. None unless that is exact to rounding."""
-    slot = max(process.lengthscale_slots, key=lambda each: np.ptp(values[:, each]))
     logs = np.log(values[:, slot])
     centre, half = (logs.max() + logs.min()) / 2, np.ptp(logs) / 2
     nodes = chebpts1(NODES)

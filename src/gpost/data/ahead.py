@@ -9,12 +9,12 @@ import pandas as pd
 
 from gpost.data.calendar import local_dates, months_after, months_per_step
 from gpost.data.clock import MILLISECONDS, UTC, as_dates, in_zone, offsets
-from gpost.data.columns import TIME_KINDS, Foreign, read
+from gpost.data.columns import TIME_KINDS, read
 from gpost.data.encoding import Column, Encoding
 from gpost.data.expressions import plain_name
 from gpost.data.rows import Rows, usual_step
 from gpost.errors import GpostError
-from gpost.spec.base import Array, is_sequence, number
+from gpost.spec.base import Array, Foreign, is_sequence, number
 from gpost.spec.lengths import MONTH, days, months
 
 MOST_ROWS = 1_000_000

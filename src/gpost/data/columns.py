@@ -2,13 +2,13 @@
 
 from decimal import Decimal
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpost.data.clock import UNNAMED, UTC, zone_name
 from gpost.errors import GpostError
-from gpost.spec.base import Array, is_sequence
+from gpost.spec.base import Array, Foreign, is_sequence
 from gpost.spec.likelihoods.records import Label
 
 TIME_KINDS = ("date", "zoned date", "duration")
@@ -20,8 +20,6 @@ NEAR_OVERFLOW = 1e300  # a whole number beyond this may not convert to a float
 SECONDS = 86_400  # in a day
 
 Level = Label
-type Foreign = Any
-"""A frame, column or index of the user's, from whichever library. Those libraries share no type."""
 
 
 class Raw(NamedTuple):

@@ -9,7 +9,6 @@ from typing import Protocol
 import numpy as np
 
 from gpost.data.clock import follows_clock, is_fixed_offset
-from gpost.data.columns import Foreign
 from gpost.data.encoding import Column, Encoding, per_row
 from gpost.data.expressions import plain_name
 from gpost.data.levels import in_order
@@ -18,7 +17,7 @@ from gpost.data.rows import Rows
 from gpost.data.scan import Fingerprint, Scan
 from gpost.data.table import Table
 from gpost.errors import GpostError
-from gpost.spec.base import Array, is_sequence
+from gpost.spec.base import Array, Foreign, is_sequence
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.records import Rule
 from gpost.spec.model import ModelSpec

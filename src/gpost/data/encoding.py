@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpost.data.clock import UTC, offsets
-from gpost.data.columns import SECONDS, TIME_KINDS, Foreign, Level, Raw, finite, read
+from gpost.data.columns import SECONDS, TIME_KINDS, Level, Raw, finite, read
 from gpost.data.expressions import plain_name, source_of
 from gpost.data.levels import to_codes
 from gpost.data.rows import Rows
 from gpost.data.table import Table
+from gpost.data.transforms import Transform
 from gpost.errors import GpostError, unknown
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 
 # The relative spread that rounding alone may give a constant. Double precision is allowed that of a long sum or of
 # a difference of large numbers. Single precision has no digits to spare, and is allowed four of its last place.
@@ -78,6 +79,10 @@ class Encoding:
     def source(self, name: str) -> str:
         """The column of the data that an input reads: the x of log(x) or factor(x)."""
         return source_of(name, self.layout)
+
+    def scale_name(self, undone: Transform | None) -> str:
+        """The response that results are in the units of: log(y), or y if that transform was `undone`."""
+        return undone.source if undone else self.response
 
     def numeric_input(self, name: str) -> str:
         """The key in `columns` of an input as a user names it: dose is also numeric(dose)."""

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from gpost.data.columns import Foreign
 from gpost.data.dataset import Dataset
 from gpost.data.encoding import to_numbers
 from gpost.data.expressions import plain_name
 from gpost.data.levels import distinct
 from gpost.data.table import Table
 from gpost.errors import GpostError, unknown
-from gpost.spec.base import Array, is_sequence
+from gpost.spec.base import Array, Foreign, is_sequence
 
 
 class Split(NamedTuple):

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpost.data.clock import as_dates, in_zone
-from gpost.data.columns import Foreign, Raw
+from gpost.data.columns import Raw
 from gpost.data.encoding import complete_rows, per_row, to_numbers
 from gpost.data.levels import distinct, in_order
 from gpost.data.table import Table
 from gpost.errors import GpostError, MissingValuesWarning
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 
 if TYPE_CHECKING:
     import pandas as pd

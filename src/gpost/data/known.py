@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gpost.data.columns import Foreign, Raw
+from gpost.data.columns import Raw
 from gpost.data.encoding import per_row
 from gpost.data.table import Table
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.arguments import decoded
 

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpost.data.ahead import SPARE, Timeline
-from gpost.data.columns import Foreign
 from gpost.data.folds import Folds, Split
 from gpost.errors import GpostError
-from gpost.spec.base import Array, count, is_sequence
+from gpost.spec.base import Array, Foreign, count, is_sequence
 
 KEPT_SHARE = 0.5  # of the history, which origins leave to fit to where they can
 FEWEST_KEPT = 3  # distinct times before an origin

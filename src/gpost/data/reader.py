@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpost.data.columns import TIME_KINDS, Foreign, Level, Raw
+from gpost.data.columns import TIME_KINDS, Level, Raw
 from gpost.data.encoding import complete_rows, per_row, to_numbers
 from gpost.data.known import frequencies_in, read_argument
 from gpost.data.levels import check_codes_are_whole, distinct, in_order
 from gpost.data.scan import Extent, Fingerprint, Scan, Seen
 from gpost.data.table import Table
 from gpost.errors import GpostError
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.likelihoods.records import SeenLabels
 from gpost.spec.model import ModelSpec

@@ -6,11 +6,11 @@ from numbers import Integral
 
 import numpy as np
 
-from gpost.data.columns import Foreign, Raw, as_array, read
+from gpost.data.columns import Raw, as_array, read
 from gpost.data.expressions import TRANSFORMED, TRANSFORMS, source_of
 from gpost.data.levels import as_factor, distinct
 from gpost.errors import GpostError, unknown
-from gpost.spec.base import is_sequence
+from gpost.spec.base import Foreign, is_sequence
 
 
 class Table:

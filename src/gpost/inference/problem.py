@@ -1,7 +1,7 @@
 """What every sampler is given: the posterior, the user's options, and what is known so far of where θ lies."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from math import ceil
 from typing import NamedTuple
 
@@ -154,8 +154,9 @@ class Problem:
         """With many rows and one mode the sites barely follow θ, and on a basis it saves much to digest them once."""
         many_rows = len(self.solver.rows) > MANY_ROWS / 2
         is_simple = self.is_latent and many_rows and not self.solver.needs_rows and len(self.modes) == 1
-        return is_simple and not (self.propagation.observations.sampled and self._pins_a_parameter())
+        return is_simple and not (self.propagation.observations.sampled and self._pins_a_parameter)
 
+    @cached_property
     def _pins_a_parameter(self) -> bool:
         """Whether frozen sites hide a ridge on which f follows the likelihood's parameters, as it does cut points."""
         mode = self.modes[0]

@@ -21,6 +21,8 @@ WIDE_SHARE = 0.03
 PRIOR_SHARE = 0.01
 AXIS_SHARE = 0.06
 
+LOG_STRIDES = -1.5, 0.3  # the range of a random factor on a stride
+
 # Refitting by EM.
 MOST_PARTS = 5
 MOST_SPLITS = 3  # in one refit
@@ -110,6 +112,12 @@ class Mixture:
     def log_density(self, points: Array) -> Array:
         return np.logaddexp.reduce(self.log_parts(points))
 
+    def step(self, thetas: Array, rng: Generator) -> tuple[Array, Array]:
+        """As a `Move`: a leap to a fresh draw."""
+        new = self.draw(rng, len(thetas))
+        old_density, new_density = self.log_density(np.r_[thetas, new]).reshape(2, -1)
+        return new, old_density - new_density
+
     def moments(self) -> Moments:
         """Of all the parts together."""
         centre = self.weights @ self.means
@@ -178,6 +186,18 @@ class Mixture:
         split.means[halves] += [shift, -shift]
         split.scales[halves] -= np.outer(shift, shift)
         return split
+
+
+class Stride(NamedTuple):
+    """A move by a multiple of the gap between two θ of a swarm, and so along any ridge (ter Braak 2006)."""
+
+    swarm: Array
+
+    def step(self, thetas: Array, rng: Generator) -> tuple[Array, Array]:
+        count, size = thetas.shape
+        first, second = self.swarm[rng.integers(len(self.swarm), size=(2, count))]
+        multiples = 1.7 / np.sqrt(size) * np.exp(rng.uniform(*LOG_STRIDES, (count, 1)))
+        return thetas + multiples * (first - second), np.zeros(count)
 
 
 class Autoregression:

@@ -14,7 +14,7 @@ from scipy.special import softmax
 
 from gpost.inference.emulator import Emulator
 from gpost.inference.learning import LOG_ZERO, Learner, WeightedDraws, clip_largest, longest_stays
-from gpost.inference.proposal import Mixture, Proposal
+from gpost.inference.proposal import Mixture, Proposal, Stride
 from gpost.spec.base import Array
 from gpost.spec.parameters import Parameters
 
@@ -32,7 +32,6 @@ PROPOSING_POWER = 0.92  # a chain leaves quickly a tail that is proposed too oft
 PARTICLES = 400
 STEPS = 15  # of the swarm, in a round
 LEAP_EVERY = 4  # steps, for a draw from the mixture, which can cross between modes
-LOG_STRIDES = -1.5, 0.3  # a random factor on each other step
 
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 8
 GOOD_ERROR = 0.4  # nats, in the root mean square over the posterior
@@ -92,23 +91,13 @@ class Screened:
         return self.mixture.log_density(thetas) + self._log_chance(thetas)
 
 
-def differences(swarm: Array, count: int, rng: Generator) -> Array:
-    """Steps that are multiples of the gap between two particles, and so lie along any ridge (ter Braak 2006)."""
-    first, second = swarm[rng.integers(len(swarm), size=(2, count))]
-    return 1.7 / np.sqrt(swarm.shape[1]) * np.exp(rng.uniform(*LOG_STRIDES, (count, 1))) * (first - second)
-
-
 def wander(log_density: Callable[[Array], Array], swarm: Array, mixture: Mixture, rng: Generator, steps: int) -> Array:
-    """Metropolis for every particle, mostly by `differences`."""
+    """Metropolis for every particle, mostly by strides."""
     particles = len(swarm)
     heights = log_density(swarm)
     for step in range(steps):
-        if step % LEAP_EVERY:
-            new = swarm + differences(swarm, particles, rng)
-            correction: Array | float = 0.0
-        else:
-            new = mixture.draw(rng, particles)
-            correction = mixture.log_density(swarm) - mixture.log_density(new)
+        move = Stride(swarm) if step % LEAP_EVERY else mixture
+        new, correction = move.step(swarm, rng)
         new_heights = log_density(new)
         moved = new_heights - heights + correction + rng.exponential(size=particles) > 0
         swarm = np.where(moved[:, None], new, swarm)

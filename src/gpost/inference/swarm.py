@@ -16,9 +16,9 @@ from gpost.inference.learning import LOG_ZERO, WeightedDraws, mended
 from gpost.inference.metropolis import Batch, Marginal, MarginalMetropolis, start_batches
 from gpost.inference.problem import Problem
 from gpost.inference.progress import Stage
-from gpost.inference.proposal import Mixture
+from gpost.inference.proposal import Mixture, Stride
 from gpost.inference.sampler import State
-from gpost.inference.surrogate import PARTICLES, differences, wander
+from gpost.inference.surrogate import PARTICLES, wander
 from gpost.spec.base import Array
 
 POWER = 0.8  # of the density, over which the swarm wanders, so that it holds the tails
@@ -36,14 +36,11 @@ class LeapOrStride:
     """A draw from the mixture, or else a step by the difference of two fixed θ (ter Braak and Vrugt 2008)."""
 
     mixture: Mixture
-    archive: Array
+    stride: Stride
 
     def step(self, thetas: Array, rng: Generator) -> tuple[Array, Array]:
-        if rng.random() < LEAP_SHARE:
-            new = self.mixture.draw(rng, len(thetas))
-            old_density, new_density = self.mixture.log_density(np.r_[thetas, new]).reshape(2, -1)
-            return new, old_density - new_density
-        return thetas + differences(self.archive, len(thetas), rng), np.zeros(len(thetas))
+        move = self.mixture if rng.random() < LEAP_SHARE else self.stride
+        return move.step(thetas, rng)
 
 
 class SwarmMarginal(MarginalMetropolis):
@@ -54,7 +51,7 @@ class SwarmMarginal(MarginalMetropolis):
 
     def warm_up(self, problem: Problem) -> State[Marginal, list[Batch]]:
         archive, mixture = _gather(problem)
-        move = LeapOrStride(mixture.defended(problem.parameters), archive)
+        move = LeapOrStride(mixture.defended(problem.parameters), Stride(archive))
         chains = problem.options.chains or CHAINS
         batches = start_batches(problem, problem.rng.choice(archive, chains))
         warmup = problem.warmup(WARMUP)

@@ -11,7 +11,6 @@ import numpy as np
 from gpost.covariance.basis import Statistics
 from gpost.covariance.layout import Layout
 from gpost.covariance.processes import JITTER
-from gpost.data.columns import Foreign
 from gpost.data.dataset import prepare
 from gpost.errors import GpostWarning
 from gpost.forms.base import LAST_MARGIN
@@ -32,7 +31,7 @@ from gpost.planning.planner import Hints, Planner, Trial
 from gpost.planning.verdicts import approximation_warnings, convergence_warnings, missing_warnings
 from gpost.posterior.assembly import Assembly
 from gpost.posterior.record import Info, Posterior
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 from gpost.spec.likelihoods.weighted import repeated
 from gpost.spec.model import ModelSpec
 from gpost.spec.options import Options, as_method

@@ -12,12 +12,12 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots import canvas, lifetimes, responses
 from gpost.plots.canvas import GREY, INK, Legend, Target, colour, plain
-from gpost.plots.fitted import SEED, Fits, Fitted, UserData, by_name, predictor
+from gpost.plots.fitted import SEED, Fits, Fitted, by_name, predictor
 from gpost.plots.inputs import Frame, Inputs, encoded, some
 from gpost.plots.sweeps import Band, normal_reach
 from gpost.posterior.original import transform_of
 from gpost.posterior.record import Posterior
-from gpost.spec.base import Array, count, fraction
+from gpost.spec.base import Array, Foreign, count, fraction
 from gpost.spec.likelihoods.weighted import repeated
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class _Check:
     held_out: bool
 
     @classmethod
-    def on(cls, fit: Fitted, X: UserData, y: UserData, known: dict[str, UserData], most: int | None = None) -> _Check:
+    def on(cls, fit: Fitted, X: Foreign, y: Foreign, known: dict[str, Foreign], most: int | None = None) -> _Check:
         inputs = Inputs(fit)
         if X is not None:
             rows = inputs.read(X, y, **known)
@@ -68,7 +68,7 @@ class _Check:
         return f"{len(self.rows):,} {'held-out' if self.held_out else 'training'} rows"
 
     @property
-    def known(self) -> dict[str, UserData]:
+    def known(self) -> dict[str, Foreign]:
         """The rows' trials, exposure or noise, as options of `predict` and `sample`."""
         return self.rows.known
 
@@ -78,7 +78,7 @@ class _Check:
 
 
 def calibration(
-    fits: Fits, ax: Target = None, *, X: UserData = None, y: UserData = None, bins: int = 10, **known: UserData
+    fits: Fits, ax: Target = None, *, X: Foreign = None, y: Foreign = None, bins: int = 10, **known: Foreign
 ) -> Axes:
     """Draw stated probabilities against observed frequencies: of the labels, or else of falling in central intervals.
 
@@ -176,11 +176,11 @@ def predictive(
     fit: Fitted,
     ax: Target = None,
     *,
-    X: UserData = None,
-    y: UserData = None,
+    X: Foreign = None,
+    y: Foreign = None,
     n: int = 50,
     level: float = 0.9,
-    **known: UserData,
+    **known: Foreign,
 ) -> Axes:
     """Draw the histogram of up to 400 responses, against those of data sets simulated from the posterior.
 
@@ -280,7 +280,7 @@ def _bin_edges(posterior: Posterior, observed: Array, simulated: Array) -> Array
 
 
 def predicted(
-    fits: Fits, ax: Target = None, *, X: UserData = None, y: UserData = None, level: float = 0.9, **known: UserData
+    fits: Fits, ax: Target = None, *, X: Foreign = None, y: Foreign = None, level: float = 0.9, **known: Foreign
 ) -> Axes:
     """Draw predicted against true responses, with the RMSE. It does not apply to labels.
 
@@ -342,7 +342,7 @@ def predicted(
     return ax
 
 
-def agreement(fits: Fits, ax: Target = None, *, X: UserData = None, quantity: str = "mean") -> Axes:
+def agreement(fits: Fits, ax: Target = None, *, X: Foreign = None, quantity: str = "mean") -> Axes:
     """Draw the posterior means of one fit against another's, at the same rows.
 
     Parameters

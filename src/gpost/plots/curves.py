@@ -9,9 +9,10 @@ import numpy as np
 
 from gpost.plots import canvas, responses
 from gpost.plots.canvas import GREY, HELD_OUT, INK, MOST_PANELS, SMALL, WIDE, Drawn, Legend, Target, colour, plain
-from gpost.plots.fitted import SEED, Fits, Fitted, Names, UserData, as_list, by_name, predictor
+from gpost.plots.fitted import SEED, Fits, Fitted, Names, as_list, by_name, predictor
 from gpost.plots.inputs import MOST_DOTS, Inputs, some
 from gpost.plots.sweeps import Band, Resolution, Sweep
+from gpost.spec.base import Foreign
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,12 +44,12 @@ def curve(
     by: str | None = "auto",
     quantity: str = "mean",
     level: float = 0.9,
-    limits: UserData = None,
+    limits: Foreign = None,
     at: Mapping[str, object] | None = None,
     data: bool = True,
     paths: int = 0,
-    test: tuple[UserData, UserData] | None = None,
-    truth: tuple[UserData, UserData] | None = None,
+    test: tuple[Foreign, Foreign] | None = None,
+    truth: tuple[Foreign, Foreign] | None = None,
 ) -> Axes:
     """Draw the posterior mean and its band along one input, over the data.
 
@@ -152,7 +153,7 @@ def _draw_new_observation(ax: Axes, sweep: Sweep, level: float) -> Legend:
     return {"band of a new observation": area}
 
 
-def _draw_truth(ax: Axes, sweep: Sweep, truth: tuple[UserData, UserData]) -> Legend:
+def _draw_truth(ax: Axes, sweep: Sweep, truth: tuple[Foreign, Foreign]) -> Legend:
     rows, values = sweep.inputs.read_truth(truth)
     places = sweep.places(rows)
     order = np.argsort(places)
@@ -160,7 +161,7 @@ def _draw_truth(ax: Axes, sweep: Sweep, truth: tuple[UserData, UserData]) -> Leg
     return {"truth": line}
 
 
-def _draw_held_out(ax: Axes, sweep: Sweep, quantity: str, test: tuple[UserData, UserData]) -> Legend:
+def _draw_held_out(ax: Axes, sweep: Sweep, quantity: str, test: tuple[Foreign, Foreign]) -> Legend:
     rows = some(sweep.inputs.read(*test))
     heights = responses.observed(sweep.inputs.posterior, rows, quantity)
     if heights is None:

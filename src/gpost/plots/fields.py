@@ -13,12 +13,12 @@ from gpost.data.columns import read
 from gpost.errors import GpostError
 from gpost.plots import canvas, responses
 from gpost.plots.canvas import INK, MOST_PANELS, Drawn, Size, Style, Target, colour
-from gpost.plots.fitted import Fitted, Names, UserData, as_list, grid_predictor
+from gpost.plots.fitted import Fitted, Names, as_list, grid_predictor
 from gpost.plots.inputs import Inputs
 from gpost.plots.planes import DIVERGING, ColourScale, Framing, Layer, Plane
 from gpost.posterior.geography import time_beside
 from gpost.posterior.prediction import Prediction
-from gpost.spec.base import Array, choice, count, is_sequence, number
+from gpost.spec.base import Array, Foreign, choice, count, is_sequence, number
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -51,17 +51,17 @@ def maps(
     inputs: Sequence[str] | None = None,
     by: str | None = "auto",
     quantity: str = "mean",
-    limits: UserData = None,
+    limits: Foreign = None,
     points: int | None = None,
     at: Mapping[str, object] | None = None,
     data: bool = True,
     exceeds: float | None = None,
     show: Names | None = None,
     original: bool = False,
-    times: UserData = None,
+    times: Foreign = None,
     aspect: str | float = "auto",
     mask: str | bool | float = "auto",
-    outline: UserData = None,
+    outline: Foreign = None,
 ) -> Drawn:
     """Draw maps of the posterior mean and sd over two inputs. For classes, the first shows the most probable one.
 
@@ -160,7 +160,7 @@ def maps(
     return canvas.returned(axes)
 
 
-def _time_input(plane: Plane, times: UserData) -> str | None:
+def _time_input(plane: Plane, times: Foreign) -> str | None:
     """The input whose values each get a map."""
     inputs = plane.inputs
     time = time_beside(inputs.posterior, plane.names)
@@ -172,7 +172,7 @@ def _time_input(plane: Plane, times: UserData) -> str | None:
     return None if time is None or (times is None and inputs.encoding.source(time) in inputs.at) else time
 
 
-def _moments(inputs: Inputs, time: str, times: UserData) -> Array:
+def _moments(inputs: Inputs, time: str, times: Foreign) -> Array:
     if is_sequence(times):
         count(len(times), "The number of times")
         moments = inputs.columns[time].encode(read(list(times), "times"), "times", np.ones(len(times), bool))

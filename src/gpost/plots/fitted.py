@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from gpost.errors import GpostError
 from gpost.posterior.prediction import Prediction
 from gpost.posterior.record import Info, Posterior
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 
-# A frame, a mapping of columns, an array or a column's name, as a user gave it. Only `gpost.data` looks inside.
-type UserData = Any
 type Names = str | Iterable[str]
 
 SEED = 0x6770_6F73  # not one that simulated data are likely to share, which would put a pattern in the jitter
@@ -32,32 +30,32 @@ class Fitted(Protocol):
 
     def predict(
         self,
-        X: UserData,
+        X: Foreign,
         kind: str = ...,
         level: float = ...,
         *,
-        terms: UserData = ...,
-        derivative: UserData = ...,
+        terms: Foreign = ...,
+        derivative: Foreign = ...,
         draws: int | None = ...,
         original: bool = ...,
-        **known: UserData,
+        **known: Foreign,
     ) -> Prediction: ...
 
     def sample(
         self,
-        X: UserData,
+        X: Foreign,
         n: int = ...,
         kind: str = ...,
         *,
-        terms: UserData = ...,
-        derivative: UserData = ...,
+        terms: Foreign = ...,
+        derivative: Foreign = ...,
         seed: int | None = ...,
-        **known: UserData,
+        **known: Foreign,
     ) -> Array: ...
 
     def contrast(
-        self, X1: UserData, X0: UserData, *, kind: str = ..., terms: UserData = ..., draws: int | None = ...
-    ) -> UserData: ...
+        self, X1: Foreign, X0: Foreign, *, kind: str = ..., terms: Foreign = ..., draws: int | None = ...
+    ) -> Foreign: ...
 
     def description(self) -> list[tuple[str, str]]: ...
 

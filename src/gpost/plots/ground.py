@@ -11,8 +11,7 @@ import numpy as np
 
 from gpost.errors import GpostError
 from gpost.plots.canvas import INK
-from gpost.plots.fitted import UserData
-from gpost.spec.base import Array, is_sequence
+from gpost.spec.base import Array, Foreign, is_sequence
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -29,7 +28,7 @@ UNKNOWN_LAND = "#eeeeee"  # inside an outline, but far from the data
 OUTLINE_HELP = "outline must be points (east, north), a list of such rings, GeoJSON, or an object that gives GeoJSON."
 
 
-def rings(outline: UserData) -> Iterator[Array]:
+def rings(outline: Foreign) -> Iterator[Array]:
     """The closed lines (point, axis) in an outline. A row of NaN ends one."""
     outline = getattr(outline, "__geo_interface__", outline)
     if isinstance(outline, Mapping):
@@ -61,7 +60,7 @@ class Outline:
     rings: list[Array]
 
     @classmethod
-    def of(cls, outline: UserData) -> Outline:
+    def of(cls, outline: Foreign) -> Outline:
         if not (found := list(rings(outline))):
             raise GpostError(f"{OUTLINE_HELP} A ring needs three points.")
         return cls(found)

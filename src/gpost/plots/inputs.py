@@ -19,15 +19,15 @@ from gpost.data.transforms import INVERSES
 from gpost.errors import GpostError, unknown
 from gpost.plots import responses, structure
 from gpost.plots.canvas import plain
-from gpost.plots.fitted import SEED, Fitted, UserData, one_fit
+from gpost.plots.fitted import SEED, Fitted, one_fit
 from gpost.posterior.query import make_query
-from gpost.spec.base import Array, is_sequence
+from gpost.spec.base import Array, Foreign, is_sequence
 from gpost.spec.terms import Group
 
 if TYPE_CHECKING:
     from matplotlib.axis import Axis
 
-type Frame = dict[str, UserData]  # by source and in the user's units, as `predict` takes it
+type Frame = dict[str, Foreign]  # by source and in the user's units, as `predict` takes it
 type Varied = dict[str, Array]  # by input, and encoded
 
 MOST_DOTS = 3000  # more only darken a scatter
@@ -233,7 +233,7 @@ class Inputs:
 
     # From the user's values to encoded ones
 
-    def read(self, X: UserData, y: UserData = None, **known: UserData) -> Rows:
+    def read(self, X: Foreign, y: Foreign = None, **known: Foreign) -> Rows:
         """Other rows with their responses, less the incomplete ones."""
         response = self.encoding.response if y is None else y
         query, _ = make_query(self.posterior, X, "response", None, None, known, response)
@@ -241,11 +241,11 @@ class Inputs:
             raise GpostError("No row is complete, so there is nothing to draw.")
         return query.rows
 
-    def read_inputs(self, X: UserData) -> tuple[Rows, Array]:
+    def read_inputs(self, X: Foreign) -> tuple[Rows, Array]:
         """The complete rows of `X`, and a mask of which they are."""
         return self.encoding.encode(self.encoding.table(X), {})
 
-    def read_truth(self, truth: tuple[UserData, UserData]) -> tuple[Rows, Array]:
+    def read_truth(self, truth: tuple[Foreign, Foreign]) -> tuple[Rows, Array]:
         """The complete rows of (X, values), and their values."""
         if len(truth) == 2:
             X, values = truth
@@ -256,7 +256,7 @@ class Inputs:
 
     # Axes
 
-    def limits(self, name: str, given: UserData = None, margin: float = 0.0) -> tuple[float, float]:
+    def limits(self, name: str, given: Foreign = None, margin: float = 0.0) -> tuple[float, float]:
         """The ends of an axis: those given, or the data's, widened by the share `margin` where the fit can predict."""
         column = self.columns[name]
         if given is not None:

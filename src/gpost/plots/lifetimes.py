@@ -12,7 +12,7 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots import canvas
 from gpost.plots.canvas import INK, WIDE, Legend, Target, colour, plain
-from gpost.plots.fitted import SEED, Fitted, UserData
+from gpost.plots.fitted import SEED, Fitted
 from gpost.plots.inputs import Inputs
 from gpost.plots.sweeps import MOST_CURVES, Band
 from gpost.posterior import survival as by_row
@@ -21,7 +21,7 @@ from gpost.posterior.original import transform_of
 from gpost.posterior.query import make_query
 from gpost.posterior.record import Posterior
 from gpost.posterior.subsets import representative
-from gpost.spec.base import Array, fraction
+from gpost.spec.base import Array, Foreign, fraction
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -80,9 +80,7 @@ def times_over(posterior: Posterior, y: Array) -> Array:
     return y.min() + np.ptp(y) * np.linspace(0, 1, TIMES) ** 2
 
 
-def survival(
-    fit: Fitted, ax: Target = None, *, X: UserData = None, by: str | None = "auto", level: float = 0.9
-) -> Axes:
+def survival(fit: Fitted, ax: Target = None, *, X: Foreign = None, by: str | None = "auto", level: float = 0.9) -> Axes:
     """Draw survival curves: the average over the training rows beside the data's own, or those of some new rows.
 
     Parameters
@@ -131,7 +129,7 @@ def survival(
     return ax
 
 
-def _bands_of_rows(posterior: Posterior, X: UserData, times: Array, level: float) -> dict[str, Band]:
+def _bands_of_rows(posterior: Posterior, X: Foreign, times: Array, level: float) -> dict[str, Band]:
     query, complete = make_query(posterior, X, "response", None, None, {})
     if len(complete) > MOST_CURVES:
         raise GpostError(

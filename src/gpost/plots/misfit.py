@@ -15,10 +15,10 @@ from gpost.data.folds import columns_for
 from gpost.errors import GpostError
 from gpost.plots import canvas, responses
 from gpost.plots.canvas import GREY, HELD_OUT, INK, MOST_PANELS, Drawn, Size, Target, colour, plain
-from gpost.plots.fitted import SEED, Fitted, Names, UserData, as_list, one_fit
+from gpost.plots.fitted import SEED, Fitted, Names, as_list, one_fit
 from gpost.plots.inputs import MOST_DOTS, Inputs
 from gpost.posterior.patterns import Patterns, Profile, bins_of
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -197,7 +197,7 @@ def autocorrelation(fit: Fitted, ax: Target = None, *, along: str | None = None)
     return ax
 
 
-def variogram(fit: Fitted, ax: Target = None, *, inputs: UserData = None) -> Axes:
+def variogram(fit: Fitted, ax: Target = None, *, inputs: Foreign = None) -> Axes:
     """Draw half the mean squared difference of the residuals at two places, against their distance.
 
     The residuals are scaled to a variance of 1. Points below the grey band, which holds 95% of what chance gives, mean

@@ -14,12 +14,11 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots import structure
 from gpost.plots.canvas import Legend, colour, legend
-from gpost.plots.fitted import UserData
 from gpost.plots.ground import Mask, Outline
 from gpost.plots.inputs import Inputs, Varied, some
 from gpost.plots.sweeps import Resolution
 from gpost.posterior.geography import Coordinates, as_coordinates, coordinates_of, time_beside
-from gpost.spec.base import Array, choice, count, is_sequence, number
+from gpost.spec.base import Array, Foreign, choice, count, is_sequence, number
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -64,7 +63,7 @@ class Framing(NamedTuple):
 
     aspect: str | float = "auto"
     mask: str | bool | float = "auto"
-    outline: UserData = None
+    outline: Foreign = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class Plane:
         cls,
         inputs: Inputs,
         names: Sequence[str] | None = None,
-        limits: UserData = None,
+        limits: Foreign = None,
         points: int | None = None,
         margin: float = MARGIN,
     ) -> Plane:
@@ -104,7 +103,7 @@ class Plane:
         cls,
         inputs: Inputs,
         names: Sequence[str] | None = None,
-        limits: UserData = None,
+        limits: Foreign = None,
         points: int | None = None,
         framing: Framing = Framing(),  # noqa: B008  (it is immutable)
     ) -> Plane:

@@ -14,12 +14,12 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError, unknown
 from gpost.plots import canvas, responses
 from gpost.plots.canvas import HELD_OUT, INK, WIDE, Drawn, Legend, Size, Target, colour, plain
-from gpost.plots.fitted import Fitted, UserData, predictor
+from gpost.plots.fitted import Fitted, predictor
 from gpost.plots.inputs import Inputs, encoded, some
 from gpost.plots.sweeps import Band, Sweep
 from gpost.posterior.record import Posterior
 from gpost.posterior.units import unit_of
-from gpost.spec.base import Array, fraction
+from gpost.spec.base import Array, Foreign, fraction
 from gpost.spec.lengths import YEAR
 
 if TYPE_CHECKING:
@@ -46,15 +46,15 @@ def forecast(
     fit: Fitted,
     ax: Target = None,
     *,
-    ahead: UserData = None,
-    X: UserData = None,
-    test: UserData = None,
+    ahead: Foreign = None,
+    X: Foreign = None,
+    test: Foreign = None,
     level: float | Sequence[float] = (0.5, 0.9),
-    history: UserData = None,
+    history: Foreign = None,
     original: bool = True,
-    step: UserData = None,
+    step: Foreign = None,
     along: str | None = None,
-    **known: UserData,
+    **known: Foreign,
 ) -> Drawn:
     """Draw a forecast of new observations after its history, with any rows that were held out.
 

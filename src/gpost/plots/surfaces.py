@@ -12,11 +12,11 @@ from gpost.data.rows import Rows
 from gpost.errors import GpostError
 from gpost.plots import canvas, responses
 from gpost.plots.canvas import GREY, HELD_OUT, INK, Legend, Size, Target, colour
-from gpost.plots.fitted import SEED, Fitted, UserData, grid_predictor
+from gpost.plots.fitted import SEED, Fitted, grid_predictor
 from gpost.plots.inputs import Inputs, some
 from gpost.plots.planes import Plane
 from gpost.posterior.prediction import Prediction
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -44,13 +44,13 @@ def surface(
     inputs: Sequence[str] | None = None,
     quantity: str = "mean",
     level: float = 0.8,
-    limits: UserData = None,
+    limits: Foreign = None,
     points: int = 25,
     at: Mapping[str, object] | None = None,
     data: bool = True,
     paths: int = 8,
-    test: tuple[UserData, UserData] | None = None,
-    truth: tuple[UserData, UserData] | None = None,
+    test: tuple[Foreign, Foreign] | None = None,
+    truth: tuple[Foreign, Foreign] | None = None,
 ) -> Axes3D:
     """Draw joint draws as wireframes over the posterior mean, with bands along the edges.
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 import pandas as pd
 
 from gpost.data.ahead import Timeline, as_frame, rows_ahead, time_input
-from gpost.data.columns import Foreign
 from gpost.data.encoding import Encoding
 from gpost.errors import GpostError
 from gpost.posterior.record import Posterior
+from gpost.spec.base import Foreign
 
 
 def time_of(posterior: Posterior, along: str | None = None, given: Collection[str] = ()) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from gpost.covariance.query import Query
 from gpost.covariance.resources import numerics
-from gpost.data.columns import Foreign, Level
+from gpost.data.columns import Level
 from gpost.data.rows import spans
 from gpost.data.transforms import Transform
 from gpost.errors import GpostError, GpostWarning
@@ -22,7 +22,7 @@ from gpost.posterior.normals import MOST_PIECE_ROWS, normals_at
 from gpost.posterior.original import on_scale
 from gpost.posterior.predictive import KINDS, Empirical
 from gpost.posterior.record import Posterior
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 from gpost.spec.likelihoods.records import MAIN
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Request:
 
     @property
     def scale(self) -> str:
-        return self.undone.source if self.undone else self.posterior.encoding.response
+        return self.posterior.encoding.scale_name(self.undone)
 
     def blank(self, *leading: int) -> Array:
         """NaN for each row, or for each row and class."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpost.covariance.query import Query
-from gpost.data.columns import Foreign, Raw
+from gpost.data.columns import Raw
 from gpost.data.dataset import check_support
 from gpost.data.encoding import Encoding, per_row
 from gpost.data.expressions import plain_name
@@ -18,7 +18,7 @@ from gpost.data.table import TRANSFORMED, Table
 from gpost.errors import GpostError, NewLevelsWarning, OptionError, unknown
 from gpost.posterior.predictive import KINDS
 from gpost.posterior.record import Posterior
-from gpost.spec.base import Array, choice
+from gpost.spec.base import Array, Foreign, choice
 from gpost.spec.likelihoods import Likelihood
 from gpost.spec.terms import Role
 

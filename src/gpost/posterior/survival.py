@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from gpost.covariance.query import Query
 from gpost.covariance.resources import require_memory
-from gpost.data.columns import Foreign
 from gpost.errors import GpostError
 from gpost.inference.observations import Observations
 from gpost.posterior.mixtures import spread_points
@@ -16,7 +15,7 @@ from gpost.posterior.normals import Normals, normals_at
 from gpost.posterior.original import transform_of
 from gpost.posterior.record import Posterior
 from gpost.posterior.responses import FIRST_GAP, FURTHEST_LOG, invert
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 
 if TYPE_CHECKING:
     import pandas as pd

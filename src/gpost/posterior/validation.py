@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpost.data.columns import Foreign
 from gpost.data.folds import Folds
 from gpost.posterior.comparison import HeldOut
 from gpost.posterior.record import Posterior
 from gpost.posterior.scores import Scoring, overall
-from gpost.spec.base import Array
+from gpost.spec.base import Array, Foreign
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,7 +113,7 @@ def validation(
     y = held_out.responses if scoring.undone else posterior.data.require_rows("Holding rows out").y[held]
     rows = pd.DataFrame({**keys, **_rows_table(posterior, by_row, y)})
     rows = rows.set_axis(pd.Index(held_out.positions, name="row"))
-    scale = scoring.undone.source if scoring.undone else posterior.encoding.response
+    scale = posterior.encoding.scale_name(scoring.undone)
     interval = f"; coverage is of {100 * scoring.level:g}% intervals" if "coverage" in scores else ""
     return Validation(
         scores=scores,

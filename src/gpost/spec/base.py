@@ -14,6 +14,9 @@ from gpost.errors import GpostError, OptionError, unknown
 
 Array = NDArray[Any]
 
+type Foreign = Any
+"""What a user gave: a frame, a column or its name, from whichever library. Those libraries share no type."""
+
 FLOAT_BITS = 1024  # a whole number of so many bits overflows a float
 
 

@@ -8,13 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, Spec, is_sequence, number
+from gpost.spec.base import Array, Foreign, Spec, is_sequence, number
 from gpost.spec.likelihoods.links import ParameterLink
 from gpost.spec.likelihoods.records import Scale, Vector
 from gpost.spec.priors import Parameter, Prior, parameter
-
-type Foreign = Any
-"""What the user gave for an argument, perhaps a column of any library. A field holds it in its checked form."""
 
 type Own = Any
 """Each family names its own arguments. Only `*args` and `**arguments` of this type let an override do so."""

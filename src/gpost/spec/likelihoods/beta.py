@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from gpost.spec.base import Array
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value
+from gpost.spec.base import Array, Foreign
+from gpost.spec.likelihoods.arguments import Own, Value
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.links import LOGIT_SPREAD, WIDE_LOG, ParameterLink, probability_amplitude
 from gpost.spec.likelihoods.locating import sd_of

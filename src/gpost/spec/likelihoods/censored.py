@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, is_sequence
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value
+from gpost.spec.base import Array, Foreign, is_sequence
+from gpost.spec.likelihoods.arguments import Own, Value
 from gpost.spec.likelihoods.locating import completed
 from gpost.spec.likelihoods.records import Rule, Scale
 from gpost.spec.likelihoods.wrapper import Wrapper, at_rows

@@ -7,8 +7,8 @@ from numpy.random import Generator
 from scipy import special
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, number
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value
+from gpost.spec.base import Array, Foreign, number
+from gpost.spec.likelihoods.arguments import Own, Value
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.links import LOG, Moments, ParameterLink, log_normal_moments, softplus
 from gpost.spec.likelihoods.locating import locating_rows, sd_of_log_rates

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from numpy.random import Generator
 
-from gpost.spec.base import Array, show
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value
+from gpost.spec.base import Array, Foreign, show
+from gpost.spec.likelihoods.arguments import Own, Value
 from gpost.spec.likelihoods.derived import Derived
 from gpost.spec.likelihoods.links import ParameterLink
 from gpost.spec.likelihoods.records import Label, Latent, Rule, Scale

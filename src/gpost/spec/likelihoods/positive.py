@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from gpost.spec.base import Array
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value
+from gpost.spec.base import Array, Foreign
+from gpost.spec.likelihoods.arguments import Own, Value
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.gaussian import normal_log_density, normal_log_tail, normal_tail_score
 from gpost.spec.likelihoods.links import LOG, WIDE_LOG, Moments, ParameterLink, bounded_amplitude, log_normal_moments

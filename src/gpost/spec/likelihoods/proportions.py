@@ -8,8 +8,8 @@ from numpy.random import Generator
 from scipy import special
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, choice, count
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value
+from gpost.spec.base import Array, Foreign, choice, count
+from gpost.spec.likelihoods.arguments import Own, Value
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.gaussian import normal_log_density
 from gpost.spec.likelihoods.labels import counted

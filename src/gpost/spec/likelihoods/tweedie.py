@@ -9,8 +9,8 @@ from numpy.random import Generator
 from scipy import special
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, number
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value, between
+from gpost.spec.base import Array, Foreign, number
+from gpost.spec.likelihoods.arguments import Own, Value, between
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.counts import draw_poisson
 from gpost.spec.likelihoods.links import WIDE_LOG, Moments, ParameterLink, log_normal_moments, logit_between

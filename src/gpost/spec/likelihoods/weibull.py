@@ -8,8 +8,8 @@ from numpy.random import Generator
 from scipy import special
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value
+from gpost.spec.base import Array, Foreign
+from gpost.spec.likelihoods.arguments import Own, Value
 from gpost.spec.likelihoods.links import LOG, Moments, ParameterLink, log_normal_moments
 from gpost.spec.likelihoods.locating import completed
 from gpost.spec.likelihoods.positive import TINY, Amounts, log_or_less

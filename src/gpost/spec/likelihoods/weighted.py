@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array, is_sequence, show
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value
+from gpost.spec.base import Array, Foreign, is_sequence, show
+from gpost.spec.likelihoods.arguments import Own, Value
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.records import Label, Rule, Scale
 from gpost.spec.likelihoods.support import not_counts

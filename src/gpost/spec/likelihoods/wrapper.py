@@ -8,8 +8,8 @@ import numpy as np
 from numpy.random import Generator
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value, names_in
+from gpost.spec.base import Array, Foreign
+from gpost.spec.likelihoods.arguments import Own, Value, names_in
 from gpost.spec.likelihoods.derived import Derived
 from gpost.spec.likelihoods.links import Moments, ParameterLink
 from gpost.spec.likelihoods.records import Label, Latent, Rule, Scale, SeenLabels

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from gpost.errors import GpostError
-from gpost.spec.base import Array
-from gpost.spec.likelihoods.arguments import Foreign, Own, Value, between
+from gpost.spec.base import Array, Foreign
+from gpost.spec.likelihoods.arguments import Own, Value, between
 from gpost.spec.likelihoods.base import Likelihood
 from gpost.spec.likelihoods.links import LOGIT, Link, Moments, ParameterLink
 from gpost.spec.likelihoods.records import Rule, Scale
