@@ -189,3 +189,49 @@ def test_pure_noise_shrinks_the_amplitude_and_the_basis_stops_growing(approx):
 def test_smooth_residuals_far_below_a_stated_noise_raise_no_doubt():
     x = np.linspace(0, 1, 20_000)
     assert fit(gpost.Model(gpost.GP(gpost.Matern52()), likelihood=gpost.Gaussian(0.1)), x, np.sin(5 * x)).info.resolved
+
+
+UNCENSORED = gpost.Censored(gpost.Gaussian(), status=np.zeros(1000))  # the same model, with f sampled
+
+
+def matern32(a, b, amplitude, lengthscale):
+    t = np.sqrt(3) * np.abs(a[:, None] - b) / lengthscale
+    return amplitude**2 * (1 + t) * np.exp(-t)
+
+
+def exact_sd(x, y, new, draws):
+    """Of f under Matérn 3/2 with no intercept, over the draws of θ. The rows at one x enter as their mean."""
+    places, where, repeats = np.unique(x, return_inverse=True, return_counts=True)
+    averages = np.bincount(where, y) / repeats
+    means, variances = [], []
+    for *kernel, noise in zip(*(draws[name].ravel() for name in ("amplitude", "lengthscale", "noise")), strict=True):
+        cross = matern32(places, new, *kernel)
+        weights = np.linalg.solve(matern32(places, places, *kernel) + np.diag(noise**2 / repeats), cross)
+        means.append(averages @ weights)
+        variances.append(kernel[0] ** 2 - (cross * weights).sum(0))
+    return np.sqrt(np.var(means, axis=0) + np.mean(variances, axis=0))
+
+
+@pytest.mark.parametrize(
+    "likelihood", [gpost.Gaussian(), pytest.param(UNCENSORED, marks=pytest.mark.slow)], ids=["integrated", "sampled"]
+)
+def test_draws_whose_lengthscale_reaches_the_walls_do_not_swell_the_sd(likelihood):
+    """A straight line leaves the lengthscale a long tail, along which the amplitude is large too."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 30, 1000).astype(float)
+    y = x / 5 + rng.standard_normal(1000)
+    model = gpost.Model(gpost.GP(gpost.Matern32(), approx="hsgp"), intercept=0, likelihood=likelihood)
+    result = fit(model, x, y)
+    new = np.array([0, 14.5, 29, 33])
+    expected = exact_sd(x, y, new, result.draws)
+    assert result.predict(new).sd == pytest.approx(expected, rel=0.08)
+    assert result.sample(new, 400, seed=1).std(0) == pytest.approx(expected, rel=0.15)
+
+
+def test_rough_terms_of_few_values_get_no_more_weights_than_values():
+    rng = np.random.default_rng(0)
+    data = {"age": rng.integers(18, 60, 2000), "year": rng.integers(2003, 2010, 2000)}
+    y = np.sqrt(np.abs(data["age"] - 30)) + np.sin(data["year"]) + rng.standard_normal(2000)
+    result = fit(gpost.Model(*(gpost.GP(gpost.Matern32(), on=name) for name in data)), data, y)
+    assert result.info.approximations["gp(year)"] == "7 inducing points"
+    assert result.info.resolved

@@ -170,3 +170,12 @@ def test_the_prior_says_which_kernel_it_uses():
 def test_forecasts_of_real_series_cover_what_happened(name, formula, ahead):
     frame = public_data(name).astype({"date": "datetime64[ns]"})
     assert fit_formula(formula, frame[:-ahead]).score(frame[-ahead:])["coverage"] >= 0.7
+
+
+def test_a_long_walk_whose_drift_changes_is_forecast_to_go_on():
+    data = walk(1000, drift=np.linspace(-0.5, 1, 1000))
+    fit = fit_formula("y ~ gp(x)", data)
+    assert "trend" in fit.info.kernels["gp(x)"]["formula"]
+    ahead = fit.forecast(100).iloc[-1]
+    assert ahead["lower"] < data["y"][-1] + 100 < ahead["upper"]
+    assert ahead["lower"] > data["y"][-1]

@@ -67,6 +67,10 @@ class Block(ABC):
         """The covariance of u with the block's function at `rows`: (weight, row)."""
         return self.features.on(rows).dense() * root.factor[:, None]
 
+    def served(self, values: Array) -> Array:
+        """The parameter values at which predictions restore what the block leaves out."""
+        return values
+
     def drawn_part(self, root: Root, information: Callable[["Block"], Array]) -> Callable[[Array], Array]:
         """Gives the part of a loading that a joint draw takes from u, when it takes the rest from the kernel.
 
@@ -197,6 +201,20 @@ class WaveBlock(Block):
             gradient[self.smooth.lengths] += through_volume + through_shape
         for slot, slope in root.work.season_slopes:
             gradient[slot] += in_log_scales @ slope / 2 / values[slot]
+
+    def served(self, values: Array) -> Array:
+        """With no lengthscale so long that the rows feel the walls.
+
+        The walls then take nearly a constant from f, which the data would have fixed. It must not come back as doubt.
+        """
+        if not (self.process and self.smooth):
+            return values
+        unfelt = 3 + 2 / self.smooth.kernel.smoothness  # lengthscales to a wall that takes under 10⁻⁵ of the variance
+        longest = (self.features.widths / 2 - self.process.reach) / unfelt
+        slots = self.smooth.lengths
+        served = values.copy()
+        served[..., slots] = np.minimum(values[..., slots], longest if len(slots) > 1 else longest.min())
+        return served
 
     def drawn_part(self, root: Root, information: Callable[[Block], Array]) -> Callable[[Array], Array]:
         """Only the directions that the data inform. Otherwise a path would kink at the walls, where every sine ends."""

@@ -56,6 +56,12 @@ class LatentFunction:
         """The processes that still vary at new rows once the weights are known."""
         return [*self.structured, *(block.process for block in self.blocks if block.process)]
 
+    def served(self, values: Array) -> Array:
+        """The parameter values at which predictions restore what the blocks leave out."""
+        for block in self.blocks:
+            values = block.served(values)
+        return values
+
     def level_in(self, query: Query) -> float:
         return self.level if self.intercept in query.terms and not query.derivative else 0.0
 
@@ -82,6 +88,12 @@ class BlockPrior:
             self.mean = np.zeros(self.scales.shape)
             for block, part in function.with_means:
                 self.mean[..., part] = block.mean(values)
+
+    @property
+    def served(self) -> "BlockPrior":
+        """The prior under which predictions restore what the blocks leave out."""
+        values = self.function.served(self.values)
+        return self if np.array_equal(values, self.values) else BlockPrior(self.function, values)
 
     def times(self, right: Array, transpose: bool = False) -> Array:
         """S right or Sᵀ right, with S the root over all the blocks."""

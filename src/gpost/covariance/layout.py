@@ -107,7 +107,9 @@ class Layout:
                 column = self.encoding.columns[term.on]
                 amplitude = self.parameters.add_one(name, term.amplitude)
                 span = column.high - column.low or 1.0
-                self.processes[name] = Wander(name, amplitude, (term.on,), (column.low,), order=term.order, span=span)
+                self.processes[name] = Wander(
+                    name, amplitude, (term.on,), (column.low,), reach=(span,), order=term.order
+                )
             case Linear():
                 covariates = linear_covariates(term, self.encoding)
                 stated = term.coefficients
@@ -158,7 +160,8 @@ class Layout:
             self._factor(kernel, term.on, centre, f"{prefix}{{}}{position + 1 if position else ''}", clocks)
             for position, kernel in enumerate(term.kernel.parts)
         )
-        return Process(str(term.name), amplitude, term.on, centre, factors, self._multiplier(term))
+        reach = tuple((column.high - column.low) / 2 for column in columns)
+        return Process(str(term.name), amplitude, term.on, centre, factors, self._multiplier(term), reach)
 
     def _factor(
         self,

@@ -71,16 +71,21 @@ class NewRows(Remembering):
 
     def block_loading(self, prior: BlockPrior) -> Loading:
         """As if there were no structured part."""
-        loading = self.features * prior.scales[:, None]
+        served = prior.served
+        loading = self._weights_loading(prior)
+        explained = loading if served is prior else self._weights_loading(served)
         rest = np.zeros(len(self))
-        for (block, part), root in zip(self.function.placed, prior.roots, strict=True):
-            if block.term not in self.query.terms:
-                continue
-            if block.triangular:
-                loading[part] = self.query.of(partial(block.loading, prior.values, root))
-            if block.process:
-                rest += self.query.variance(block.process, prior.values) - linalg.squared_norms(loading[part])
+        for block, part in self.function.placed:
+            if block.process and block.term in self.query.terms:
+                rest += self.query.variance(block.process, served.values) - linalg.squared_norms(explained[part])
         return Loading(loading, rest)
+
+    def _weights_loading(self, prior: BlockPrior) -> Array:
+        loading = self.features * prior.scales[:, None]
+        for (block, part), root in zip(self.function.placed, prior.roots, strict=True):
+            if block.triangular and block.term in self.query.terms:
+                loading[part] = self.query.of(partial(block.loading, prior.values, root))
+        return loading
 
     def fill_means(self, values: Array, representers: Array, means: Array) -> None:
         """Write the level and the blocks' means to `means` (draw, row), from `block_representers` of each draw."""
@@ -103,7 +108,7 @@ class NewRows(Remembering):
             if not block.process or block.term not in self.query.terms:
                 continue
             if self.query.derivative:
-                for own, run in runs(values):
+                for own, run in runs(block.served(values)):
                     variances[run] += self.query.variance(block.process, own)
             else:
                 unit = self.query.variance(block.process, np.ones(values.shape[1]))
@@ -111,7 +116,10 @@ class NewRows(Remembering):
         return variances
 
     def left_out(self, values: Array, weight_variances: Array) -> Array:
-        """(draw, row): the variance that fixed features leave out of their kernels, for all the draws at once."""
+        """(draw, row): the variance that fixed features leave out of their kernels, for all the draws at once.
+
+        `weight_variances` are those of the `served` priors.
+        """
         variances = self.kernel_variances(values)
         for block, part in self.function.placed:
             if block.process and block.term in self.query.terms:
@@ -156,23 +164,29 @@ class NewRows(Remembering):
         self, block: Block, root: Root, values: Array, u: Array, information: Information, rng: Generator
     ) -> Array:
         """The block's own part, and a draw of what it leaves out where that is not negligible."""
+        served = block.served(values)
+        is_served = np.array_equal(served, values)
+        served_root = root if is_served else block.root(served)
         loading_at = partial(block.loading, values, root)
+        served_at = partial(block.loading, served, served_root)
         path = np.empty((*u.shape[:-1], len(self)))
         explained = np.empty(len(self))
         for span in spans(len(self), PATH_ROWS):
             loading = self.query[span].of(loading_at)
             path[..., span] = u @ loading
-            explained[span] = linalg.squared_norms(loading)
+            explained[span] = linalg.squared_norms(loading if is_served else self.query[span].of(served_at))
         if block.process is None or not len(self):
             return path
-        variance = self.query.variance(block.process, values)
+        variance = self.query.variance(block.process, served)
         tolerance = np.max(variance) * block.undrawn_share
         if np.abs(variance - explained).max() <= tolerance:
             return path
-        joint = self.joint([block.process], values)
-        drawn = block.drawn_part(root, information)
-        loading = joint.loadings(block.size, lambda process, query: drawn(query.of(loading_at)))
-        rest = joint.draw(values, rng, loading, u.shape[:-1], block.undrawn_share * DRAWN_TOLERANCE)
+        joint = self.joint([block.process], served)
+        drawn = block.drawn_part(served_root, information)
+        loading = joint.loadings(block.size, lambda process, query: drawn(query.of(served_at)))
+        rest = joint.draw(served, rng, loading, u.shape[:-1], block.undrawn_share * DRAWN_TOLERANCE)
+        if not is_served:
+            loading = block.drawn_part(root, information)(self.query.of(loading_at))
         return u @ loading + rest[..., 0, :]
 
     def joint(self, processes: list[Process], values: Array) -> Joint:

@@ -21,7 +21,8 @@ CANDIDATE_ROWS = 5000  # from which the points are chosen
 TESTED_ROWS = 400
 COST_PER_POINT = 2.0  # in sines: each θ needs a kernel matrix and its factor, and nothing is pruned
 CLEARLY_CHEAPER = 1.5  # what points must save to replace sines, which also predict faster
-CHEAP_COST = 700  # below so many sines, choosing points would take longer than it saves
+CHEAP_COST = 700  # below so many sines, choosing points would take longer than it saves,
+CHEAP_IF_ROUGH = 30  # unless they are a rough term's, which are not pruned, and whose cost other terms multiply
 MANY_ROWS = 200_000  # from here the pass over the rows dominates, and sines make it far faster
 SHORTER_SDS = 1.5  # points chosen at a short lengthscale serve all longer ones
 
@@ -66,7 +67,7 @@ class InducingPoints(Form):
             return cls._with_count(need, setting.term.approx.m)
         most = most_points(setting)
         if setting.is_automatic:
-            if cost_to_beat <= CHEAP_COST or (cost_to_beat < np.inf and setting.rows >= MANY_ROWS):
+            if cost_to_beat <= _cheap_cost(setting) or (cost_to_beat < np.inf and setting.rows >= MANY_ROWS):
                 return None
             affordable = min(cost_to_beat / CLEARLY_CHEAPER, setting.rows) / COST_PER_POINT
             most = min(most, int(affordable / setting.process.curves))
@@ -145,6 +146,11 @@ class InducingPoints(Form):
 
     def shortest_lengthscales(self, process: Process) -> Array | None:
         return None
+
+
+def _cheap_cost(setting: Setting) -> float:
+    is_rough_summand = setting.process.smoothness < SMOOTH and len(setting.neighbours) > 1
+    return CHEAP_IF_ROUGH if is_rough_summand else CHEAP_COST
 
 
 def most_points(setting: Setting) -> int:

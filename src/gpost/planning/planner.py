@@ -100,8 +100,9 @@ class Planner:
         """Those under which the choice of kernels found the modes, if they serve on all the rows too."""
         if not self.hints.in_full or self.data.size <= PILOT_ROWS or self.has_free_period:
             return None
-        forms = self.chooser.first_forms(self.hints.in_full)
-        return forms if forms and all(forms[name].holds_everywhere for name in self.hints.in_full) else None
+        forms = self.chooser.first_forms(self.hints.in_full) or {}
+        wanted = [form for name, form in forms.items() if name in self.hints.in_full]  # a trend's drift has no form
+        return forms if wanted and all(form.holds_everywhere for form in wanted) else None
 
     def _pilot_modes(self, forms: dict[str, Form], starts: Sequence[Array]) -> list[Array] | None:
         """From a thorough search of rows at every scale, where an exact structure holds many more."""

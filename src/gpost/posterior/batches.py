@@ -53,7 +53,7 @@ def _weights_decide(solver: Solver, new: NewRows, values: Array) -> bool:
     shares = [block.undrawn_share for block in solver.function.blocks if block.process]
     if not shares:
         return True
-    left_out = new.left_out(values, solver.prior(values).scales ** 2)
+    left_out = new.left_out(values, solver.prior(values).served.scales ** 2)
     return bool(np.all(np.abs(left_out).max(1) <= max(shares) * new.kernel_variances(values).max(1)))
 
 

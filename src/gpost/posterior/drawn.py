@@ -30,7 +30,7 @@ class DrawnFunctions:
             if not run.start:
                 self.representers = np.empty((*weights.shape[:2], representers.shape[1]))
             self.representers[run] = representers.reshape(self.representers[run].shape)
-            self.weight_variances[run] = prior.scales**2
+            self.weight_variances[run] = prior.served.scales**2
 
     def select(self, draws: Array) -> "DrawnFunctions":
         chosen = copy(self)

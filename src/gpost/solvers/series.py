@@ -30,7 +30,7 @@ class Coefficients(NamedTuple):
 
     mean: Array
     covariance: Array  # its lower triangle, with zeros above
-    prior_variances: Array
+    prior_variances: Array  # those that predictions replace by the kernel's
 
 
 class Sines(NamedTuple):

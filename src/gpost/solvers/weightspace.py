@@ -253,7 +253,7 @@ class WeightConditional(Whitened):
             covariance.T[np.ix_(self.active, self.active)] = among_active.T
         covariance *= scales
         covariance *= scales[:, None]
-        return Coefficients(self.prior.coefficients(self.mean), covariance, scales**2)
+        return Coefficients(self.prior.coefficients(self.mean), covariance, self.prior.served.scales**2)
 
     def representers(self, u: Array) -> Array:
         return block_representers(self.prior, u)
