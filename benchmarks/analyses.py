@@ -27,7 +27,7 @@ from .rivals import ON_CALIFORNIA, ON_HEATON, ON_OZONE, PLACE, GPBoost, InPython
 LEVEL = 0.9  # the default of `score`
 PASSED = "passed"
 COLUMNS = ["Data", ">Rows", ">Seconds", "Checks", "Result", "Peer", ">Its seconds", "Its result"]
-FIXED_KERNELS = "se", "matern52", "matern32", "matern12"
+FIXED_KERNELS = "matern12", "matern32", "matern52", "se"
 UNSTATED_GP = re.compile(r"gp\((?![^)]*(?:kernel|period)=)([^()]*)\)")
 ETS = InPython("ETS", "smoothing")
 CLASSIFIER = InPython("scikit-learn", "classifier")

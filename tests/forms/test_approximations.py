@@ -235,3 +235,15 @@ def test_rough_terms_of_few_values_get_no_more_weights_than_values():
     result = fit(gpost.Model(*(gpost.GP(gpost.Matern32(), on=name) for name in data)), data, y)
     assert result.info.approximations["gp(year)"] == "7 inducing points"
     assert result.info.resolved
+
+
+def test_inducing_points_reach_a_stray_row_that_is_not_among_the_evenly_spaced_ones():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 12_000)
+    x[1] = 30
+    y = np.sin(x) + 0.1 * rng.standard_normal(len(x))
+    kernel = gpost.SquaredExponential(amplitude=1, lengthscale=1)
+    result = fit(gpost.Model(gpost.GP(kernel, approx="inducing"), intercept=0, likelihood=gpost.Gaussian(0.1)), x, y)
+    at_stray = result.predict([30.0])
+    assert at_stray.mean == pytest.approx(y[1] / 1.01, abs=0.01)  # one row, against the prior
+    assert at_stray.sd == pytest.approx(0.1 / np.sqrt(1.01), rel=0.02)

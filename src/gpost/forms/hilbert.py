@@ -17,7 +17,8 @@ from gpost.forms.walls import show_bounds, walls_distort
 from gpost.forms.waves import CHECKED_SHARE, EFFORTS, Effort, budget, stated_bounds, stated_counts, wants_waves
 from gpost.spec.base import Array
 
-FIRST_SINES = 200  # for one input with no season
+FIRST_SINES = 200  # for one input with no season,
+FIRST_SINES_BESIDE = 100  # or so many beside terms of other inputs, as they all add to one matrix
 FIRST_WEIGHTS = 700  # for the others
 FIRST_REACH = 1.6  # the first box, over the data's
 LAST_RESORT = Effort(2, 0.75)
@@ -61,8 +62,7 @@ class Hilbert(Form):
         form = cls(counts or (10**4,) * setting.axes, bounds or _box(setting, gaps), harmonics, not bounds, not counts)
         if counts:
             return form
-        weights = FIRST_WEIGHTS if setting.axes > 1 or process.season else FIRST_SINES
-        return form._shrunk(process, min(budget(setting), weights * process.curves))
+        return form._shrunk(process, min(budget(setting), _first_weights(setting) * process.curves))
 
     @classmethod
     def sized(cls, need: Need, margin: float, cost_to_beat: float) -> Self | None:
@@ -174,6 +174,13 @@ class Hilbert(Form):
     @property
     def domain(self) -> Bounds:
         return () if self.open else self.bounds
+
+
+def _first_weights(setting: Setting) -> int:
+    if setting.axes > 1 or setting.process.season:
+        return FIRST_WEIGHTS
+    has_others = any(each.columns not in ((), setting.process.columns) for each in setting.neighbours)
+    return FIRST_SINES_BESIDE if has_others else FIRST_SINES
 
 
 def _box(setting: Setting, gaps: list[float]) -> Bounds:

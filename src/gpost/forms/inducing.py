@@ -1,6 +1,7 @@
 """The GP interpolated from some of the rows, chosen by greedy pivoted Cholesky (Harbrecht et al. 2012)."""
 
 from collections.abc import Callable
+from math import ceil
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from gpost.covariance import linalg
 from gpost.covariance.blocks import Block, InducingBlock
 from gpost.covariance.features import Interpolants
 from gpost.covariance.processes import JITTER, SMOOTH, Process
+from gpost.data.rows import spans
 from gpost.errors import GpostError
 from gpost.forms.base import ADEQUATE_SLACK, Advice, Form, require_weights
 from gpost.forms.setting import PILOT_ROWS, PRIOR_SHARE, VARIANCE_SHARE, Need, Setting
@@ -18,6 +20,7 @@ from gpost.spec.base import Array
 MOST_POINTS = {True: 1000, False: 600}  # with and without a Gaussian likelihood
 MOST_SUGGESTED = 2000
 CANDIDATE_ROWS = 5000  # from which the points are chosen
+STRAY_ROWS = 300  # that those explain worst join them, if they hold most of what is left out
 TESTED_ROWS = 400
 COST_PER_POINT = 2.0  # in sines: each θ needs a kernel matrix and its factor, and nothing is pruned
 CLEARLY_CHEAPER = 1.5  # what points must save to replace sines, which also predict faster
@@ -158,30 +161,57 @@ def most_points(setting: Setting) -> int:
 
 
 def choose_points(need: Need, most: int, reference: Array, allowance: Allowance) -> tuple[Array, bool]:
-    """Add the row that is explained worst, until little enough is left out. Also says whether `most` were enough."""
+    """From evenly spaced rows, and any strays that those miss. Also says whether `most` were enough."""
     process = need.process
-    x = process.inputs(need.setting.sample)
-    x = x[:, :: -(-x.shape[1] // max(CANDIDATE_ROWS, 2 * most))]
-    rows = x.shape[1]
     unit = reference.copy()
     unit[process.amplitude] = process.unit_variance**-0.5
-    signal = np.quantile(need.signal, 0.9)
+    x = process.inputs(need.setting.sample)
+    stride = ceil(x.shape[1] / max(CANDIDATE_ROWS, 2 * most))
+    counts = np.zeros(x.shape[1])  # how many rows each candidate stands for
+    counts[::stride] = stride
 
+    def pivoted() -> tuple[Array, bool]:
+        return _pivoted(need, unit, x[:, counts > 0], counts[counts > 0] / counts.sum(), most, allowance)
+
+    points, is_enough = pivoted()
+    if stride == 1 or not is_enough:
+        return points, is_enough
+    left_out = _left_out(process, unit, points, x)
+    strays = np.argsort(-left_out)[:STRAY_ROWS]
+    if left_out[strays].sum() < left_out.sum() / 2:
+        return points, True
+    counts[strays] = 1
+    return pivoted()
+
+
+def _pivoted(need: Need, unit: Array, x: Array, shares: Array, most: int, allowance: Allowance) -> tuple[Array, bool]:
+    """Add the candidate that is explained worst, until little enough is left out. Each has its share of the rows."""
+    process = need.process
+    signal = np.quantile(need.signal, 0.9)
     residual = process.variance_shares(x)
-    factor = np.empty((min(most, rows), rows))
+    factor = np.empty((min(most, len(shares)), len(shares)))
     freedom = 1.0
     pivots: list[int] = []
     for step in range(len(factor)):
         pivot = int(residual.argmax())
         pivots.append(pivot)
         column = process.kernel(unit, x[:, [pivot]], x)[0] - factor[:step, pivot] @ factor[:step]
-        factor[step] = column = column / np.sqrt(residual[pivot])
-        residual -= column * column
-        freedom += 1 - 1 / (1 + signal * (column @ column) / rows)
-        is_enough = signal * residual.mean() < allowance(freedom) and residual.mean() < PRIOR_SHARE
+        factor[step] = column / np.sqrt(residual[pivot])
+        explained = np.square(factor[step])
+        residual -= explained
+        freedom += 1 - 1 / (1 + signal * (shares @ explained))
+        left_out = shares @ residual
+        is_enough = signal * left_out < allowance(freedom) and left_out < PRIOR_SHARE
         if is_enough or residual.max() < 10 * JITTER:
             return x[:, pivots], True
     return x[:, pivots], False
+
+
+def _left_out(process: Process, unit: Array, points: Array, x: Array) -> Array:
+    """The share of the prior variance that the points leave at each input."""
+    root = Interpolants(process, points, unit).factor
+    crosses = (process.kernel(unit, points, x[:, span]) for span in spans(x.shape[1], CANDIDATE_ROWS))
+    return process.variance_shares(x) - np.concatenate([linalg.squared_norms(linalg.solve(root, k)) for k in crosses])
 
 
 def short_reference(need: Need, sds: float) -> Array:
