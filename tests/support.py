@@ -14,6 +14,9 @@ import gpost
 
 REFERENCE = Path(__file__).parent / "reference"
 DATA = Path(os.environ.get("GPOST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+PUBLISHED = DATA / "as-published"
+FITS = Path(__file__).parent / "fits"
+SEEDED = {"seed": 1, "cores": 1}
 STANDARD = gpost.LogNormal(0, 1)
 
 
@@ -31,6 +34,12 @@ def public_data(name):
     if not (DATA / f"{name}.csv").exists():
         pytest.skip(f"{name}.csv is not in {DATA}")
     return pd.read_csv(DATA / f"{name}.csv")
+
+
+def wave(rows=25):
+    rng = np.random.default_rng(0)
+    x = np.sort(rng.uniform(-3, 3, rows))
+    return x, np.sin(2 * x) + 0.3 * rng.standard_normal(rows)
 
 
 def isotropic(amplitude, lengthscale, approx="exact", **options):
@@ -65,6 +74,12 @@ def squared_exponential(a, b, lengthscale):
     return np.exp(-((a[:, None] - b) ** 2).sum(-1) / 2)
 
 
+def matern(order, gaps):
+    """The correlation of Matérn `order` / 2, at gaps in lengthscales."""
+    t = np.sqrt(order) * np.abs(gaps)
+    return {1: 1, 3: 1 + t, 5: 1 + t + t**2 / 3}[order] * np.exp(-t)
+
+
 def assert_predicted(fit, prediction, mean, sd, error=0.0):
     """For a prediction averaged over many draws. Its error is at most that of as many draws of the quantity."""
     relative = np.hypot(fit.info.ess**-0.5, np.asarray(error) / sd)
@@ -76,15 +91,15 @@ def fit(model, X, y, seed=1, **options):
     return model.fit(X, y, seed=seed, cores=1, **options)
 
 
-def fit_formula(formula, data, **options):
-    return gpost.fit(formula, data, seed=1, cores=1, **options)
+def fit_formula(formula, data, likelihood=None, **options):
+    return gpost.fit(formula, data, likelihood, **SEEDED, **options)
 
 
 def fit_quietly(model, X, y, **options):
     """For runs too short, or too crude, to pass the convergence checks."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", gpost.ConvergenceWarning)
-        return model.fit(X, y, **{"seed": 1, "cores": 1} | options)
+        return model.fit(X, y, **SEEDED | options)
 
 
 def condition(prior, cross, own, residual):

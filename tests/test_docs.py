@@ -55,13 +55,12 @@ def test_the_analyses_of_public_data_go_from_file_to_figure(name, axis, monkeypa
     (block,) = (each for each in blocks if f"{name}.csv" in each)
     exec(block, {"gpost": gpost, "pd": pd})
     assert plt.gcf().axes[0].get_xlabel() == axis
-    plt.close("all")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([\w./-]+)(?:#([\w-]+))?\)", BLOCK.sub("", text_of(page))):
-        target = page.parent / path
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", BLOCK.sub("", text_of(page))):
+        target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", text_of(target), re.MULTILINE)

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from support import condition, squared_exponential
@@ -30,11 +29,13 @@ def assert_alike(first, second):
 
 @pytest.fixture(scope="module")
 def line():
-    return gpost.fit("y ~ x + arm + group(site)", DATA.assign(y=F + RNG.normal(0, 0.3, 40)), seed=1, cores=1)
+    rng = np.random.default_rng(1)
+    return gpost.fit("y ~ x + arm + group(site)", DATA.assign(y=F + rng.normal(0, 0.3, 40)), seed=1, cores=1)
 
 
 def test_with_known_hyperparameters_they_are_normal_with_the_covariance_of_the_rows():
-    y = np.sin(X) + RNG.normal(0, 0.3, 40)
+    rng = np.random.default_rng(1)
+    y = np.sin(X) + rng.normal(0, 0.3, 40)
     term = gpost.GP(gpost.SquaredExponential(amplitude=1, lengthscale=1.5), on="x")
     fit = gpost.Model(term, intercept=0, likelihood=gpost.Gaussian(0.3)).fit({"x": X}, y, seed=1)
     new = GRID.x.to_numpy()
@@ -73,9 +74,10 @@ def test_they_agree_with_joint_draws_at_every_theta(case):
 
 
 def test_the_odds_ratio_of_a_row_is_the_coefficient_and_that_of_averages_is_nearer_one():
-    x, z = RNG.normal(size=(2, 300))
+    rng = np.random.default_rng(1)
+    x, z = rng.normal(size=(2, 300))
     data = pd.DataFrame({"x": x, "t": 1 * (z > 0)})
-    fit = gpost.fit("y ~ x + t", data.assign(y=2 * x + data.t + RNG.logistic(size=300) > 0), seed=1, cores=1)
+    fit = gpost.fit("y ~ x + t", data.assign(y=2 * x + data.t + rng.logistic(size=300) > 0), seed=1, cores=1)
     on, off = data.assign(t=1), data.assign(t=0)
     by_row = fit.contrast(on[:2], off[:2], "odds_ratio")
     assert_alike(np.log(by_row.draws), np.repeat(fit.draws["t"].reshape(-1, 1), 2, axis=1))
@@ -110,7 +112,8 @@ def test_totals_groups_and_missing_rows(line):
 
 
 def test_a_transformed_response_is_averaged_on_its_own_scale():
-    fit = gpost.fit("log(y) ~ x", DATA.assign(y=np.exp(X / 5 + RNG.normal(0, 0.5, 40))), seed=1, cores=1)
+    rng = np.random.default_rng(1)
+    fit = gpost.fit("log(y) ~ x", DATA.assign(y=np.exp(X / 5 + rng.normal(0, 0.5, 40))), seed=1, cores=1)
     for kind in "mean", "response":
         found = fit.average(GRID, kind=kind, original=True)
         assert abs(found.mean - fit.predict(GRID, original=True).mean.mean()) < LIMIT * found.sd / np.sqrt(2000)
@@ -131,7 +134,6 @@ def test_it_draws_a_curve_or_an_interval_for_each_group(line):
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("x", "difference in y")
     assert_allclose(ax.lines[0].get_xydata(), np.c_[GRID.x, found.median])
     assert [each.get_text() for each in line.average(GRID, by="district").plot().get_xticklabels()] == ["far", "near"]
-    pyplot.close("all")
 
 
 @pytest.mark.parametrize(

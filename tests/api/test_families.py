@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -286,7 +285,6 @@ def test_the_default_plot_and_the_report_are_drawn(name, tmp_path):
     assert "x" in [each.get_xlabel() for each in axes]
     fit_of(name).report(tmp_path / "report.html")
     assert "Not drawn" not in (tmp_path / "report.html").read_text(encoding="utf-8")
-    plt.close("all")
 
 
 @pytest.mark.parametrize(("name", "kind"), [("modelled hurdle", "zero"), ("weibull", "mean"), ("censored", "response")])

@@ -9,7 +9,7 @@ import pytest
 from matplotlib.contour import ContourSet
 from scipy import special, stats
 from scipy.spatial.distance import cdist
-from support import assert_moments, condition, public_data
+from support import assert_moments, condition, matern, public_data
 
 import gpost
 from gpost import GP, Gaussian, Matern12, Matern32, Model
@@ -21,12 +21,11 @@ LENGTH = 0.15
 
 
 def exponential(a, b, length=LENGTH):
-    return np.exp(-cdist(a, b) / length)
+    return matern(1, cdist(a, b) / length)
 
 
 def matern32(a, b, length=LENGTH):
-    t = 3**0.5 * cdist(a, b) / length
-    return (1 + t) * np.exp(-t)
+    return matern(3, cdist(a, b) / length)
 
 
 def scattered(rows, rng, clustered=False):

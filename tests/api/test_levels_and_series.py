@@ -1,6 +1,5 @@
 """Long series, many levels and new levels, as a user meets them."""
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,7 +63,6 @@ def test_everything_on_a_fit_works(name, tmp_path):
     made.save(tmp_path / "fit.nc")
     assert_allclose(gpost.load(tmp_path / "fit.nc").predict(new).mean, whole.mean, rtol=1e-10)
     assert any(ax.lines or ax.collections for ax in np.ravel(made.plot()))
-    plt.close("all")
 
 
 @pytest.mark.slow

@@ -10,14 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose
-from support import assert_mean, standard_error
+from support import SEEDED, assert_mean, standard_error
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpost as g
 from gpost import GP, Model
 
-FULL = {"seed": 1, "cores": 1}
-QUICK = FULL | {"chains": 1, "warmup": 0, "draws": 4}  # with every parameter fixed, predictions use no draws
+QUICK = SEEDED | {"chains": 1, "warmup": 0, "draws": 4}  # with every parameter fixed, predictions use no draws
 SPECTRAL = [g.SquaredExponential, g.Matern12, g.Matern32, g.Matern52]
 # A basis of a stated size is the same model in any units, however coarse.
 pytestmark = [
@@ -95,7 +94,7 @@ RESPONSES = {"gaussian": SIGNAL + RNG.normal(0, 0.3, 30), "poisson": RNG.poisson
 
 @pytest.fixture(scope="module", params=RESPONSES)
 def plain(request):
-    return request.param, Model(likelihood=request.param).fit(X, RESPONSES[request.param], **FULL)
+    return request.param, Model(likelihood=request.param).fit(X, RESPONSES[request.param], **SEEDED)
 
 
 @examples(2)
@@ -112,7 +111,7 @@ def test_default_priors_follow_the_units_and_the_order(plain, shift, unit, offse
         y = (y + offset) * scale
     else:
         offset, scale = 0.0, 1.0
-    after = Model(likelihood=likelihood).fit(((X + shift) * unit)[rows, ::-1], y[rows], **FULL)
+    after = Model(likelihood=likelihood).fit(((X + shift) * unit)[rows, ::-1], y[rows], **SEEDED)
     pairs = [
         (np.log(after.draws["lengthscale"][..., ::-1] / unit), np.log(before.draws["lengthscale"])),
         (after.draws["amplitude"] / scale, before.draws["amplitude"]),
@@ -181,7 +180,7 @@ def test_no_global_state_is_left_changed(method, tmp_path):
 def test_fits_in_two_threads_do_not_disturb_each_other(method):
     def run(likelihood):
         options = {"method": method, "chains": 2, "warmup": 25, "draws": 25}
-        fit = Model(likelihood=likelihood).fit(X, RESPONSES[likelihood], **options, **FULL)
+        fit = Model(likelihood=likelihood).fit(X, RESPONSES[likelihood], **options, **SEEDED)
         return fit.draws, fit.predict(X).mean
 
     alone = list(map(run, RESPONSES))

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from support import DATA
+from support import PUBLISHED
 
 import gpost
 from gpost.cli import main
@@ -17,7 +17,6 @@ from gpost.spec.model import ModelSpec
 from gpost.tables import file, streaming
 from gpost.tables.writing import write_table
 
-PUBLISHED = DATA / "as-published"
 FORMULA = "sold ~ gp(date, name='trend') + shop"
 ANSWERS = ["mean", "sd", "lower", "upper"]
 

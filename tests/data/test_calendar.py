@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import condition
+from support import SEEDED, condition
 
 import gpost as g
 from gpost import GP, GpostError, Linear, Model
@@ -17,7 +17,6 @@ from gpost.data.dataset import Source, prepare
 from gpost.data.table import Table
 from gpost.planning.defaults import fill_in
 
-ONE = {"seed": 1, "cores": 1}
 ZONE = "America/Chicago"
 HOURS = pd.date_range("2023-11-02", periods=24 * 7, freq="h", tz=ZONE)  # the clocks go back on the 5th
 LATER = pd.date_range("2023-11-05", periods=30, freq="5h", tz=ZONE)
@@ -38,7 +37,7 @@ def fixed_fit(period, approx="exact", drift=np.inf):
     kernel = g.Periodic(period, amplitude=1, lengthscale=0.8)
     if drift < np.inf:
         kernel *= g.SquaredExponential(lengthscale=drift)
-    return Model(GP(kernel, approx=approx), intercept=0, likelihood=g.Gaussian(0.3)).fit({"t": HOURS}, RUSH, **ONE)
+    return Model(GP(kernel, approx=approx), intercept=0, likelihood=g.Gaussian(0.3)).fit({"t": HOURS}, RUSH, **SEEDED)
 
 
 def expected_mean(period, local, drift=np.inf):
@@ -61,7 +60,7 @@ def test_only_whole_days_and_their_divisors_keep_the_clock(period, local):
 
 
 def test_a_rush_hour_is_not_smeared_by_the_change_of_the_clocks(tmp_path):
-    fit = g.fit("y ~ gp(t, period='1D')", {"t": HOURS, "y": RUSH}, **ONE)
+    fit = g.fit("y ~ gp(t, period='1D')", {"t": HOURS, "y": RUSH}, **SEEDED)
     assert 0.085 < np.median(fit.draws["noise"]) < 0.115
     fit.save(tmp_path / "fit.nc")
     summer = pd.DatetimeIndex(["2031-07-01 17:00"], tz=ZONE)
@@ -94,7 +93,7 @@ def test_offsets_alone_do_not_tell_the_clock():
     data = {"t": [pd.Timestamp(each.isoformat()) for each in HOURS], "y": RUSH}
     with pytest.raises(GpostError, match=r"no one named time zone.*tz_convert"):
         g.fit("y ~ gp(t, period='1D')", data)
-    assert g.fit("y ~ t", data, **ONE).info.rows == len(HOURS)
+    assert g.fit("y ~ t", data, **SEEDED).info.rows == len(HOURS)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +150,7 @@ def test_a_year_on_monthly_dates_finds_the_season():
     months = dates("MS", 72)
     season = np.sin(2 * np.pi * months.month.to_numpy() / 12)
     y = season + np.random.default_rng(0).normal(0, 0.1, 72)
-    fit = g.fit("y ~ gp(t, period='1Y')", {"t": months[:60], "y": y[:60]}, **ONE)
+    fit = g.fit("y ~ gp(t, period='1Y')", {"t": months[:60], "y": y[:60]}, **SEEDED)
     assert_allclose(fit.predict({"t": months[60:]}).mean, season[60:], atol=0.15)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import assert_mean, squared_exponential, standard_error
+from support import SEEDED, assert_mean, squared_exponential, standard_error
 
 import gpost as g
 from gpost import GP, GpostError, Group, Linear, Model
@@ -20,8 +20,7 @@ Y = np.round(64 * (np.sin(X[:, 0]) + RNG.normal(0, 0.3, ROWS))) / 64
 SITES = np.array(["north", "south", "west"])[np.arange(ROWS) % 3]
 FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "site": SITES, "y": Y})
 HOURS = np.arange("2024-03-30T20", "2024-03-31T20", dtype="M8[h]")  # across a change of the clocks in Europe
-FULL = {"seed": 1, "cores": 1}
-QUICK = FULL | {"chains": 2, "warmup": 50, "draws": 50}  # for answers that do not depend on convergence
+QUICK = SEEDED | {"chains": 2, "warmup": 50, "draws": 50}  # for answers that do not depend on convergence
 pytestmark = pytest.mark.filterwarnings("ignore:The fit has not converged.*Leave `draws` out")
 
 
@@ -181,7 +180,7 @@ def test_coarse_distant_and_tiny_times(dates, days):
 
 def test_a_lengthscale_on_dates_is_in_days():
     y = np.sin(np.arange(ROWS) / 3) + Y / 10
-    dated, hourly = (Model().fit(x, y, **FULL).draws["lengthscale"] for x in (HOURS, np.arange(ROWS)))
+    dated, hourly = (Model().fit(x, y, **SEEDED).draws["lengthscale"] for x in (HOURS, np.arange(ROWS)))
     assert_same_distribution(np.log(24 * dated), np.log(hourly))
 
 
@@ -252,7 +251,7 @@ def test_every_label_coding_gives_the_same_probabilities(y, labels, probabilitie
 @pytest.fixture(scope="module")
 def wave():
     x, y = np.arange(100.0), np.sin(np.arange(100) / 8) + np.random.default_rng(1).normal(0, 0.2, 100)
-    return x, y, Model().fit(x, y, **FULL)
+    return x, y, Model().fit(x, y, **SEEDED)
 
 
 @pytest.mark.parametrize(
@@ -262,7 +261,7 @@ def wave():
 )
 def test_units_change_nothing_but_the_units(wave, shift, stretch, offset, scale, dtype):
     x, y, plain = wave
-    fit = Model().fit((shift + stretch * x).astype(dtype), (offset + scale * y).astype(dtype), **FULL)
+    fit = Model().fit((shift + stretch * x).astype(dtype), (offset + scale * y).astype(dtype), **SEEDED)
     for name, unit in {"lengthscale": stretch, "amplitude": scale, "noise": scale}.items():
         assert_same_distribution(np.log(fit.draws[name] / unit), np.log(plain.draws[name]))
     assert_same_distribution((fit.draws["intercept"] - offset) / scale, plain.draws["intercept"])
@@ -288,14 +287,14 @@ def test_units_change_nothing_but_the_units(wave, shift, stretch, offset, scale,
 )
 @pytest.mark.filterwarnings("ignore::gpost.ConvergenceWarning")
 def test_degenerate_data_gets_a_finite_answer(x, y, likelihood):
-    prediction = Model(likelihood=likelihood).fit(x, y, draws=200, **FULL).predict([[1, 2], [5, 5]])
+    prediction = Model(likelihood=likelihood).fit(x, y, draws=200, **SEEDED).predict([[1, 2], [5, 5]])
     assert np.isfinite([prediction.mean, prediction.sd, prediction.lower, prediction.upper]).all()
     assert prediction.lower[0] - 0.3 <= np.mean(y) <= prediction.upper[0] + 0.3
 
 
 def test_a_stated_prior_is_in_the_units_of_the_input(wave):
     x, y, _ = wave
-    fit = Model(GP(g.SquaredExponential(lengthscale=g.LogNormal(np.log(5), 0.01)))).fit(x, y, **FULL)
+    fit = Model(GP(g.SquaredExponential(lengthscale=g.LogNormal(np.log(5), 0.01)))).fit(x, y, **SEEDED)
     assert fit.draws["lengthscale"].mean() == pytest.approx(5, rel=0.02)
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
-from support import assert_mean, condition, public_data, squared_exponential
+from support import SEEDED, assert_mean, condition, public_data, squared_exponential
 
 import gpost as g
 from gpost import GP, GpostError, Group, Linear, Model
@@ -20,7 +20,6 @@ from gpost.covariance.layout import Layout
 from gpost.data.dataset import SAMPLE_ROWS, Source, prepare
 from gpost.inference.trace import Trace
 
-ONE = {"seed": 1, "cores": 1}
 RNG = np.random.default_rng(0)
 DOSES = ["5mg", "10mg", "20mg"]
 CODE = np.arange(60) % 3
@@ -78,7 +77,7 @@ def test_the_order_sets_the_signs_and_the_print_out_names_it():
     frame = pd.DataFrame(
         {"dose": pd.Categorical.from_codes(code, DOSES), "state": pd.Categorical.from_codes(1 * ill, ["well", "ill"])}
     )
-    fit = g.fit("state ~ dose", frame, **ONE)
+    fit = g.fit("state ~ dose", frame, **SEEDED)
     odds = special.logit([ill[code == each].mean() for each in range(3)])
     assert_allclose(fit.summary()["mean"][["dose[10mg]", "dose[20mg]"]], odds[1:] - odds[0], atol=0.4)
     assert "the baseline of dose is '5mg'" in repr(fit) and "'ill' counts as 1" in repr(fit)
@@ -113,7 +112,7 @@ def test_a_stated_base_comes_first(column, base, levels):
 
 def test_results_use_the_column_inside_a_factor(tmp_path):
     frame = pd.DataFrame({"arm": CODE, "dose": X.round(2).astype(str), "y": 3.0 * CODE + X.round(2) + NOISE})
-    g.fit("y ~ factor(arm, base=1) + numeric(dose)", frame, **ONE).save(tmp_path / "fit.nc")
+    g.fit("y ~ factor(arm, base=1) + numeric(dose)", frame, **SEEDED).save(tmp_path / "fit.nc")
     fit = g.load(tmp_path / "fit.nc")
     assert_allclose(fit.summary()["mean"][["arm[0]", "arm[2]", "dose"]], [-3, 3, 1], atol=0.1)
     assert_allclose(fit.predict({"arm": [2.0], "dose": [1.0]}).mean, 7, atol=0.1)  # without the base, and as numbers
@@ -126,7 +125,7 @@ def test_results_use_the_column_inside_a_factor(tmp_path):
 def test_by_gives_a_curve_per_code_or_multiplies_one(reading):
     data, y = {"x": X, "id": CODE + 1}, np.sin(X + CODE) + NOISE
     term = GP(g.SquaredExponential(amplitude=1, lengthscale=2), by=f"{reading}(id)")
-    fit = Model(term, intercept=0, likelihood=g.Gaussian(0.3)).fit(data, y, **ONE)
+    fit = Model(term, intercept=0, likelihood=g.Gaussian(0.3)).fit(data, y, **SEEDED)
     link = CODE[:, None] == CODE if reading == "factor" else np.outer(CODE + 1, CODE + 1)
     kernel = squared_exponential(X, X, 2) * link
     assert_allclose(fit.predict(data).mean, condition(kernel + 0.09 * np.eye(60), kernel, kernel, y)[0], atol=1e-6)
@@ -136,7 +135,7 @@ def test_by_gives_a_curve_per_code_or_multiplies_one(reading):
 def test_a_slope_moves_a_column_under_each_of_its_names():
     kernel = g.SquaredExponential(amplitude=1, lengthscale=2)
     model = Model(Linear("dose"), GP(kernel, on="x", by="numeric(dose)"), likelihood=g.Gaussian(0.3))
-    fit = model.fit({"x": X, "dose": CODE}, CODE * (1 + np.sin(X)) + NOISE, **ONE)
+    fit = model.fit({"x": X, "dose": CODE}, CODE * (1 + np.sin(X)) + NOISE, **SEEDED)
     ends = fit.predict({"x": 1.5, "dose": [0, 1]}).mean  # f is a line in dose
     assert_allclose(fit.predict({"x": 1.5, "dose": 1}, derivative="dose").mean, np.diff(ends), rtol=1e-6)
 
@@ -157,7 +156,7 @@ def test_switches_amounts_and_slopes_are_not_ambiguous():
 
 @pytest.mark.slow
 def test_sleep_study_with_a_curve_per_subject():
-    fit = g.fit("Reaction ~ gp(Days) + gp(Days, by=factor(Subject))", public_data("sleepstudy"), **ONE)
+    fit = g.fit("Reaction ~ gp(Days) + gp(Days, by=factor(Subject))", public_data("sleepstudy"), **SEEDED)
     assert 19 < np.median(fit.draws["noise"]) < 26
 
 
@@ -215,7 +214,7 @@ CONSTANTS = {
 @pytest.mark.parametrize("z", CONSTANTS.values(), ids=CONSTANTS)
 @pytest.mark.parametrize("formula", ["y ~ gp(x) + z", "y ~ gp(x, z)", "y ~ gp(x, by=z)"])
 def test_a_column_that_varies_by_rounding_is_constant(formula, z):
-    fit = g.fit(formula, {"x": X, "z": z, "y": np.sin(X) + NOISE}, **ONE)
+    fit = g.fit(formula, {"x": X, "z": z, "y": np.sin(X) + NOISE}, **SEEDED)
     assert fit.posterior.encoding.columns["z"].sd == 0
     assert_allclose(fit.predict({"x": 1.5, "z": [float(np.float32(0.1)), 0.1]}).mean, np.sin(1.5), atol=0.1)
 
@@ -229,8 +228,8 @@ def test_a_named_index_is_a_column_that_only_its_name_brings_in():
     frame = pd.DataFrame({"t": X, "site": CODE, "z": NOISE[::-1], "y": np.sin(X) + NOISE})
     indexed = frame.set_index(["t", "site"])
     model = Model(GP(g.Matern32(amplitude=1, lengthscale=2), on="t"), Group("site", amplitude=1))
-    fit = model.fit(indexed, "y", **ONE)
-    expected = model.fit(frame, "y", **ONE).predict(frame).mean
+    fit = model.fit(indexed, "y", **SEEDED)
+    expected = model.fit(frame, "y", **SEEDED).predict(frame).mean
     assert_allclose(fit.predict(indexed[[]]).mean, expected)
     assert list(encoding_of("y ~ gp()", indexed).columns) == ["z"]
     assert encoding_of("y ~ t", indexed["y"]).columns["t"].high == X.max()
@@ -267,7 +266,7 @@ def classes():
     """Counts of 6, 48 and 6 where x is 0, and of 40, 5 and 15 where it is 1, with heavy-tailed priors."""
     y = np.repeat([0, 1, 2, 0, 1, 2], [6, 48, 6, 40, 5, 15])
     model = Model(Linear("x", coefficients=HEAVY), intercept=HEAVY, likelihood="categorical")
-    return model.fit({"x": np.repeat([0.0, 1.0], 60)}, y, **ONE)
+    return model.fit({"x": np.repeat([0.0, 1.0], 60)}, y, **SEEDED)
 
 
 def test_each_contrast_has_its_own_coefficients(classes):
@@ -300,5 +299,5 @@ def test_a_fit_saved_with_shared_coefficients_keeps_them(classes):
 def test_a_slope_runs_through_the_transforms_of_its_input():
     rng = np.random.default_rng(0)
     x = rng.uniform(0.5, 6, 200)
-    fit = g.fit("y ~ x + log(x)", {"x": x, "y": x + 3 * np.log(x) + rng.normal(0, 0.01, 200)}, **ONE)
+    fit = g.fit("y ~ x + log(x)", {"x": x, "y": x + 3 * np.log(x) + rng.normal(0, 0.01, 200)}, **SEEDED)
     assert_allclose(fit.predict({"x": [1.0, 3.0]}, derivative="x").mean, [4, 2], atol=0.02)

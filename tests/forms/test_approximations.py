@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from scipy import special
-from support import condition, fit, fit_quietly, isotropic, public_data, squared_exponential, standard_error
+from support import condition, fit, fit_quietly, isotropic, matern, public_data, squared_exponential, standard_error
 
 import gpost
 
@@ -195,8 +195,7 @@ UNCENSORED = gpost.Censored(gpost.Gaussian(), status=np.zeros(1000))  # the same
 
 
 def matern32(a, b, amplitude, lengthscale):
-    t = np.sqrt(3) * np.abs(a[:, None] - b) / lengthscale
-    return amplitude**2 * (1 + t) * np.exp(-t)
+    return amplitude**2 * matern(3, (a[:, None] - b) / lengthscale)
 
 
 def exact_sd(x, y, new, draws):

@@ -3,20 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
 import gpost
 from gpost.plots.ground import Outline
 
-RNG = np.random.default_rng(0)
 SQUARE = np.array([[0, 0], [1, 0], [1, 1], [0, 1.0]])
-
-
-@pytest.fixture(autouse=True)
-def closing():
-    yield
-    pyplot.close("all")
 
 
 def fixed(formula, data):
@@ -35,9 +27,10 @@ def pixel(ax, x, y):
 @pytest.fixture(scope="module")
 def river():
     """Five times as wide as tall, with no rows in its middle."""
-    x = np.r_[RNG.uniform(0, 1.5, 40), RNG.uniform(3.5, 5, 40)]
-    y, age = RNG.random((2, 80))
-    data = {"x": x, "y": y, "age": np.round(age), "z": np.exp(x / 5 + RNG.normal(0, 0.1, 80))}
+    rng = np.random.default_rng(1)
+    x = np.r_[rng.uniform(0, 1.5, 40), rng.uniform(3.5, 5, 40)]
+    y, age = rng.random((2, 80))
+    data = {"x": x, "y": y, "age": np.round(age), "z": np.exp(x / 5 + rng.normal(0, 0.1, 80))}
     return fixed("log(z) ~ gp(y, x, amplitude=1, lengthscale=2) + age", data)
 
 
@@ -82,9 +75,10 @@ def test_a_map_refuses(river, options, message):
 
 
 def test_space_and_time_get_a_map_for_each_time_across_the_date_line():
-    lon, lat = np.tile([RNG.uniform(175, 185, 20), RNG.uniform(58, 62, 20)], 3)
+    rng = np.random.default_rng(1)
+    lon, lat = np.tile([rng.uniform(175, 185, 20), rng.uniform(58, 62, 20)], 3)
     date = pd.date_range("2024-01-01", periods=3).repeat(20)
-    data = {"lon": (lon + 180) % 360 - 180, "lat": lat, "date": date, "z": RNG.normal(size=60)}
+    data = {"lon": (lon + 180) % 360 - 180, "lat": lat, "date": date, "z": rng.normal(size=60)}
     fit = fixed("z ~ gp(lon, lat, date, amplitude=1, lengthscale=3)", data)
     axes = fit.plot()
     assert [ax.get_title() for ax in axes] == [f"date = 2024-01-0{day}" for day in (1, 2, 3)]
@@ -95,8 +89,9 @@ def test_space_and_time_get_a_map_for_each_time_across_the_date_line():
 
 @pytest.fixture(scope="module")
 def weekly():
+    rng = np.random.default_rng(1)
     date = pd.date_range("2024-01-01", periods=260)
-    frame = pd.DataFrame({"date": date, "y": np.exp((date.day_of_week == 5) + RNG.normal(0, 0.1, 260))})
+    frame = pd.DataFrame({"date": date, "y": np.exp((date.day_of_week == 5) + rng.normal(0, 0.1, 260))})
     return fixed("log(y) ~ gp(date, period='7D', amplitude=1, lengthscale=0.5)", frame[:250]), frame[250:]
 
 
@@ -120,8 +115,9 @@ def test_many_cycles_are_folded_onto_one(weekly):
 
 
 def test_residuals_are_drawn_and_reported_in_words(river, tmp_path):
+    rng = np.random.default_rng(1)
     t = np.arange(120)
-    fit = gpost.fit("y ~ t", {"t": t, "y": np.sin(t / 10) + RNG.normal(0, 0.2, 120)}, seed=1)
+    fit = gpost.fit("y ~ t", {"t": t, "y": np.sin(t / 10) + rng.normal(0, 0.2, 120)}, seed=1)
     axes = fit.plot("residuals")
     assert_allclose(axes[0].collections[0].get_offsets()[:, 1], fit.residuals())
     assert axes[-1].get_ylabel() == "autocorrelation" and axes[-1].get_title() == "shows structure"
@@ -131,8 +127,9 @@ def test_residuals_are_drawn_and_reported_in_words(river, tmp_path):
 
 
 def test_lengths_print_with_their_units_and_enough_digits():
-    t = np.sort(RNG.uniform(0, 3000, 60))
-    data = {"t": pd.to_timedelta(t, "D"), "y": np.sin(2 * np.pi * t / 0.51234) + RNG.normal(0, 0.1, 60)}
+    rng = np.random.default_rng(1)
+    t = np.sort(rng.uniform(0, 3000, 60))
+    data = {"t": pd.to_timedelta(t, "D"), "y": np.sin(2 * np.pi * t / 0.51234) + rng.normal(0, 0.1, 60)}
     fit = fixed("y ~ gp(t, period=Uniform(0.5123, 0.5124), amplitude=1, lengthscale=1)", data)
     _, _, _, lower, upper, _, _, *unit = next(
         line for line in str(fit).splitlines() if line.startswith("period ")

@@ -326,7 +326,6 @@ def test_matplotlibs_conventions(monkeypatch):
     assert pyplot.get_fignums() == figures
     assert fit.plot().figure.number not in figures
     assert dict(matplotlib.rcParams) == before
-    pyplot.close("all")
 
 
 def test_importing_plots_does_not_import_matplotlib():

@@ -6,19 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
-from support import assert_moments, condition, fit, fit_quietly, isotropic, public_data, squared_exponential
+from support import assert_moments, condition, fit, fit_quietly, isotropic, public_data, squared_exponential, wave
 
 import gpost
 from gpost.inference.trace import Trace
 from gpost.posterior.cavities import cavities, interpolated_cavities
 
 PRIOR = gpost.LogNormal(0, 0.5)
-
-
-def wave(rows):
-    rng = np.random.default_rng(0)
-    x = np.sort(rng.uniform(-3, 3, rows))
-    return x, np.sin(2 * x) + 0.3 * rng.standard_normal(rows)
 
 
 def fixed_model(approx="exact", length=0.8):

@@ -3,7 +3,6 @@
 import json
 import warnings
 from dataclasses import replace
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -14,6 +13,7 @@ from fits import make_samples
 from fits.cases import CASES, CUSTOM, ODD, answers, fit_case, frame
 from fits.make_samples import outcome
 from numpy.testing import assert_allclose, assert_array_equal
+from support import FITS
 
 import gpost
 from gpost.covariance.latent import LatentFunction
@@ -21,7 +21,6 @@ from gpost.forms.registry import FORMS
 from gpost.posterior.saved import to_saved
 from gpost.spec.parameters import Coordinate, Parameters
 
-FITS = Path(__file__).parents[1] / "fits"
 KEPT = sorted([*FITS.glob("released/*.nc"), *FITS.glob("samples/*/*.nc")])
 kept_files = pytest.mark.parametrize("path", KEPT, ids=lambda path: f"{path.parent.name}/{path.stem}")
 
@@ -104,7 +103,6 @@ def test_the_samples_of_format_2_cover_every_form():
 @pytest.mark.slow
 @pytest.mark.parametrize("path", [each for each in KEPT if each.parent.name != "format2"], ids=lambda path: path.stem)
 def test_a_file_of_format_1_opens_whole_and_is_saved_again(path, tmp_path):
-    import matplotlib.pyplot as plt
 
     new = pd.DataFrame(json.loads(path.with_name("expected.json").read_text())["new"])
     fit = gpost.load(path, make_samples.CUSTOM)
@@ -121,7 +119,6 @@ def test_a_file_of_format_1_opens_whole_and_is_saved_again(path, tmp_path):
             assert_array_equal(again.latent(), fit.latent())
             assert np.isfinite(fit.loo().elpd)
         fit.plot()
-    plt.close("all")
 
 
 def test_the_migration_states_what_the_first_files_left_unsaid():

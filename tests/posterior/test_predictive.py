@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import optimize, special, stats
-from support import fit_quietly, isotropic, moons_model, reference_rows, squared_exponential
+from support import fit_quietly, isotropic, moons_model, reference_rows, squared_exponential, wave
 
 import gpost
 from gpost.covariance import sums
@@ -20,12 +20,6 @@ from gpost.solvers.series import SeriesPredictor
 
 ALL = 10**6
 NEW = np.array([-40, -4.5, -3.2, -1, 0.1, 2.9, 3.6, 6])
-
-
-def wave(rows=25):
-    rng = np.random.default_rng(0)
-    x = np.sort(rng.uniform(-3, 3, rows))
-    return x, np.sin(2 * x) + 0.3 * rng.standard_normal(rows)
 
 
 def mixture_quantile(p, means, sds):

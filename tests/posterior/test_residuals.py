@@ -5,16 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from scipy.special import expit
-from support import condition, squared_exponential
+from support import condition, fit_formula, matern, squared_exponential
 
 import gpost
 from gpost.posterior.patterns import Patterns
 
 SIZE = 400
-
-
-def fitted(formula, data, likelihood=None):
-    return gpost.fit(formula, data, likelihood, seed=1, cores=1)
 
 
 def subjects(fit):
@@ -48,7 +44,7 @@ RESPONSES = {
 def test_they_are_standard_normal_under_a_right_model(likelihood):
     rng = np.random.default_rng(0)
     x = rng.normal(size=SIZE)
-    fit = fitted("y ~ x", {"x": x, "y": RESPONSES[likelihood](x, rng)}, likelihood)
+    fit = fit_formula("y ~ x", {"x": x, "y": RESPONSES[likelihood](x, rng)}, likelihood)
     found = fit.residuals()
     assert stats.kstest(found, "norm").pvalue > 1e-3
     assert abs(np.corrcoef(found, x)[0, 1]) < 4 / np.sqrt(SIZE)
@@ -61,9 +57,8 @@ def test_the_neighbours_of_a_smooth_curve_lean_apart_and_raise_no_alarm():
     """With little noise, second neighbours are correlated far beyond what independent residuals would be."""
     rng = np.random.default_rng(0)
     t = np.arange(300.0)
-    r = np.sqrt(3) * np.abs(t[:, None] - t) / 20
-    y = rng.multivariate_normal(np.zeros(300), (1 + r) * np.exp(-r) + 1e-6 * np.eye(300))
-    fit = fitted("y ~ gp(t, kernel=matern32)", {"t": t, "y": y}, gpost.Gaussian(1e-3))
+    y = rng.multivariate_normal(np.zeros(300), matern(3, (t[:, None] - t) / 20) + 1e-6 * np.eye(300))
+    fit = fit_formula("y ~ gp(t, kernel=matern32)", {"t": t, "y": y}, gpost.Gaussian(1e-3))
     assert Patterns.of(fit.posterior).autocorrelation.measured.observed[0] < -0.5
     assert subjects(fit) == []
 
@@ -71,20 +66,20 @@ def test_the_neighbours_of_a_smooth_curve_lean_apart_and_raise_no_alarm():
 def test_each_kind_of_structure_is_named():
     rng = np.random.default_rng(0)
     a, b, noise = rng.normal(size=(3, SIZE))
-    assert subjects(fitted("y ~ a + b", {"a": a, "b": b, "y": np.cos(2 * a) + noise})) == ["input a"]
-    assert "input b" in subjects(fitted("y ~ a + b", {"a": a, "b": b, "y": 3 * a + np.exp(b / 2) * noise}))
-    counts = fitted("y ~ a + b", {"a": a, "b": b, "y": rng.poisson(np.exp(2 + 0.5 * noise))}, "poisson")
+    assert subjects(fit_formula("y ~ a + b", {"a": a, "b": b, "y": np.cos(2 * a) + noise})) == ["input a"]
+    assert "input b" in subjects(fit_formula("y ~ a + b", {"a": a, "b": b, "y": 3 * a + np.exp(b / 2) * noise}))
+    counts = fit_formula("y ~ a + b", {"a": a, "b": b, "y": rng.poisson(np.exp(2 + 0.5 * noise))}, "poisson")
     assert "negative_binomial" in Patterns.of(counts.posterior).findings[-1].advice
-    heavy = fitted("y ~ a + b", {"a": a, "b": b, "y": noise + 12 * (np.arange(SIZE) % 40 == 0)})
+    heavy = fit_formula("y ~ a + b", {"a": a, "b": b, "y": noise + 12 * (np.arange(SIZE) % 40 == 0)})
     assert "student_t" in Patterns.of(heavy.posterior).findings[-1].advice
 
     t = np.arange(SIZE)
-    seasonal = fitted("y ~ t", {"t": t, "y": 2.0 * (t % 7 == 0) + noise / 2})
+    seasonal = fit_formula("y ~ t", {"t": t, "y": 2.0 * (t % 7 == 0) + noise / 2})
     (finding,) = Patterns.of(seasonal.posterior).findings
     assert finding.headline.startswith("Residuals repeat after 7 rows")
 
     x, y = rng.uniform(0, 10, (2, SIZE))
-    patchy = fitted("z ~ x + y", {"x": x, "y": y, "z": 2 * np.sin(1.9 * x) * np.sin(1.9 * y) + noise / 2})
+    patchy = fit_formula("z ~ x + y", {"x": x, "y": y, "z": 2 * np.sin(1.9 * x) * np.sin(1.9 * y) + noise / 2})
     assert "space" in subjects(patchy)
 
 
@@ -92,7 +87,7 @@ def test_autocorrelation_keeps_within_each_series():
     rng = np.random.default_rng(0)
     t, shop = np.divmod(np.arange(SIZE), 4)
     y = np.repeat(rng.normal(size=SIZE // 4), 4) + rng.normal(size=SIZE)  # shops agree at a time, not over time
-    fit = fitted("y ~ t + factor(shop)", {"t": t, "shop": shop, "y": y})
+    fit = fit_formula("y ~ t + factor(shop)", {"t": t, "shop": shop, "y": y})
     values = stats.zscore(fit.residuals())
     found = Patterns.of(fit.posterior).autocorrelation.measured.observed
     assert_allclose(found[:2], [np.mean(values[4:] * values[:-4]), np.mean(values[8:] * values[:-8])])

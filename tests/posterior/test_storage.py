@@ -7,7 +7,6 @@ import subprocess
 import sys
 import warnings
 from dataclasses import replace
-from pathlib import Path
 
 import h5netcdf
 import h5py
@@ -15,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from fits.cases import CASES, CUSTOM, Cauchy, Laplace, answers, fit_case, frame
+from support import FITS
 
 import gpost
 from gpost import GP, HSGP, GpostError, Model
@@ -23,7 +23,6 @@ from gpost.posterior import manifest, storage
 from gpost.spec.base import Spec
 from gpost.spec.methods import Method
 
-FITS = Path(__file__).parents[1] / "fits"
 NEW_PROCESS = """
 import pickle, sys
 from pathlib import Path
@@ -79,7 +78,7 @@ def test_the_cases_cover_every_class_of_the_format(folder):
         with h5py.File(path) as file:
             texts += file["gpost/manifest"][:].tobytes()
     unused = [name for name in manifest.CLASSES if f'"type":"{name}"'.encode() not in texts]
-    assert unused == ["AutoKernel"]  # a fit has put a kernel in its place
+    assert not unused
     public = [each for name in gpost.__all__ if isinstance(each := getattr(gpost, name), type)]
     unlisted = {each for each in public if issubclass(each, Spec) and not issubclass(each, Method)}
     assert unlisted - set(manifest.NAMES) == {Model, gpost.Stationary, gpost.Likelihood}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
-from support import assert_mean
+from support import assert_mean, matern
 
 import gpost
 from gpost.covariance.basis import feature_matrix
@@ -49,9 +49,8 @@ def smooth(amplitude, lengthscale):
     return amplitude**2 * np.exp(-((GAPS / lengthscale) ** 2) / 2)
 
 
-def matern(order, amplitude, lengthscale):
-    t = np.sqrt(order) * GAPS / lengthscale
-    return amplitude**2 * {1: 1, 3: 1 + t, 5: 1 + t + t**2 / 3}[order] * np.exp(-t)
+def rough(order, amplitude, lengthscale):
+    return amplitude**2 * matern(order, GAPS / lengthscale)
 
 
 def wander(level, slope):
@@ -106,21 +105,21 @@ CASES = {
         [gp(gpost.Matern32), gpost.Group("site")],
         all_of(States(), "g"),
         [1.3, 0.45, 0.4],
-        lambda a, ell, sd: matern(3, a, ell) + sd**2 * same("site"),
+        lambda a, ell, sd: rough(3, a, ell) + sd**2 * same("site"),
     ),
     "states of a series per level": Case(
         [gp(gpost.Matern52, by="site"), gp(gpost.Matern12, "h", by="site")],
         all_of(States(), "g", "h"),
         [1.3, 1.5, 0.4, 3],
-        lambda a, ell, b, long: (matern(5, a, ell) + matern(1, b, long)) * same("site"),
+        lambda a, ell, b, long: (rough(5, a, ell) + rough(1, b, long)) * same("site"),
     ),
     "stacked states and a nugget": Case(
         [gp(gpost.Matern32, by="day"), gp(gpost.Matern12, "h", by="z"), TREND, gpost.Nugget()],
         all_of(States(), "g", "h", "t.level", "t.slope", "nugget"),
         [1.3, 1.5, 0.4, 3, 0.6, 0.3, 0.5],
         lambda a, ell, b, long, level, slope, sd: (
-            matern(3, a, ell) * same("day")
-            + matern(1, b, long) * np.outer(Z, Z)
+            rough(3, a, ell) * same("day")
+            + rough(1, b, long) * np.outer(Z, Z)
             + wander(level, slope)
             + sd**2 * np.eye(len(X))
         ),
@@ -144,13 +143,13 @@ CASES = {
         [gp(gpost.Matern32), gp(gpost.Matern12, "h"), gpost.Group("site")],
         lambda points, values: dict.fromkeys("gh", NoisyNeighbours(("g", "h"), 24, 100, values)),
         [1.3, 0.45, 0.4, 3, 0.4],
-        lambda a, ell, b, long, sd: matern(3, a, ell) + matern(1, b, long) + sd**2 * same("site"),
+        lambda a, ell, b, long, sd: rough(3, a, ell) + rough(1, b, long) + sd**2 * same("site"),
     ),
     "neighbours of f and a nugget": Case(
         [gp(gpost.Matern12, by="day"), gpost.Nugget()],
         lambda points, values: dict.fromkeys(["g", "nugget"], FieldNeighbours(("g",), 16, 40, values)),
         [1.3, 1.5, 0.5],
-        lambda a, ell, sd: (matern(1, a, ell) + ROUGHNESS * a**2 * (GAPS == 0)) * same("day") + sd**2 * np.eye(len(X)),
+        lambda a, ell, sd: (rough(1, a, ell) + ROUGHNESS * a**2 * (GAPS == 0)) * same("day") + sd**2 * np.eye(len(X)),
     ),
     "a nugget alone": Case(
         [gpost.Nugget()], all_of(BlockDiagonal(), "nugget"), [0.5], lambda sd: sd**2 * np.eye(len(X))

@@ -1,8 +1,8 @@
 """What the docstring of `Likelihood` promises, for every registered family and every parameter that can be modelled."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 import pytest
@@ -47,18 +47,32 @@ VALUES = {  # of each argument
 }
 
 
+WRAPPERS = {entry.name: entry.kind for entry in LIKELIHOODS if issubclass(entry.kind, Wrapper)}
+FAMILIES = {each.name: each.kind(**OPTIONS.get(each.name, {})) for each in LIKELIHOODS if each.name not in WRAPPERS}
+REFUSED = [
+    *product(["ZeroInflated", "Hurdle", "Censored"], ["Bernoulli", "Categorical", "Ordinal"]),
+    *product(["ZeroInflated", "Hurdle"], ["Gaussian", "StudentTNoise"]),
+]
+
+
+def wrapped(wrapper, family):
+    return WRAPPERS[wrapper](FAMILIES[family], **OPTIONS.get(wrapper, {}))
+
+
+@pytest.mark.parametrize(("wrapper", "family"), REFUSED)
+def test_a_wrapper_that_makes_no_sense_is_refused(wrapper, family):
+    with pytest.raises(g.GpostError, match=f"{wrapper} cannot wrap"):
+        wrapped(wrapper, family)
+
+
 def variants():
-    wrappers = [entry for entry in LIKELIHOODS if issubclass(entry.kind, Wrapper)]
-    families = [entry.kind(**OPTIONS.get(entry.name, {})) for entry in LIKELIHOODS if entry not in wrappers]
-    for plain in families:
+    for family, plain in FAMILIES.items():
         yield plain
         if "link" in plain._options():
             yield plain.replace(link="probit")
         for name in plain.parameter_links:
             yield plain.with_arguments({name: g.Model()})
-        for entry in wrappers:
-            with suppress(g.GpostError):  # those that make no sense: see test_wrappers.py
-                yield entry.kind(plain, **OPTIONS.get(entry.name, {}))
+        yield from (wrapped(wrapper, family) for wrapper in WRAPPERS if (wrapper, family) not in REFUSED)
     yield g.Gaussian(precision="precision")
     yield ZeroInflated(g.NegativeBinomial(dispersion=g.Model()), zero=g.Model())
     yield Hurdle(g.NegativeBinomial(dispersion=g.Model()))

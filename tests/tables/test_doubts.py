@@ -15,17 +15,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::gpost.ReadingNote")
 RNG = np.random.default_rng(0)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, *columns, **options):
-        if not isinstance(content, str):
-            content = "x,y\n" + "".join(f'"{cell}",1\n' for cell in content)
-        (tmp_path / "data.csv").write_text(content, encoding="utf-8")
-        return gpost.read(tmp_path / "data.csv", *columns, **options)
-
-    return read
-
-
 def test_a_header_behind_a_hash_is_noted_and_a_sentence_is_refused(read):
     rows = "\n2000,1,2\n2001,3,4\n"
     for header in "# date,x,y", "# day of year, x, y", "# time (in s from the start), x, y":
@@ -89,7 +78,8 @@ ORDINARY = {
 def test_ordinary_columns_raise_no_doubt(read, cells):
     with warnings.catch_warnings():
         warnings.simplefilter("error", GpostWarning)
-        read(cells)
+        found = read(cells).x
+    assert isinstance(cells[0], str) or list(found) == pytest.approx(list(cells))
 
 
 @pytest.mark.parametrize("fill", ["1e+20", "9.96921e+36", "9.969209968386869e+36", "-1e+30", "999"])

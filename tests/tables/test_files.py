@@ -9,7 +9,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from support import DATA
+from support import PUBLISHED
 
 from gpost.api.formula import read_formula
 from gpost.data.dataset import Source
@@ -21,7 +21,6 @@ from gpost.tables.streaming import training_data
 from gpost.tables.writing import write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpost.ReadingNote")
-PUBLISHED = DATA / "as-published"
 FORMULA = "y ~ gp(date, x) + site"
 CLEAN = "date,x,site,y\n2024-01-05,0.5,Zürich,1200.25\n2024-01-15,-1.25,Genève,1310.5\n2024-02-03,2,Zürich,990\n"
 VALUES = {

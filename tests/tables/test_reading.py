@@ -26,15 +26,6 @@ MONTHS = pd.date_range("2019-08-01", periods=8, freq="MS")
 QUARTERS = pd.date_range("2019-07-01", periods=8, freq="QS")
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, *columns, **options):
-        (tmp_path / "data.csv").write_text(content, encoding="utf-8")
-        return gpost.read(tmp_path / "data.csv", *columns, **options)
-
-    return read
-
-
 def column(cells):
     return "x,y\n" + "".join(f'"{cell}",1\n' for cell in cells)
 

@@ -14,7 +14,7 @@ from gpost.covariance import linalg
 from gpost.covariance.effects import Effects
 from gpost.covariance.features import Covariates, Features, Interpolants
 from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
-from gpost.covariance.processes import Process
+from gpost.covariance.processes import SMOOTH, Process
 from gpost.covariance.waves import Waves
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
@@ -25,6 +25,7 @@ LEAST_LOG_DENSITY = -100  # keeps subnormal numbers, which are slow, out of the 
 # In a joint draw, a direction of the weights counts as informed if it would be by this many times the data. What
 # little the data say of the other directions is lost, so the error of the draws falls as this rises.
 INFORMED_MARGIN = 1000
+UNFELT_IF_SMOOTH, UNFELT_IF_ROUGH = 3.0, 3.8  # lengthscales to a wall that takes next to none of the rows' variance
 
 
 class Root[Work](NamedTuple):
@@ -209,7 +210,7 @@ class WaveBlock(Block):
         """
         if not (self.process and self.smooth):
             return values
-        unfelt = 3 + 2 / self.smooth.kernel.smoothness  # lengthscales to a wall that takes under 10⁻⁵ of the variance
+        unfelt = UNFELT_IF_SMOOTH if self.process.smoothness > SMOOTH else UNFELT_IF_ROUGH
         longest = (self.features.widths / 2 - self.process.reach) / unfelt
         slots = self.smooth.lengths
         served = values.copy()

@@ -1,7 +1,7 @@
 """One latent function, f = level + Σ blocks + a structured part, and its blocks' prior at given parameter values."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -92,8 +92,12 @@ class BlockPrior:
     @property
     def served(self) -> "BlockPrior":
         """The prior under which predictions restore what the blocks leave out."""
+        return self._shortened or self
+
+    @cached_property
+    def _shortened(self) -> "BlockPrior | None":
         values = self.function.served(self.values)
-        return self if np.array_equal(values, self.values) else BlockPrior(self.function, values)
+        return None if np.array_equal(values, self.values) else BlockPrior(self.function, values)
 
     def times(self, right: Array, transpose: bool = False) -> Array:
         """S right or Sᵀ right, with S the root over all the blocks."""

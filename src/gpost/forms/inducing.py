@@ -180,7 +180,7 @@ def choose_points(need: Need, most: int, reference: Array, allowance: Allowance)
     strays = np.argsort(-left_out)[:STRAY_ROWS]
     if left_out[strays].sum() < left_out.sum() / 2:
         return points, True
-    counts[strays] = 1
+    counts[strays] = np.maximum(counts[strays], 1)
     return pivoted()
 
 

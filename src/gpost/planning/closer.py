@@ -195,4 +195,4 @@ class SecondLook:
                 self.unexplained.add(name)
             if form.weights(need.process) < WORTH_A_FINER_FORM * trial.forms[name].weights(need.process):
                 return None
-        return chosen if form.solver else trial.forms | {name: form}
+        return chosen if form.solver or trial.forms[name].solver else trial.forms | {name: form}

@@ -7,11 +7,12 @@ from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from gpost.covariance.basis import Statistics
 from gpost.covariance.layout import Layout
 from gpost.covariance.processes import JITTER
-from gpost.data.dataset import prepare
+from gpost.data.dataset import Dataset, prepare
 from gpost.errors import GpostWarning
 from gpost.forms.base import LAST_MARGIN
 from gpost.forms.registry import PLAIN
@@ -25,7 +26,7 @@ from gpost.planning.choosing import Chooser
 from gpost.planning.closer import Plan, plan
 from gpost.planning.defaults import fill_in
 from gpost.planning.duration import foresee, foresee_sampling
-from gpost.planning.kernels import choose_kernels, theta_near
+from gpost.planning.kernels import Choice, choose_kernels, theta_near
 from gpost.planning.noise import noise_warnings
 from gpost.planning.planner import Hints, Planner, Trial
 from gpost.planning.verdicts import approximation_warnings, convergence_warnings, missing_warnings
@@ -70,11 +71,7 @@ def _fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options, progress
     foresee(progress, model, dataset)
     choice = choose_kernels(model, dataset, partial(Planner, data=dataset, rng=rng, workers=workers))
     choosing_seconds = perf_counter() - started
-    model = choice.model
-    layout = Layout(model, dataset.encoding)
-    needs_pullback = follows_gradients(as_method(options.method), layout.parameters.size)
-    planner = Planner(layout, dataset, rng, workers, needs_pullback)
-    planner.hints = Hints([theta_near(each, layout.parameters) for each in choice.modes], choice.in_full)
+    planner = planner_for(choice, dataset, options, rng, workers)
     first = plan(planner)
     trial, run, thetas, sampling_seconds = sample_until_the_forms_hold(planner, first.trial, options)
     needs = planner.needs(trial, thetas)
@@ -120,6 +117,15 @@ def _fit(model: ModelSpec, data: Foreign, y: Foreign, options: Options, progress
         elbo=run.elbo,
     )
     return Fitted(record_of(trial, run, seed), info, warnings)
+
+
+def planner_for(choice: Choice, data: Dataset, options: Options, rng: Generator, workers: Workers) -> Planner:
+    """With what the choice of kernels has found."""
+    layout = Layout(choice.model, data.encoding)
+    needs_pullback = follows_gradients(as_method(options.method), layout.parameters.size)
+    planner = Planner(layout, data, rng, workers, needs_pullback)
+    planner.hints = Hints([theta_near(each, layout.parameters) for each in choice.modes], choice.in_full)
+    return planner
 
 
 def record_of(trial: Trial, run: Run, seed: int) -> Posterior:

@@ -171,7 +171,8 @@ def with_recipes(model: ModelSpec, opened: list[OpenTerm], recipes: Mapping[str,
         if term.name in stated:
             beside = tuple(by_name[each.name] for each in stated[term.name][1:])
             is_shared = recipes[str(term.name)].isotropic
-            folded[place] = Composite(**term._options(), beside=beside, shares_lengthscale=is_shared)  # type: ignore[arg-type]
+            choice = {"beside": beside, "shares_lengthscale": is_shared, "as_stated": model.terms[place]}
+            folded[place] = Composite(**term._options(), **choice)  # type: ignore[arg-type]
     return filled.replace(terms=folded)
 
 
@@ -256,7 +257,8 @@ def _is_season(term: Term) -> bool:
 def _open_season(term: GP, data: Dataset) -> OpenTerm | None:
     periods = [part.period for part in term.kernel.parts if isinstance(part, Periodic)]
     column = data.encoding.columns[term.on[0]]
-    if len(term.on) > 1 or not isinstance(periods[0], float):
+    has_amplitude = any(isinstance(part, AutoKernel) and part.amplitude is not None for part in term.kernel.parts)
+    if len(term.on) > 1 or has_amplitude or not isinstance(periods[0], float):  # with no drift that would be lost
         return None
     cycles = (column.high - column.low) / periods[0]
     if cycles < FEWEST_CYCLES:

@@ -1,23 +1,26 @@
 """A fit again, to some of its rows. It starts from the fit, and is as long as a score needs."""
 
+from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gpost.covariance.layout import Layout
 from gpost.data.dataset import SAMPLE_ROWS, Dataset
 from gpost.inference.search import find_modes
-from gpost.inference.strategies import follows_gradients
 from gpost.inference.workers import Workers
+from gpost.planning.closer import plan
 from gpost.planning.defaults import fill_in
-from gpost.planning.fitting import record_of, sample_until_the_forms_hold
+from gpost.planning.fitting import planner_for, record_of, sample_until_the_forms_hold
+from gpost.planning.kernels import Note, choose_kernels
 from gpost.planning.planner import Planner, Trial
-from gpost.posterior.record import Posterior
+from gpost.posterior.record import Info, Posterior
 from gpost.posterior.subsets import representative
 from gpost.spec.base import Array, Spec
+from gpost.spec.composite import Composite
 from gpost.spec.model import ModelSpec
-from gpost.spec.options import Options, as_method
+from gpost.spec.options import Options
 from gpost.spec.priors import Prior
 
 # A score averages over rows as well as draws, and needs no quantile of θ. So a short run serves.
@@ -84,21 +87,34 @@ def _starts(posterior: Posterior, modes: int) -> Array:
     return np.median(posterior.values, axis=0, keepdims=True)
 
 
-def refit(posterior: Posterior, modes: int, kept: Array, seed: int) -> Refitted:
-    """The posterior given the rows at `kept`. `modes` is how many the fit found."""
+def _as_stated(model: ModelSpec) -> ModelSpec:
+    """With each kernel that the data chose left open again."""
+    terms = [(isinstance(term, Composite) and term.as_stated) or term for term in model.terms]
+    return model.replace(terms=terms)
+
+
+def _formulas(notes: Mapping[str, Note]) -> dict[str, object]:
+    return {name: note["formula"] for name, note in notes.items()}
+
+
+def _from_the_fit(planner: Planner, posterior: Posterior, modes: int) -> Trial:
+    """The modes under the fit's forms. The choice's own are starts too, as an angle's range may have moved."""
+    trial = Trial.with_forms(planner.layout, posterior.forms, planner.data, [])
+    starts = planner.layout.parameters.unconstrain(_starts(posterior, modes))
+    trial.modes = find_modes(trial.evidence, [*starts, *planner.hints.thetas], [], planner.workers)
+    return trial
+
+
+def refit(posterior: Posterior, info: Info, kept: Array, seed: int) -> Refitted:
+    """The posterior given the rows at `kept`. They alone choose the kernels, or a trend would have hindsight."""
     data = _subset(posterior.data, kept)
-    model = rescaled(posterior.model, posterior.data, data)
-    layout = Layout(model, data.encoding)
-    planner = Planner(
-        layout,
-        data,
-        np.random.default_rng(seed),
-        Workers(),
-        follows_gradients(as_method("auto"), layout.parameters.size),
-    )
-    trial = Trial.with_forms(layout, posterior.forms, data, [])
-    starts = layout.parameters.unconstrain(_starts(posterior, modes))
-    trial.modes = find_modes(trial.evidence, list(starts), [], planner.workers)
+    model = _as_stated(rescaled(posterior.model, posterior.data, data))
+    rng = np.random.default_rng(seed)
+    workers = Workers()
+    choice = choose_kernels(model, data, partial(Planner, data=data, rng=rng, workers=workers))
+    planner = planner_for(choice, data, Options(), rng, workers)
+    is_same = _formulas(choice.notes) == _formulas(info.kernels)
+    trial = _from_the_fit(planner, posterior, info.modes) if is_same else plan(planner).trial
     for options in RUNS:
         trial, run, *_ = sample_until_the_forms_hold(planner, trial, options)
         converged = run.diagnostics.ess_bulk.min(initial=np.inf) >= LEAST_ESS

@@ -24,15 +24,15 @@ class Scored(NamedTuple):
     converged: list[bool]  # for each fold
 
 
-def _score(posterior: Posterior, modes: int, scoring: Scoring, split: Split, seed: int) -> Scored:
-    refitted, converged = refit(posterior, modes, split.kept, seed)
+def _score(posterior: Posterior, info: Info, scoring: Scoring, split: Split, seed: int) -> Scored:
+    refitted, converged = refit(posterior, info, split.kept, seed)
     held = posterior.data.require_rows("Holding rows out")[split.held]
     return Scored(scoring.by_row(refitted, whole_query(refitted, held)), [converged])
 
 
 def score_folds(posterior: Posterior, info: Info, folds: Folds, scoring: Scoring, workers: Workers) -> Scored:
     seeds = np.random.default_rng(posterior.seed).integers(2**32, size=len(folds.splits)).tolist()
-    score = partial(_score, posterior, info.modes, scoring)
+    score = partial(_score, posterior, info, scoring)
     jobs = [partial(score, split, seed) for split, seed in zip(folds.splits, seeds, strict=True)]
     operations = len(jobs) * info.seconds["total"] * REFIT_OPERATIONS
     progress = workers.progress

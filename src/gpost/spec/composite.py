@@ -11,6 +11,7 @@ class Composite(GP):
     _: KW_ONLY
     beside: tuple[Term, ...] = ()
     shares_lengthscale: bool = False  # whether it is the data that made it isotropic
+    as_stated: GP | None = None  # the term before the choice, from which a refit chooses again
 
     def __post_init__(self) -> None:
         super().__post_init__()
