@@ -92,9 +92,14 @@ SIGNAL = np.sin(2 * X[:, 0]) + 0.5 * X[:, 1]
 RESPONSES = {"gaussian": SIGNAL + RNG.normal(0, 0.3, 30), "poisson": RNG.poisson(np.exp(1 + SIGNAL))}
 
 
+def smooth_model(likelihood):
+    """The kernel is stated, as whether the data may choose a shared lengthscale depends on the inputs' units."""
+    return Model(GP(g.SquaredExponential()), likelihood=likelihood)
+
+
 @pytest.fixture(scope="module", params=RESPONSES)
 def plain(request):
-    return request.param, Model(likelihood=request.param).fit(X, RESPONSES[request.param], **SEEDED)
+    return request.param, smooth_model(request.param).fit(X, RESPONSES[request.param], **SEEDED)
 
 
 @examples(2)
@@ -111,7 +116,7 @@ def test_default_priors_follow_the_units_and_the_order(plain, shift, unit, offse
         y = (y + offset) * scale
     else:
         offset, scale = 0.0, 1.0
-    after = Model(likelihood=likelihood).fit(((X + shift) * unit)[rows, ::-1], y[rows], **SEEDED)
+    after = smooth_model(likelihood).fit(((X + shift) * unit)[rows, ::-1], y[rows], **SEEDED)
     pairs = [
         (np.log(after.draws["lengthscale"][..., ::-1] / unit), np.log(before.draws["lengthscale"])),
         (after.draws["amplitude"] / scale, before.draws["amplitude"]),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
-from support import fit_formula, public_data
+from support import fit_formula, fit_quietly, public_data
 
 import gpost
 from gpost.api.formula import parse_formula
@@ -174,6 +174,6 @@ def test_forecasts_of_real_series_cover_what_happened(name, formula, ahead):
 
 def test_a_long_walk_whose_drift_changes_is_forecast_to_go_on():
     data = walk(1000, drift=np.linspace(-0.5, 1, 1000))
-    fit = fit_formula("y ~ gp(x)", data)
+    fit = fit_quietly(gpost.Model(), data, "y", draws=50)
     assert "trend" in fit.info.kernels["gp(x)"]["formula"]
     assert fit.forecast(100)["lower"].iloc[-1] > data["y"][-1]

@@ -170,7 +170,7 @@ CHANGE_OF_CLOCKS = ["2024-03-30T08:00+01:00", "2024-03-31T08:00+02:00"]
 def test_offsets_that_change_can_be_given_their_zone(read):
     with pytest.warns(ReadingNote, match="zone='Europe/Berlin'") as notes:
         assert list(read(column(CHANGE_OF_CLOCKS)).x.dt.hour) == [7, 6]
-    assert notes[0].filename == __file__
+    assert notes[0].filename == read.__code__.co_filename  # the caller's
     assert list(read(column(CHANGE_OF_CLOCKS), zone="Europe/Berlin").x.dt.hour) == [8, 8]
 
 

@@ -14,7 +14,7 @@ from gpost.covariance import linalg
 from gpost.covariance.effects import Effects
 from gpost.covariance.features import Covariates, Features, Interpolants
 from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
-from gpost.covariance.processes import SMOOTH, Process
+from gpost.covariance.processes import Process
 from gpost.covariance.waves import Waves
 from gpost.data.rows import Rows
 from gpost.spec.base import Array
@@ -25,7 +25,6 @@ LEAST_LOG_DENSITY = -100  # keeps subnormal numbers, which are slow, out of the 
 # In a joint draw, a direction of the weights counts as informed if it would be by this many times the data. What
 # little the data say of the other directions is lost, so the error of the draws falls as this rises.
 INFORMED_MARGIN = 1000
-UNFELT_IF_SMOOTH, UNFELT_IF_ROUGH = 3.0, 3.8  # lengthscales to a wall that takes next to none of the rows' variance
 
 
 class Root[Work](NamedTuple):
@@ -160,7 +159,8 @@ class WaveBlock(Block):
     features: Waves
     undrawn_share = 1e-3  # what sines leave out is only semidefinite to about this
 
-    def __init__(self, process: Process, features: Waves, restores: bool) -> None:
+    def __init__(self, process: Process, features: Waves, restores: bool, longest: tuple[float, ...] = ()) -> None:
+        self.longest = longest
         self.term = process.term
         self.features = features
         self.process = process if restores else None
@@ -208,13 +208,11 @@ class WaveBlock(Block):
 
         The walls then take nearly a constant from f, which the data would have fixed. It must not come back as doubt.
         """
-        if not (self.process and self.smooth):
+        if not (self.longest and self.smooth):
             return values
-        unfelt = UNFELT_IF_SMOOTH if self.process.smoothness > SMOOTH else UNFELT_IF_ROUGH
-        longest = (self.features.widths / 2 - self.process.reach) / unfelt
         slots = self.smooth.lengths
         served = values.copy()
-        served[..., slots] = np.minimum(values[..., slots], longest if len(slots) > 1 else longest.min())
+        served[..., slots] = np.minimum(values[..., slots], self.longest if len(slots) > 1 else min(self.longest))
         return served
 
     def drawn_part(self, root: Root, information: Callable[[Block], Array]) -> Callable[[Array], Array]:

@@ -107,9 +107,7 @@ class Layout:
                 column = self.encoding.columns[term.on]
                 amplitude = self.parameters.add_one(name, term.amplitude)
                 span = column.high - column.low or 1.0
-                self.processes[name] = Wander(
-                    name, amplitude, (term.on,), (column.low,), reach=(span,), order=term.order
-                )
+                self.processes[name] = Wander(name, amplitude, (term.on,), (column.low,), order=term.order, span=span)
             case Linear():
                 covariates = linear_covariates(term, self.encoding)
                 stated = term.coefficients
@@ -160,8 +158,7 @@ class Layout:
             self._factor(kernel, term.on, centre, f"{prefix}{{}}{position + 1 if position else ''}", clocks)
             for position, kernel in enumerate(term.kernel.parts)
         )
-        reach = tuple((column.high - column.low) / 2 for column in columns)
-        return Process(str(term.name), amplitude, term.on, centre, factors, self._multiplier(term), reach)
+        return Process(str(term.name), amplitude, term.on, centre, factors, self._multiplier(term))
 
     def _factor(
         self,

@@ -120,7 +120,6 @@ class Process:
     centre: tuple[float, ...] = ()
     factors: tuple[Factor, ...] = ()
     by: Multiplier | None = None
-    reach: tuple[float, ...] = ()  # how far the training rows lie from the centre, along each input
 
     why_rough: ClassVar[str] = "has a Matern12 kernel, whose curves have no slope. Use Matern32, as in kernel=matern32."
 
@@ -241,12 +240,13 @@ class Wander(Process):
     """
 
     order: int = 1
+    span: float = 1.0  # of the training rows
 
     why_rough: ClassVar[str] = "wanders at every scale, and so has no slope. For a smooth trend, state level=0."
 
     @property
     def unit_variance(self) -> float:
-        return float(self._unit_kernel(np.array(self.reach[0]), np.array(self.reach[0])))
+        return float(self._unit_kernel(np.array(self.span), np.array(self.span)))
 
     def variance_shares(self, x: Array) -> Array:
         return self._unit_kernel(x[0], x[0]) / self.unit_variance
@@ -256,7 +256,7 @@ class Wander(Process):
         return self.order - 0.5
 
     def scales(self, values: Array, column: str) -> Scales:
-        return Scales(self.reach[0] / WANDER_STRETCHES if column in self.columns else np.inf, 0.0)
+        return Scales(self.span / WANDER_STRETCHES if column in self.columns else np.inf, 0.0)
 
     def _unit_kernel(self, a: Array, b: Array) -> Array:
         nearer = np.minimum(np.abs(a), np.abs(b)) * (a * b > 0)

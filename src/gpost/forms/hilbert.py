@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from gpost.covariance.blocks import Block, WaveBlock
-from gpost.covariance.processes import Process
+from gpost.covariance.processes import SMOOTH, Process
 from gpost.covariance.waves import Waves
 from gpost.forms.base import ADEQUATE_SLACK, MARGIN, Advice, Bounds, Form
 from gpost.forms.harmonics import FIRST_HARMONICS, harmonics_needed, share_kept
@@ -21,6 +21,7 @@ FIRST_SINES = 200  # for one input with no season,
 FIRST_SINES_BESIDE = 100  # or so many beside terms of other inputs, as they all add to one matrix
 FIRST_WEIGHTS = 700  # for the others
 FIRST_REACH = 1.6  # the first box, over the data's
+UNFELT_IF_SMOOTH, UNFELT_IF_ROUGH = 3.0, 3.8  # lengthscales to a wall that takes next to none of the rows' variance
 LAST_RESORT = Effort(2, 0.75)
 BALL_SHARES = {2: 0.82, 3: 0.6, 4: 0.42}  # of a box of frequencies, that trimming keeps
 MOST_UNTRIMMED = 10**6
@@ -35,6 +36,7 @@ class Hilbert(Form):
     harmonics: int = 0
     open: bool = False  # the box is so wide that the data tell nothing at its walls, and predictions may pass them
     trimmed: bool = False  # the corners, whose frequencies no axis asked for, are left out
+    longest: tuple[float, ...] = ()  # along each input of an open box, the lengthscale from which rows feel its walls
 
     uses_jitter: ClassVar[bool] = False
 
@@ -59,7 +61,9 @@ class Hilbert(Form):
         bounds = stated_bounds(setting)
         gaps = [(FIRST_REACH - 1) / 2 * (each.high - each.low or 1) for each in setting.columns]
         harmonics = FIRST_HARMONICS if process.season else 0
-        form = cls(counts or (10**4,) * setting.axes, bounds or _box(setting, gaps), harmonics, not bounds, not counts)
+        box = bounds or _box(setting, gaps)
+        longest = () if bounds else _longest(setting, box)
+        form = cls(counts or (10**4,) * setting.axes, box, harmonics, not bounds, not counts, longest)
         if counts:
             return form
         return form._shrunk(process, min(budget(setting), _first_weights(setting) * process.curves))
@@ -90,7 +94,9 @@ class Hilbert(Form):
         box = bounds or _box(need.setting, (margin * spectrum.wall_gaps(effort.share_served - 0.07)).tolist())
         counts = np.ceil(margin * spectrum.highest_frequencies(effort) * np.ptp(box, axis=1) / pi)
         counts = np.clip(counts, 3, 1e9).astype(int)
-        return cls(tuple(counts.tolist()), box, ceil(margin * harmonics_needed(need, effort)), not bounds, True)
+        harmonics = ceil(margin * harmonics_needed(need, effort))
+        longest = () if bounds else _longest(need.setting, box)
+        return cls(tuple(counts.tolist()), box, harmonics, not bounds, True, longest)
 
     def _shrunk(self, process: Process, weights: float) -> Self:
         share = min(weights / self.weights(process), 1) ** (1 / len(self.counts))
@@ -98,7 +104,9 @@ class Hilbert(Form):
 
     def blocks(self, process: Process) -> list[Block]:
         return [
-            WaveBlock(each, Waves(each, self.counts, self.bounds, self.harmonics, self.trimmed), restores=self.open)
+            WaveBlock(
+                each, Waves(each, self.counts, self.bounds, self.harmonics, self.trimmed), self.open, self.longest
+            )
             for each in process.each_curve()
         ]
 
@@ -181,6 +189,11 @@ def _first_weights(setting: Setting) -> int:
         return FIRST_WEIGHTS
     has_others = any(each.columns not in ((), setting.process.columns) for each in setting.neighbours)
     return FIRST_SINES_BESIDE if has_others else FIRST_SINES
+
+
+def _longest(setting: Setting, box: Bounds) -> tuple[float, ...]:
+    unfelt = UNFELT_IF_SMOOTH if setting.process.smoothness > SMOOTH else UNFELT_IF_ROUGH
+    return tuple((each.low - low) / unfelt for each, (low, _) in zip(setting.columns, box, strict=True))
 
 
 def _box(setting: Setting, gaps: list[float]) -> Bounds:
