@@ -105,6 +105,7 @@ def test_a_model_that_needs_its_rows_says_so(client, frame):
         gpost.fit("site ~ gp(x)", dd.from_pandas(frame, 3), **OPTIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".parquet", ".csv"])
 def test_command_line(client, frame, in_memory, tmp_path, suffix):
     data, out = tmp_path / f"data{suffix}", tmp_path / "fit.nc"

@@ -60,6 +60,7 @@ REFUSALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REFUSALS)
 def test_a_request_past_a_limit_is_refused_within_a_second(name):
     setup, request, remedy = REFUSALS[name]

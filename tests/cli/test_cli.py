@@ -131,6 +131,7 @@ def test_a_large_file_gives_the_fit_in_memory(run, tmp_path, monkeypatch):
     np.testing.assert_allclose(gpost.load(tmp_path / "fit.nc").draws["noise"], noise, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_fit_that_did_not_converge_has_its_own_code_and_is_saved(run, tmp_path):
     outputs = ["--out", tmp_path / "fit.nc", "--report", tmp_path / "report.html"]
     code, _, err = run("fit", "sales.csv", FORMULA, "--seed=1", "--draws=10", "--quiet", *outputs)

@@ -254,6 +254,7 @@ def wave():
     return x, y, Model().fit(x, y, **SEEDED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shift", "stretch", "offset", "scale", "dtype"),
     [(1e12, 1, 0, 1, "f8"), (0, 1e-6, 0, 1, "f8"), (0, 1, 7, 50_000, "f8"), (0, 1, 0, 1, "f4")],

@@ -110,6 +110,7 @@ def wave_error(result, x):
     return np.sqrt(np.mean((result.predict(x).mean - np.sin(40 * x)) ** 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("approx", ["auto", "hsgp", "inducing"])
 def test_the_default_size_resolves_a_fast_wave(fast_wave, approx):
     result = fit(gpost.Model(gpost.GP(approx=approx)), *fast_wave)
@@ -211,9 +212,8 @@ def exact_sd(x, y, new, draws):
     return np.sqrt(np.var(means, axis=0) + np.mean(variances, axis=0))
 
 
-@pytest.mark.parametrize(
-    "likelihood", [gpost.Gaussian(), pytest.param(UNCENSORED, marks=pytest.mark.slow)], ids=["integrated", "sampled"]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("likelihood", [gpost.Gaussian(), UNCENSORED], ids=["integrated", "sampled"])
 def test_draws_whose_lengthscale_reaches_the_walls_do_not_swell_the_sd(likelihood):
     """A straight line leaves the lengthscale a long tail, along which the amplitude is large too."""
     rng = np.random.default_rng(0)

@@ -146,6 +146,7 @@ def test_moons_by_hamiltonian_methods(method):
     assert_moons(fit)
 
 
+@pytest.mark.slow
 def test_advi_halves_the_amplitude_of_the_moons_and_says_so():
     with pytest.warns(gpost.ConvergenceWarning, match="k-hat"):
         fit = moons_model().fit(*reference_rows("moons50"), method=gpost.ADVI(steps=4000, samples=2), seed=1, cores=1)

@@ -117,6 +117,7 @@ def test_every_method_gives_the_same_shapes(method, binary, tmp_path):
     np.testing.assert_allclose(gpost.load(tmp_path / "fit.nc").predict(new).to_frame(), table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "advice"),
     [
@@ -217,7 +218,8 @@ def test_divergences_are_counted_and_reported():
     assert any(f"{result.info.divergences} transitions diverged" in str(each.message) for each in caught)
 
 
-@pytest.mark.parametrize("noise", [None, pytest.param(0, marks=pytest.mark.slow)], ids=["sampled", "zero"])
+@pytest.mark.slow
+@pytest.mark.parametrize("noise", [None, 0], ids=["sampled", "zero"])
 def test_noise_free_data_are_interpolated_and_the_jitter_reported(noise):
     x, new = np.linspace(0, 1, 200), np.array([0.0123, 0.5, 0.987])
     result = fit(
@@ -287,6 +289,7 @@ def test_ctrl_c_stops_a_fit_promptly_and_returns_nothing(method, data):
             child.kill()
 
 
+@pytest.mark.slow
 def test_a_model_with_no_sampled_hyperparameter_can_retry(monkeypatch):
     monkeypatch.setattr(sampling, "TOO_SLOW", np.inf)
     x, term = np.linspace(0, 1, 10), gpost.GP(gpost.Matern32(amplitude=1, lengthscale=0.3))

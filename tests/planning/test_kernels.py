@@ -49,6 +49,7 @@ def test_a_random_walk_gets_the_roughest_kernel(rows):
     assert "matern12" in chosen("y ~ gp(x)", walk(rows))
 
 
+@pytest.mark.slow
 def test_brief_memory_in_a_long_series_is_not_taken_for_a_smooth_function():
     rng = np.random.default_rng(0)
     data = {"x": np.arange(4000.0), "y": lfilter([1], [1, -0.45], rng.standard_normal(4000))}
@@ -172,6 +173,7 @@ def test_forecasts_of_real_series_cover_what_happened(name, formula, ahead):
     assert fit_formula(formula, frame[:-ahead]).score(frame[-ahead:])["coverage"] >= 0.7
 
 
+@pytest.mark.slow
 def test_a_long_walk_whose_drift_changes_is_forecast_to_go_on():
     data = walk(1000, drift=np.linspace(-0.5, 1, 1000))
     fit = fit_quietly(gpost.Model(), data, "y", draws=50)

@@ -30,9 +30,10 @@ def bursts(rows, axes, rng):
     return rng.uniform(0, 2000, (8, axes)).repeat(rows // 8, 0) + rng.uniform(0, 0.25, (rows, axes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "axes"),
-    [(200, 1), (200, 2), (240, 5), (2000, 1), pytest.param(4000, 2, marks=pytest.mark.slow), (100_000, 1)],
+    [(200, 1), (200, 2), (240, 5), (2000, 1), (4000, 2), (100_000, 1)],
 )
 def test_structure_within_bursts_is_found(rows, axes):
     rng = np.random.default_rng(0)
@@ -73,6 +74,7 @@ def test_a_ripple_that_only_all_the_rows_show_is_found(monkeypatch):
     assert np.corrcoef(result.predict(x[:500], draws=20).mean, ripple[:500])[0, 1] > 0.5
 
 
+@pytest.mark.slow
 def test_a_harmonic_beyond_the_first_basis_is_found():
     rng = np.random.default_rng(0)
     t, errors = rng.uniform(0, 50, 3000), rng.normal(0, 0.3, 3000)
@@ -233,6 +235,7 @@ def test_two_modes_within_one_rung_are_both_found():
     assert 0.1 < np.mean(result.draws["gp(date).lengthscale"] < 125) < 0.5  # their Laplace masses are as 1 to 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("beside", ["a slope", "a multiplier", "levels", "outliers"])
 def test_an_unknown_period_is_not_taken_for_a_multiple(beside):
     rng = np.random.default_rng(0)
@@ -285,6 +288,7 @@ def test_a_stand_in_that_is_too_flat_does_not_lead_the_search_away():
     assert abs(mode.theta[0]) < 0.3
 
 
+@pytest.mark.slow
 def test_a_noise_that_is_far_too_small_takes_long_steps():
     x = np.linspace(0, 10, 400)
     y = np.cumsum(np.random.default_rng(0).normal(0, 0.1, 400)) + np.random.default_rng(1).normal(0, 0.2, 400)

@@ -52,6 +52,7 @@ def test_an_outline_cuts_the_map_and_may_have_holes(river):
     assert len(Outline.of(np.r_[SQUARE, [[np.nan, np.nan]], SQUARE + 2]).rings) == 2
 
 
+@pytest.mark.slow
 def test_the_chance_of_exceeding_is_on_the_scale_asked_for(river):
     ax = river.plot(exceeds=1.6, original=True, show="exceeds", data=False)
     assert ax.get_title().startswith("probability that z > 1.6\n")
@@ -74,6 +75,7 @@ def test_a_map_refuses(river, options, message):
         gpost.plots.maps(river, **options)
 
 
+@pytest.mark.slow
 def test_space_and_time_get_a_map_for_each_time_across_the_date_line():
     rng = np.random.default_rng(1)
     lon, lat = np.tile([rng.uniform(175, 185, 20), rng.uniform(58, 62, 20)], 3)

@@ -163,6 +163,7 @@ def test_a_slope_for_each_group():
     np.testing.assert_allclose(draw(fit).lines[1].get_ydata(), fit.draws["group(g, by=z)"].mean((0, 1)), atol=0.03)
 
 
+@pytest.mark.slow
 def test_maps_put_each_value_in_its_place():
     fit = fitted("plane ~ gp(x, z)")
     mean, sd = draw(fit)
@@ -190,6 +191,7 @@ def test_many_inputs_give_effects_strongest_first():
     assert np.abs(mean - np.sin(x) - 1).max() < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("response", "likelihood", "size", "label"),
     [
@@ -388,6 +390,7 @@ def test_the_band_of_a_new_observation_fans_out_with_the_slopes_of_a_group():
     assert by_subject.get_title() == "at day = 4"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "formula",
     [

@@ -280,6 +280,7 @@ def test_the_posterior_with_varying_noise_matches_quadrature():
         assert abs(noise.mean[at] - (weights * np.exp(g[at])).sum()) < 4.5 * noise.sd[at] / np.sqrt(128)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_interpolated_cavities_give_what_each_draw_gives(is_weighted):
     rng = np.random.default_rng(0)

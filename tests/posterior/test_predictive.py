@@ -119,6 +119,7 @@ def test_many_rows_on_a_basis_give_what_each_gives_alone():
     np.testing.assert_allclose(whole, alone, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_draws_on_a_basis_have_the_predicted_sd_when_rows_beyond_the_data_are_asked_for_too():
     rng = np.random.default_rng(0)
     x, new = rng.uniform(-3, 3, 3000), np.linspace(-3, 30, 100)
@@ -253,6 +254,7 @@ def test_threads_may_predict_from_one_fit():
             pd.testing.assert_frame_equal(each.to_frame(), expected, check_exact=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [gpost.Matern12(), gpost.Matern52()], ids=repr)
 def test_draws_that_share_their_kriging_weights_agree_with_every_draw_in_full(kernel):
     rng = np.random.default_rng(0)

@@ -56,6 +56,7 @@ def path(tmp_path):
     return tmp_path / "fit.nc"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_new_process_gives_the_same_answers_to_the_last_digit(name, elsewhere):
     expected = answers(fit_case(name))

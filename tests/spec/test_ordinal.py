@@ -64,6 +64,7 @@ def test_far_latent_values_stay_finite(link):
         assert np.isfinite(g.Ordinal(link=link).score(y, f, cutpoints)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("link", "method"), [("logit", "auto"), ("probit", "nuts")])
 def test_a_linear_fit_agrees_with_importance_sampling(link, method):
     data = ratings(100, lambda x: x / 2, link)
