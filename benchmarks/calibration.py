@@ -214,7 +214,7 @@ def isotropic(kernel):
     return partial(kernel, isotropic=True)
 
 
-ROUGH_PAIR = gpost.Matern12, gpost.Matern32  # either may take the finer scale, so there are often two modes
+ROUGH_PAIR = gpost.Matern12, gpost.Matern32  # the two scales that the default may choose
 ROUTES = {
     each.form: each
     for each in [
