@@ -104,6 +104,7 @@ class Problem:
 
     def _start_from(self, modes: list[Mode]) -> None:
         self.modes = modes
+        vars(self).pop("_pins_a_parameter", None)  # it was probed at the old mode
         self.cost = self.evidence.condition(self.parameters.values(modes[0].theta)).operations
         self.regions = [Region(mode.theta, mode.covariance) for mode in modes]
         self._learner: Learner | None = None
