@@ -21,6 +21,7 @@ from gpost.posterior.assembly import Assembly
 AMPLITUDE, LENGTH, NOISE = 1.5, 0.8, 0.3
 # For each form: a kernel and an `approx` that it serves, the rows, and the correlation at a gap.
 CASES = {
+    "DistinctInputs": (gpost.Matern12(), "auto", 300, lambda gap: np.exp(-np.abs(gap) / LENGTH)),
     "Dense": (gpost.Matern12(), "auto", 100, lambda gap: np.exp(-np.abs(gap) / LENGTH)),
     "LowRank": (gpost.SquaredExponential(), "exact", 300, lambda gap: np.exp(-((gap / LENGTH) ** 2) / 2)),
     "Harmonics": (gpost.Periodic(3), "hsgp", 300, lambda gap: np.exp(-2 * (np.sin(np.pi * gap / 3) / LENGTH) ** 2)),
@@ -37,6 +38,7 @@ CASES = {
     "FieldNeighbours": (gpost.Matern12(), "vecchia", 300, lambda gap: np.exp(-np.abs(gap) / LENGTH)),
 }
 CURVES = {"BlockDiagonal": 40}
+STEPS = {"DistinctInputs": 0.25}  # to which the inputs are rounded
 
 
 class Case:
@@ -44,6 +46,7 @@ class Case:
         kernel, approx, rows, correlation = CASES[name]
         rng = np.random.default_rng(0)
         x = rng.uniform(0, 10, rows)
+        x = np.round(x / STEPS[name]) * STEPS[name] if name in STEPS else x
         self.kind = FORMS.stored[name]
         curve = np.arange(rows) % CURVES.get(name, 1)
         self.covariance = AMPLITUDE**2 * correlation(x[:, None] - x) * (curve[:, None] == curve)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpost.covariance import linalg
 from gpost.covariance.effects import Effects
-from gpost.covariance.features import Covariates, Features, Interpolants
+from gpost.covariance.features import Covariates, Features, FromPoints
 from gpost.covariance.matrices import Evaluated, KernelMatrix, Triangle
 from gpost.covariance.processes import Process
 from gpost.covariance.waves import Waves
@@ -225,12 +225,12 @@ class WaveBlock(Block):
 class InducingBlock(Block):
     """The process at a few points. The rows interpolate it with fixed weights, so their Gram matrix is made once."""
 
-    features: Interpolants
+    features: FromPoints
     process: Process
     triangular = True
     has_fixed_features = False
 
-    def __init__(self, process: Process, features: Interpolants) -> None:
+    def __init__(self, process: Process, features: FromPoints) -> None:
         self.term = process.term
         self.process = process
         self.features = features

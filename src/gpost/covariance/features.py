@@ -154,15 +154,32 @@ class Indicators(Features):
         return [csc_array(entries, shape=(self.size, len(rows)))]
 
 
-class Interpolants(Features):
-    """The weights that krige a process from some points, at the fixed parameter values `reference`."""
+class FromPoints(Features):
+    """The weights by which each row takes a process from its values at some `points` (input, point)."""
 
-    def __init__(self, process: Process, points: Array, reference: Array) -> None:
+    def __init__(self, process: Process, points: Array) -> None:
         self.process = process
         self.points = points
-        self.reference = reference
         self.size = points.shape[1]
         self.by = process.by
+
+
+class Matches(FromPoints):
+    """For rows that lie at the points: 1 at a row's own."""
+
+    def axes(self, rows: Rows) -> list[Array]:
+        from scipy.spatial import KDTree
+
+        own = KDTree(self.points.T).query(self.process.inputs(rows).T)[1]
+        return [np.equal.outer(np.arange(self.size), own).astype(float)]
+
+
+class Interpolants(FromPoints):
+    """Those of kriging, at the fixed parameter values `reference`."""
+
+    def __init__(self, process: Process, points: Array, reference: Array) -> None:
+        super().__init__(process, points)
+        self.reference = reference
         matrix = process.kernel(reference, points, points).T
         self.factor = linalg.cholesky(linalg.add_to_diagonal(matrix, JITTER * process.sd(reference) ** 2))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpost.data.rows import Rows
 from gpost.forms.base import Claim
-from gpost.forms.exact import ExactStructure
+from gpost.forms.exact import ExactForm
 from gpost.forms.setting import Need, Setting, Summands
 from gpost.solvers.base import Solver
 from gpost.solvers.blockdiagonal import BlockDiagonalSolver, block_diagonal_operations
@@ -24,7 +24,7 @@ class _Candidate(NamedTuple):
     weights: Array  # for each level
 
 
-class BlockDiagonal(ExactStructure):
+class BlockDiagonal(ExactForm):
     solver: ClassVar[type[Solver]] = BlockDiagonalSolver
 
     @classmethod

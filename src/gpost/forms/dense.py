@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import ClassVar, Self
 
 from gpost.forms.base import Form
-from gpost.forms.exact import MOST_DENSE_ROWS, ExactStructure
+from gpost.forms.exact import MOST_DENSE_ROWS, ExactForm
 from gpost.forms.setting import PILOT_ROWS, Need, Setting
 from gpost.solvers.base import Solver
 from gpost.solvers.dense import DenseSolver
@@ -14,7 +14,7 @@ PLAIN_ROWS = 150  # up to here nothing beats it
 COST_PER_ROW = 1.1  # in sines, which need no kernel matrix and are pruned
 
 
-class Dense(ExactStructure):
+class Dense(ExactForm):
     """The GP itself. Its cost grows as the cube of the rows."""
 
     solver: ClassVar[type[Solver]] = DenseSolver

@@ -1,4 +1,4 @@
-"""What the structured forms that leave nothing out have in common."""
+"""What the forms that leave nothing out have in common."""
 
 from typing import ClassVar
 
@@ -9,7 +9,7 @@ from gpost.spec.approximations import Exact
 MOST_DENSE_ROWS = 3000  # up to here the kernel matrix is affordable
 
 
-class ExactStructure(Form):
+class ExactForm(Form):
     is_exact: ClassVar[bool] = True
     holds_everywhere: ClassVar[bool] = True
 

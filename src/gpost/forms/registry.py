@@ -3,6 +3,7 @@
 from gpost.forms.base import Form
 from gpost.forms.blockdiagonal import BlockDiagonal
 from gpost.forms.dense import Dense
+from gpost.forms.distinct import DistinctInputs
 from gpost.forms.harmonics import Harmonics
 from gpost.forms.hilbert import Hilbert
 from gpost.forms.inducing import InducingPoints
@@ -13,6 +14,7 @@ from gpost.spec.registry import Entry, Registry
 
 FORMS = Registry[Form](
     "form",
+    Entry("DistinctInputs", DistinctInputs, public=False),
     Entry("Dense", Dense, public=False),
     Entry("LowRank", LowRank, public=False),
     Entry("Harmonics", Harmonics, public=False),

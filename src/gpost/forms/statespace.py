@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 from gpost.covariance.dynamics import dynamics_of
 from gpost.errors import GpostError
 from gpost.forms.base import Claim
-from gpost.forms.exact import ExactStructure
+from gpost.forms.exact import ExactForm
 from gpost.forms.setting import Need, Setting, Summands
 from gpost.solvers.base import Solver
 from gpost.solvers.markov import state_count
@@ -18,7 +18,7 @@ from gpost.spec.approximations import StateSpace
 MOST_LEFT_OUT = 2  # of the terms of one input, that a claim may leave to a basis
 
 
-class States(ExactStructure):
+class States(ExactForm):
     solver: ClassVar[type[Solver]] = StateSpaceSolver
     uses_jitter: ClassVar[bool] = False
 
