@@ -153,14 +153,21 @@ class WaveWork(NamedTuple):
     season_slopes: list[tuple[int, Array]]  # for each periodic lengthscale: its slot, and d log variance / d log ℓ
 
 
+class Served(NamedTuple):
+    """The range of lengthscales that some sines can stand for, along each input or along all."""
+
+    shortest: tuple[float, ...]
+    longest: tuple[float, ...]
+
+
 class WaveBlock(Block):
     """Weight j has variance amplitude² times the spectral density at its frequency, times its harmonic's share."""
 
     features: Waves
     undrawn_share = 1e-3  # what sines leave out is only semidefinite to about this
 
-    def __init__(self, process: Process, features: Waves, restores: bool, longest: tuple[float, ...] = ()) -> None:
-        self.longest = longest
+    def __init__(self, process: Process, features: Waves, restores: bool, lengths: Served | None = None) -> None:
+        self.lengths = lengths
         self.term = process.term
         self.features = features
         self.process = process if restores else None
@@ -204,15 +211,16 @@ class WaveBlock(Block):
             gradient[slot] += in_log_scales @ slope / 2 / values[slot]
 
     def served(self, values: Array) -> Array:
-        """With no lengthscale so long that the rows feel the walls.
+        """With no lengthscale so long that the rows feel the walls, or so short that the sines cannot follow it.
 
-        The walls then take nearly a constant from f, which the data would have fixed. It must not come back as doubt.
+        What the basis then lacks, the data would have fixed. It must not come back as doubt.
         """
-        if not (self.longest and self.smooth):
+        if not (self.lengths and self.smooth):
             return values
         slots = self.smooth.lengths
+        shortest, longest = (each if len(slots) > 1 else min(each) for each in self.lengths)
         served = values.copy()
-        served[..., slots] = np.minimum(values[..., slots], self.longest if len(slots) > 1 else min(self.longest))
+        served[..., slots] = np.clip(values[..., slots], shortest, longest)
         return served
 
     def drawn_part(self, root: Root, information: Callable[[Block], Array]) -> Callable[[Array], Array]:

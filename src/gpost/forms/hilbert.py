@@ -1,12 +1,12 @@
 """The Hilbert-space basis: the sines of a box, weighted by the kernel's spectrum (Solin and Särkkä 2020)."""
 
 from collections.abc import Callable
-from math import ceil, pi, prod
+from math import ceil, inf, pi, prod
 from typing import ClassVar, Self
 
 import numpy as np
 
-from gpost.covariance.blocks import Block, WaveBlock
+from gpost.covariance.blocks import Block, Served, WaveBlock
 from gpost.covariance.processes import SMOOTH, Process
 from gpost.covariance.waves import Waves
 from gpost.forms.base import ADEQUATE_SLACK, MARGIN, Advice, Bounds, Form
@@ -36,7 +36,8 @@ class Hilbert(Form):
     harmonics: int = 0
     open: bool = False  # the box is so wide that the data tell nothing at its walls, and predictions may pass them
     trimmed: bool = False  # the corners, whose frequencies no axis asked for, are left out
-    longest: tuple[float, ...] = ()  # along each input of an open box, the lengthscale from which rows feel its walls
+    longest: tuple[float, ...] = ()  # along each input of an open box, the lengthscale from which rows feel its walls,
+    shortest: tuple[float, ...] = ()  # and the least for which its sines were counted
 
     uses_jitter: ClassVar[bool] = False
 
@@ -61,9 +62,8 @@ class Hilbert(Form):
         bounds = stated_bounds(setting)
         gaps = [(FIRST_REACH - 1) / 2 * (each.high - each.low or 1) for each in setting.columns]
         harmonics = FIRST_HARMONICS if process.season else 0
-        box = bounds or _box(setting, gaps)
-        longest = () if bounds else _longest(setting, box)
-        form = cls(counts or (10**4,) * setting.axes, box, harmonics, not bounds, not counts, longest)
+        form = cls(counts or (10**4,) * setting.axes, bounds or _box(setting, gaps), harmonics, trimmed=not counts)
+        form = form if bounds else form._opened(setting)
         if counts:
             return form
         return form._shrunk(process, min(budget(setting), _first_weights(setting) * process.curves))
@@ -76,7 +76,8 @@ class Hilbert(Form):
             if counts:
                 return form.replace(counts=counts, trimmed=False)
             if form.weights(need.process) <= budget(need.setting) and prod(form.counts) < MOST_UNTRIMMED:
-                return form
+                shortest = np.quantile(Spectrum.of(need).lengths, 1 - effort.share_served, axis=0)
+                return form.replace(shortest=tuple(shortest.tolist())) if form.open else form
         return None
 
     @classmethod
@@ -95,18 +96,22 @@ class Hilbert(Form):
         counts = np.ceil(margin * spectrum.highest_frequencies(effort) * np.ptp(box, axis=1) / pi)
         counts = np.clip(counts, 3, 1e9).astype(int)
         harmonics = ceil(margin * harmonics_needed(need, effort))
-        longest = () if bounds else _longest(need.setting, box)
-        return cls(tuple(counts.tolist()), box, harmonics, not bounds, True, longest)
+        form = cls(tuple(counts.tolist()), box, harmonics, trimmed=True)
+        return form if bounds else form._opened(need.setting)
+
+    def _opened(self, setting: Setting) -> Self:
+        unfelt = UNFELT_IF_SMOOTH if setting.process.smoothness > SMOOTH else UNFELT_IF_ROUGH
+        gaps = [column.low - low for column, (low, _) in zip(setting.columns, self.bounds, strict=True)]
+        return self.replace(open=True, longest=tuple(gap / unfelt for gap in gaps))
 
     def _shrunk(self, process: Process, weights: float) -> Self:
         share = min(weights / self.weights(process), 1) ** (1 / len(self.counts))
         return self.replace(counts=tuple(max(int(share * count), 2) for count in self.counts))
 
     def blocks(self, process: Process) -> list[Block]:
+        served = Served(self.shortest or (0.0,), self.longest or (inf,))
         return [
-            WaveBlock(
-                each, Waves(each, self.counts, self.bounds, self.harmonics, self.trimmed), self.open, self.longest
-            )
+            WaveBlock(each, Waves(each, self.counts, self.bounds, self.harmonics, self.trimmed), self.open, served)
             for each in process.each_curve()
         ]
 
@@ -189,11 +194,6 @@ def _first_weights(setting: Setting) -> int:
         return FIRST_WEIGHTS
     has_others = any(each.columns not in ((), setting.process.columns) for each in setting.neighbours)
     return FIRST_SINES_BESIDE if has_others else FIRST_SINES
-
-
-def _longest(setting: Setting, box: Bounds) -> tuple[float, ...]:
-    unfelt = UNFELT_IF_SMOOTH if setting.process.smoothness > SMOOTH else UNFELT_IF_ROUGH
-    return tuple((each.low - low) / unfelt for each, (low, _) in zip(setting.columns, box, strict=True))
 
 
 def _box(setting: Setting, gaps: list[float]) -> Bounds:
