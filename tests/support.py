@@ -69,6 +69,12 @@ def assert_moments(draws, mean, sd, error=0.0):
     assert_mean((draws - mean) ** 2, sd**2, 2 * sd * np.asarray(error))
 
 
+def difference(function, x, step=1e-6):
+    """The slope, over a step that is relative to x."""
+    step = step * np.where(x == 0, 1, np.abs(x))
+    return (function(x + step) - function(x - step)) / (2 * step)
+
+
 def squared_exponential(a, b, lengthscale):
     a, b = np.reshape(a, (len(a), -1)) / lengthscale, np.reshape(b, (len(b), -1)) / lengthscale
     return np.exp(-((a[:, None] - b) ** 2).sum(-1) / 2)

@@ -13,7 +13,7 @@ import gpost
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").rglob("*.md") if page.stem != "index")]
-SLOW = ("scikit-learn", "forecast", "map", "subjects", "emulator")
+QUICK = ("README", "first-fit", "formulas", "prediction", "saving", "command-line")
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -24,7 +24,7 @@ def text_of(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.stem, marks=[pytest.mark.slow] if page.stem in SLOW else [])
+        pytest.param(page, id=page.stem, marks=[] if page.stem in QUICK else [pytest.mark.slow])
         for page in PAGES
         if BLOCK.search(text_of(page))
     ],

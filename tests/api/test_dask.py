@@ -74,6 +74,7 @@ def test_fit_equals_the_one_in_memory(client, frame, in_memory):
     assert_same(fit(padded[padded.x < 99]), in_memory, frame)  # the first partitions are empty
 
 
+@pytest.mark.slow
 def test_predictions_are_lazy_and_keep_the_index(client, frame, in_memory):
     lazy = in_memory.predict(dd.from_pandas(frame[:300], 3), level=0.8)
     assert is_dask(lazy)

@@ -189,6 +189,7 @@ def assert_near_the_maximum(points, total, start):
 
 
 @each_family
+@pytest.mark.slow
 def test_a_linear_model_agrees_with_maximum_likelihood(name):
     family = FAMILIES[name]
     assert fit_of(name).info.converged
@@ -197,6 +198,7 @@ def test_a_linear_model_agrees_with_maximum_likelihood(name):
 
 
 @pytest.mark.parametrize("link", ["logit", "probit"])
+@pytest.mark.slow
 def test_weighted_ordered_labels_agree_with_maximum_likelihood(link):
     noise = stats.logistic if link == "logit" else stats.norm
     rng = np.random.default_rng(0)

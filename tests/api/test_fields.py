@@ -168,6 +168,7 @@ def rough_fit():
     ).fit(train, "r", **OPTIONS)
 
 
+@pytest.mark.slow
 def test_a_rough_field_takes_vecchia_and_has_the_lengthscale_of_quadrature():
     train, fit = rough_fit()
     assert "Vecchia" in fit.info.approximations["gp(x, y)"]

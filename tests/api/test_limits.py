@@ -47,6 +47,11 @@ REFUSALS = {
         "gpost.Model(*[gpost.GP(gpost.Matern52(), approx='statespace')] * 4).fit(x, x)",
         "fewer rows",
     ),
+    "vecchia": (
+        "x = rng.random((3_500_000, 2))",
+        "gpost.Model(gpost.GP(gpost.Matern12(), approx='vecchia')).fit(x, x[:, 0])",
+        "fewer rows",
+    ),
     "basis": ("x = rng.random((100, 6))", "gpost.Model(gpost.GP(approx=gpost.HSGP(m=50))).fit(x, x[:, 0])", "Inducing"),
     "inducing": (MANY, "gpost.Model(gpost.GP(approx=gpost.Inducing(m=50_000))).fit(x, x)", "smaller `m`"),
     "crossed levels": (

@@ -60,6 +60,7 @@ def test_it_agrees_with_fits_from_scratch(formula, likelihood):
 
 
 @pytest.mark.parametrize("formula", ["y ~ x + group(site)", "y ~ gp(x) + group(site)"])
+@pytest.mark.slow
 def test_a_held_out_response_has_no_say_in_its_own_prediction(formula):
     """Not even through the default priors and kernel, which follow the responses."""
     moved = DATA.assign(y=DATA.y + 1000 * (DATA.site == "a"))

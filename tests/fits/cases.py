@@ -110,6 +110,7 @@ CASES = {
         "auto",
     ),
     "many levels": (Model(GP(g.Matern32(), on="x", by="factor(pair)")), "y", "auto"),
+    "few values": (Model(GP(g.Matern32(), on="n", by="site"), likelihood="poisson"), "count", "auto"),
     "bernoulli": (Model(curve(amplitude=g.HalfNormal(2)), likelihood=g.Bernoulli("probit")), "high", "auto"),
     "binomial": (Model(curve(approx=BASIS), likelihood=g.Binomial("n")), "count", g.HMC(steps=3)),
     "poisson": (Model(curve(approx=BASIS), likelihood=g.Poisson("n")), "count", g.NUTS(max_depth=3)),
@@ -128,7 +129,7 @@ CASES = {
     "weighted": (Model(Linear("x"), likelihood="poisson"), "count", "auto"),
     "custom": (Model(curve(Cauchy, amplitude=1), likelihood=Laplace()), "y", "auto"),
 }
-ROWS = {"many levels": 400}
+ROWS = {"many levels": 400, "few values": 160}
 WEIGHTS = {"weighted": "n"}
 
 

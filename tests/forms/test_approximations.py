@@ -1,6 +1,7 @@
 """Bases against the exact GP: how they size themselves, where they hold, and what is refused."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -62,6 +63,7 @@ def test_regression_is_like_the_exact_gp(axes, noise):
 
 
 @pytest.mark.parametrize("kernel", [gpost.Matern32(), gpost.Matern52()], ids=repr)
+@pytest.mark.slow
 def test_matern_regression_is_like_the_exact_gp(kernel):
     X, f = surface(100, 1)
     assert_like_exact(X, f + 0.3 * np.random.default_rng(0).standard_normal(100), kernel)
@@ -199,14 +201,18 @@ def matern32(a, b, amplitude, lengthscale):
     return amplitude**2 * matern(3, (a[:, None] - b) / lengthscale)
 
 
-def exact_sd(x, y, new, draws):
-    """Of f under Matérn 3/2 with no intercept, over the draws of θ. The rows at one x enter as their mean."""
+def smooth(a, b, amplitude, lengthscale):
+    return amplitude**2 * squared_exponential(a, b, lengthscale)
+
+
+def exact_sd(x, y, new, draws, covariance=matern32):
+    """Of f with no intercept, over the draws of θ. The rows at one x enter as their mean."""
     places, where, repeats = np.unique(x, return_inverse=True, return_counts=True)
     averages = np.bincount(where, y) / repeats
     means, variances = [], []
     for *kernel, noise in zip(*(draws[name].ravel() for name in ("amplitude", "lengthscale", "noise")), strict=True):
-        cross = matern32(places, new, *kernel)
-        weights = np.linalg.solve(matern32(places, places, *kernel) + np.diag(noise**2 / repeats), cross)
+        cross = covariance(places, new, *kernel)
+        weights = np.linalg.solve(covariance(places, places, *kernel) + np.diag(noise**2 / repeats), cross)
         means.append(averages @ weights)
         variances.append(kernel[0] ** 2 - (cross * weights).sum(0))
     return np.sqrt(np.var(means, axis=0) + np.mean(variances, axis=0))
@@ -227,12 +233,47 @@ def test_draws_whose_lengthscale_reaches_the_walls_do_not_swell_the_sd(likelihoo
     assert result.sample(new, 400, seed=1).std(0) == pytest.approx(expected, rel=0.15)
 
 
+def test_draws_whose_lengthscale_is_too_short_for_the_sines_do_not_swell_the_sd():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 100, 400) / 10
+    y = np.log1p(x) + rng.normal(0, 0.5, 400)
+    result = fit(gpost.Model(gpost.GP(gpost.SquaredExponential(), approx="hsgp"), intercept=0), x, y)
+    posterior = result.posterior
+    values = posterior.values.copy()
+    values[::200, posterior.assembly.parameters.slots["lengthscale"]] = 0.3  # as a rare draw may be
+    theta = posterior.assembly.parameters.unconstrain(values).reshape(posterior.trace.theta.shape)
+    result = gpost.Fit(replace(posterior, trace=posterior.trace._replace(theta=theta)), result.info)
+    new = np.array([0, 2.5, 5, 10, 12])
+    assert result.predict(new).sd == pytest.approx(exact_sd(x, y, new, result.draws, smooth), rel=0.1)
+
+
+@pytest.mark.parametrize("likelihood", [gpost.Gaussian(), UNCENSORED], ids=["integrated", "sampled"])
+def test_an_input_of_few_values_is_exact_at_them_between_them_and_when_loaded(likelihood, tmp_path):
+    rng = np.random.default_rng(0)
+    x = 2000.0 + rng.integers(0, 12, 1000)
+    y = np.sin(x) + rng.standard_normal(1000)
+    fit(gpost.Model(gpost.GP(gpost.Matern32()), intercept=0, likelihood=likelihood), x, y).save(tmp_path / "fit.nc")
+    result = gpost.load(tmp_path / "fit.nc")
+    assert description(result) == "exact, at its 12 distinct inputs"
+    new = 2000 + np.array([0, 4.5, 11, 13])
+    expected = exact_sd(x, y, new, result.draws)
+    assert result.predict(new).sd == pytest.approx(expected, rel=4 / np.sqrt(result.info.ess))
+
+
+def test_a_rare_value_among_many_rows_gets_a_weight_of_its_own():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.integers(0, 5, 30_000), 9.0]
+    y = 3.0 * (x == 9) + rng.normal(0, 0.1, len(x))
+    result = fit(gpost.Model(gpost.GP(gpost.Matern12(amplitude=2, lengthscale=1))), x, y)
+    assert result.predict([4, 9]).mean == pytest.approx([0, 3], abs=0.3)
+
+
 def test_rough_terms_of_few_values_get_no_more_weights_than_values():
     rng = np.random.default_rng(0)
     data = {"age": rng.integers(18, 60, 2000), "year": rng.integers(2003, 2010, 2000)}
     y = np.sqrt(np.abs(data["age"] - 30)) + np.sin(data["year"]) + rng.standard_normal(2000)
     result = fit(gpost.Model(*(gpost.GP(gpost.Matern32(), on=name) for name in data)), data, y)
-    assert result.info.approximations["gp(year)"] == "7 inducing points"
+    assert result.info.approximations["gp(year)"] == "exact, at its 7 distinct inputs"
     assert result.info.resolved
 
 

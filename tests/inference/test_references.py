@@ -114,6 +114,7 @@ def test_the_default_prediction_of_the_moons(moons):
     assert np.all(np.abs(moons.predict(grid["x"]).mean - grid["p"]["mean"]) < 4.5 * error + 0.03 * sd)
 
 
+@pytest.mark.slow
 def test_exact_surface():
     fit = surface_model(STANDARD, "exact").fit(*reference_rows("surface_train"), seed=1, cores=1)
     reference = reference_posterior("exact640")

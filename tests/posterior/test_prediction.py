@@ -117,6 +117,7 @@ def test_a_row_does_not_depend_on_the_others_asked_for(form):
 
 
 @pytest.mark.parametrize("form", ["exact", "hsgp"])
+@pytest.mark.slow
 def test_count_forecasts_do_not_depend_on_the_horizon_or_the_order(form):
     t = np.arange(1.0, 96)
     y = np.random.default_rng(0).poisson(np.exp(2 + np.sin(t[:75] / 8)))
@@ -291,6 +292,7 @@ def test_basis_weights_reproduce_the_latent_draws():
     np.testing.assert_allclose(result.latent(), result.draws["intercept"][..., None] + f, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_three_classes():
     centres, codes = np.array([[0, 2.0], [-2, -1], [2, -1]]), np.arange(36) % 3
     X = centres[codes] + 0.4 * np.random.default_rng(0).standard_normal((36, 2))

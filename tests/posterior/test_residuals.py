@@ -41,6 +41,7 @@ RESPONSES = {
 
 
 @pytest.mark.parametrize("likelihood", RESPONSES)
+@pytest.mark.slow
 def test_they_are_standard_normal_under_a_right_model(likelihood):
     rng = np.random.default_rng(0)
     x = rng.normal(size=SIZE)
@@ -53,6 +54,7 @@ def test_they_are_standard_normal_under_a_right_model(likelihood):
     assert np.array_equal(found, fit.residuals(seed=1)) == (likelihood == "student_t")
 
 
+@pytest.mark.slow
 def test_the_neighbours_of_a_smooth_curve_lean_apart_and_raise_no_alarm():
     """With little noise, second neighbours are correlated far beyond what independent residuals would be."""
     rng = np.random.default_rng(0)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special
+from support import difference
 
 import gpost as g
 from gpost.api.formula import read_formula, read_method
@@ -34,11 +35,6 @@ def each_in(registry):
         return kind(**{name: REQUIRED[name] for name in needed} | stated)
 
     return [pytest.param(example(entry.kind), id=entry.name) for entry in registry]
-
-
-def difference(function, x):
-    step = 1e-6 * np.maximum(np.abs(x), 1e-3)
-    return (function(x + step) - function(x - step)) / (2 * step)
 
 
 @pytest.mark.parametrize("prior", each_in(PRIORS))

@@ -9,17 +9,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
+from support import difference
 
 import gpost as g
 from gpost.spec.likelihoods.categorical import contrasts
 from gpost.spec.parameters import Parameters
 
 LEVELS = np.array([1e-6, 0.01, 0.2, 0.5, 0.8, 0.99, 1 - 1e-6])
-
-
-def difference(function, x, step=1e-6):
-    step = step * np.where(x == 0, 1, np.abs(x))
-    return (function(x + step) - function(x - step)) / (2 * step)
 
 
 def assert_slope(ours, numeric):

@@ -19,6 +19,7 @@ from gpost.spec.base import Array
 
 FIRST_SINES = 200  # for one input with no season,
 FIRST_SINES_BESIDE = 100  # or so many beside terms of other inputs, as they all add to one matrix
+FIRST_ON_A_LATENT_MAP = 400  # where f must be sampled, rows tell less, and each sweep over them costs the square
 FIRST_WEIGHTS = 700  # for the others
 FIRST_REACH = 1.6  # the first box, over the data's
 UNFELT_IF_SMOOTH, UNFELT_IF_ROUGH = 3.0, 3.8  # lengthscales to a wall that takes next to none of the rows' variance
@@ -190,6 +191,8 @@ class Hilbert(Form):
 
 
 def _first_weights(setting: Setting) -> int:
+    if setting.axes == 2 and not setting.is_conjugate:
+        return FIRST_ON_A_LATENT_MAP
     if setting.axes > 1 or setting.process.season:
         return FIRST_WEIGHTS
     has_others = any(each.columns not in ((), setting.process.columns) for each in setting.neighbours)
