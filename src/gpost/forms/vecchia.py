@@ -59,8 +59,11 @@ class Neighbours(Form):
 
     @classmethod
     def stated(cls, setting: Setting) -> Self | None:
-        if _is_asked_for(setting) and setting.process.has_free_period:
+        if not _is_asked_for(setting):
+            return None
+        if setting.process.has_free_period:
             raise GpostError(f"{setting.name} has an unknown period, so no rows are known to be near. Use Exact().")
+        cls.solver.check_size(0, [setting.process], setting.rows)  # before millions of places are counted
         return None
 
     @classmethod

@@ -43,7 +43,8 @@ class VecchiaSolver(StructuredSolver):
 
     @classmethod
     def check_size(cls, block_weights: float, structured: Sequence[Process], rows: int) -> None:
-        request = f"Vecchia's approximation on {rows:,} rows, beside {int(block_weights):,} other weights,"
+        beside = f", beside {int(block_weights):,} other weights," if block_weights > 1 else ""
+        request = f"Vecchia's approximation on {rows:,} rows{beside}"
         require_memory(rows * (FLOATS_PER_ROW + 4.0 * block_weights), request, "Use fewer rows or fewer levels.")
 
 
