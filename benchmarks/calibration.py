@@ -190,6 +190,7 @@ class Route(Case):
     lengthscale: float = 0.7  # the median of its prior
     amplitude: float = 1.0
     levels: int = 0  # of a group
+    decimals: int = 15  # of the inputs
 
     def __str__(self):
         return self.form
@@ -206,7 +207,7 @@ class Route(Case):
         return gpost.Model(*terms, intercept=gpost.Normal(0, 1), likelihood=LIKELIHOODS[self.likelihood][0]("exact"))
 
     def inputs(self, rng):
-        columns = {f"x{axis}": rng.uniform(-1.5, 1.5, self.rows) for axis in range(self.width)}
+        columns = {f"x{axis}": rng.uniform(-1.5, 1.5, self.rows).round(self.decimals) for axis in range(self.width)}
         return columns | ({"level": np.arange(self.rows) % self.levels} if self.levels else {})
 
 
@@ -221,6 +222,7 @@ ROUTES = {
         Route("gaussian", "low-rank", rows=400),
         Route("gaussian", "pruned", rows=1200, width=2, lengthscale=0.7),
         Route("gaussian", "inducing", rows=1500, width=4, lengthscale=5),
+        Route("poisson", "distinct", rows=300, kernels=(gpost.Matern32,), decimals=1),
         Route("gaussian", "surrogate", rows=300, width=2, kernels=(gpost.Matern32,)),
         Route("gaussian", "states", rows=600, kernels=(gpost.Matern32,), lengthscale=0.03),
         Route("gaussian", "harmonics", rows=3000, kernels=(partial(gpost.Periodic, period=0.7),)),
