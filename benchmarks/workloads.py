@@ -33,6 +33,7 @@ class Workload:
     accept: float = 0.8  # the peers' target acceptance
     rewrite: str | None = None  # a cheaper way to write the same density; the usual way is then extrapolated
     extras: tuple = ()  # methods beside gpost's default and the peers' NUTS
+    xla_flags: str = ""
 
 
 def watched_rows(n):
@@ -196,6 +197,7 @@ WORKLOADS = {
         priors=LATENT,
         peers={"numpyro": (1, 250)},
         rewrite="factored basis",
+        xla_flags="--xla_cpu_experimental_ynn_fusion_type=",  # with that fusion, JAX 0.12 leaks over 100 MB a second
     ),
     "births3": Workload(births, "gaussian", BIRTHS, {"numpyro": FULL}, "births", rewrite="sufficient statistics"),
     "pima": ard("pima", "bernoulli", 1, intercept=NORMAL),
