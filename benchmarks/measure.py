@@ -53,7 +53,7 @@ def launch(tool, name, method, seeds):
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "out.pickle")
         env |= {"NUMBA_CACHE_DIR": folder, "PYTENSOR_FLAGS": f"base_compiledir={folder}"}
-        env["XLA_FLAGS"] = f"{env.get('XLA_FLAGS', '')} {WORKLOADS[name].xla_flags}".strip()
+        env["XLA_FLAGS"] = f"{WORKLOADS[name].xla_flags} {env.get('XLA_FLAGS', '')}".strip()
         command = [*pin, *python(tool), "-m", f"benchmarks.tools.{tool}", out, name, method, *map(str, seeds)]
         wall, cpu = time.perf_counter(), cpu_seconds()
         subprocess.run(command, cwd=ROOT, env=env, check=True, capture_output=True, text=True)
