@@ -113,7 +113,6 @@ def test_a_trend_goes_on_and_the_printed_formula_states_the_same_model():
     np.testing.assert_allclose(whole.mean, forecast.mean, atol=1e-6 * forecast.mean.max())
 
 
-@pytest.mark.slow
 def test_a_season_keeps_an_amplitude_that_is_stated_in_its_kernel():
     t = np.arange(72.0)
     data = {"t": t, "y": np.sin(np.pi * t / 6) + np.random.default_rng(0).normal(0, 0.1, 72)}
@@ -121,6 +120,7 @@ def test_a_season_keeps_an_amplitude_that_is_stated_in_its_kernel():
     assert not any("amplitude" in name for name in result.draws)
 
 
+@pytest.mark.slow
 def test_a_season_that_grows_is_forecast_to_go_on_growing():
     frame = growing_season()
     result = fit_formula(SEASONAL, frame[:72])

@@ -51,6 +51,4 @@ class Dense(ExactForm):
 
 
 def _is_forced(setting: Setting) -> bool:
-    """Whether the latent function has a part that no low rank could replace: an unknown period."""
-    needs_matrix = any(each.has_free_period for each in setting.neighbours)
-    return needs_matrix and not setting.asks_for_approximation
+    return setting.needs_matrix and not setting.asks_for_approximation

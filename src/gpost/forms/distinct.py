@@ -28,8 +28,7 @@ class DistinctInputs(ExactForm):
     @classmethod
     def applies(cls, setting: Setting) -> bool:
         has_all_rows = len(setting.held) == setting.rows
-        needs_matrix = any(each.has_free_period for each in setting.neighbours)
-        return cls.may_serve(setting) and has_all_rows and setting.rows > PLAIN_ROWS and not needs_matrix
+        return cls.may_serve(setting) and has_all_rows and setting.rows > PLAIN_ROWS and not setting.needs_matrix
 
     @classmethod
     def first(cls, setting: Setting) -> Self | None:

@@ -59,6 +59,11 @@ class Setting:
     def states_size(self) -> bool:
         return self.term.approximation.m is not None
 
+    @property
+    def needs_matrix(self) -> bool:
+        """Whether the latent function has a part that no low rank could replace: an unknown period."""
+        return any(each.has_free_period for each in self.neighbours)
+
     @cached_property
     def is_patchy(self) -> bool:
         """Whether the rows fill only a small part of their box, as clusters and far values make them."""
